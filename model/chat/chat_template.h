@@ -1,0 +1,35 @@
+#ifndef ROTE_MODEL_CHAT_CHAT_TEMPLATE_H_
+#define ROTE_MODEL_CHAT_CHAT_TEMPLATE_H_
+
+#include <chrono>
+#include <filesystem>
+#include <memory>
+
+#include "model/formats/json.h"
+#include "model/tokenizer/marked_text.h"
+
+namespace rote {
+
+struct ChatOptions {
+  std::chrono::year_month_day date = std::chrono::year{2025} / 1 / 1;  // What strftime_now sees.
+  bool allow_special = false;                                          // Leaves the messages' text unmarked.
+};
+
+// A model's Jinja chat template, rendered as transformers' apply_chat_template does.
+class ChatTemplate {
+ public:
+  // Null if the folder has no template. Throws ModelError if it has one that cannot be parsed.
+  static std::unique_ptr<ChatTemplate> Load(const std::filesystem::path& folder);
+
+  virtual ~ChatTemplate() = default;
+
+  // `messages` is a list in OpenAI's shape. `arguments` is an object of further variables, or null; unless it says
+  // otherwise, add_generation_prompt is true. Text from either is marked as the user's. The template's own
+  // raise_exception becomes an InputError. May be called from several threads.
+  [[nodiscard]] virtual MarkedText Render(const Json& messages, const Json& arguments,
+                                          const ChatOptions& options) const = 0;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_CHAT_CHAT_TEMPLATE_H_

@@ -1,0 +1,28 @@
+#ifndef ROTE_MODEL_FAMILIES_FAMILIES_H_
+#define ROTE_MODEL_FAMILIES_FAMILIES_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+#include "kernels/sampling.h"
+#include "model/spec.h"
+
+namespace rote {
+
+// Reads config.json. Throws ModelError that names an unknown architecture, or a key whose value rote cannot honour.
+ModelSpec ReadModelSpec(const std::filesystem::path& folder);
+
+struct GenerationDefaults {
+  bool sample = false;  // `do_sample`. If false, decoding is greedy until the user gives a sampling flag.
+  // What applies once sampling is on. The repetition penalty applies to greedy decoding too.
+  SamplingSettings settings = {.temperature = 1, .top_k = 50};
+  std::vector<int32_t> end_tokens;  // Every eos_token_id of config.json and generation_config.json.
+};
+
+// Reads generation_config.json, which may be absent, and config.json.
+GenerationDefaults ReadGenerationDefaults(const std::filesystem::path& folder);
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_FAMILIES_FAMILIES_H_

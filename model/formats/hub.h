@@ -1,0 +1,28 @@
+#ifndef ROTE_MODEL_FORMATS_HUB_H_
+#define ROTE_MODEL_FORMATS_HUB_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace rote {
+
+struct ModelLocation {
+  std::filesystem::path folder;
+  std::string revision;  // The hub's commit; empty for a local folder.
+};
+
+enum class ModelFiles : uint8_t { kAll, kWithoutWeights };
+
+// Called often while a file downloads, last with done == total. It may throw to stop the download.
+using DownloadProgress = std::function<void(std::string_view file, uint64_t done_bytes, uint64_t total_bytes)>;
+
+// Turns a folder or `org/name[@revision]` into a local folder, downloading what the Hugging Face cache lacks. A name
+// whose first part exists locally is a path. A cached model needs no network.
+ModelLocation LocateModel(const std::string& name, ModelFiles files, const DownloadProgress& progress);
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_FORMATS_HUB_H_

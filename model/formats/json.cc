@@ -1,0 +1,58 @@
+#include "model/formats/json.h"
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "kernels/error.h"
+
+namespace rote {
+
+Json ParseJson(std::string_view text) {
+  // Copying and printing a value recurse, so the depth is bounded where values are made.
+  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+    if (depth > kMaxJsonDepth) throw InputError(fmt::format("JSON is nested over {} levels deep", kMaxJsonDepth));
+    return true;
+  };
+  try {
+    return Json::parse(text, limit_depth);
+  } catch (const Json::exception& error) {
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find("] ") + 2);
+    // The library goes on to quote what it read, which may be long, or not be text.
+    throw InputError(fmt::format("not valid JSON: {}", reason.substr(0, reason.find("; last read"))));
+  }
+}
+
+std::string DumpJson(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+std::string ReadModelFile(const std::filesystem::path& path) {
+  constexpr size_t kMaxBytes = size_t{256} << 20;
+  std::error_code error;
+  const size_t size = std::filesystem::file_size(path, error);
+  if (error) throw ModelError(fmt::format("cannot read {}: {}", path.string(), error.message()));
+  if (size > kMaxBytes) {
+    throw ModelError(
+        fmt::format("{} has {}; the limit is {}", path.string(), FormatBytes(size), FormatBytes(kMaxBytes)));
+  }
+  std::string text(size, '\0');
+  if (!std::ifstream(path, std::ios::binary).read(text.data(), static_cast<std::streamsize>(size))) {
+    throw ModelError(fmt::format("cannot read {}: {}", path.string(), std::generic_category().message(errno)));
+  }
+  return text;
+}
+
+Json ReadModelJsonObject(const std::filesystem::path& path) {
+  try {
+    Json value = ParseJson(ReadModelFile(path));
+    if (!value.is_object()) throw InputError("expected a JSON object");
+    return value;
+  } catch (const InputError& error) {
+    throw ModelError(fmt::format("{}: {}", path.string(), error.what()));
+  }
+}
+
+}  // namespace rote

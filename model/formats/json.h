@@ -1,0 +1,28 @@
+#ifndef ROTE_MODEL_FORMATS_JSON_H_
+#define ROTE_MODEL_FORMATS_JSON_H_
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace rote {
+
+// Keeps keys in their order, which templates and results show. Look-ups are linear, so read large objects with SAX.
+using Json = nlohmann::ordered_json;
+
+inline constexpr int kMaxJsonDepth = 128;
+
+// Throws InputError that says where the text goes wrong. A leading BOM is skipped.
+Json ParseJson(std::string_view text);
+
+// One line, with any invalid UTF-8 replaced by U+FFFD.
+std::string DumpJson(const Json& value);
+
+// For a model's own files: both throw ModelError that names the file.
+std::string ReadModelFile(const std::filesystem::path& path);
+Json ReadModelJsonObject(const std::filesystem::path& path);
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_FORMATS_JSON_H_

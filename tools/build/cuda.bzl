@@ -1,0 +1,64 @@
+"""cuda_library: a cc_library whose sources nvcc compiles, one action per file."""
+
+load("@cuda//:toolkit.bzl", "NVCC")
+
+_NVCC_FLAGS = [
+    "-std=c++20",
+    "-O3",
+    "-lineinfo",
+    "--expt-relaxed-constexpr",
+    # Fused and separate forms of an op must round alike, so only explicit fmaf() calls fuse.
+    "--fmad=false",
+    "-Werror=all-warnings",
+    "-Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers",
+    "-gencode=arch=compute_90a,code=sm_90a",
+    # Machine code for Ampere and Ada, and PTX that the driver compiles for later cards.
+    "-gencode=arch=compute_80,code=[sm_80,compute_80]",
+]
+
+def _nvcc_object(ctx):
+    output = ctx.actions.declare_file(ctx.file.src.basename + ".pic.o")
+    headers = [dep[CcInfo].compilation_context.headers for dep in ctx.attr.deps]
+    ctx.actions.run(
+        executable = NVCC,
+        arguments = _NVCC_FLAGS + ["-I.", "-c", ctx.file.src.path, "-o", output.path],
+        inputs = depset([ctx.file.src] + ctx.files.hdrs, transitive = headers),
+        outputs = [output],
+        mnemonic = "CudaCompile",
+        progress_message = "Compiling %{input}",
+        use_default_shell_env = True,
+    )
+    return [DefaultInfo(files = depset([output]))]
+
+nvcc_object = rule(
+    implementation = _nvcc_object,
+    attrs = {
+        "deps": attr.label_list(providers = [CcInfo]),
+        "hdrs": attr.label_list(allow_files = True),
+        "src": attr.label(allow_single_file = [".cu"]),
+    },
+)
+
+def cuda_library(name, srcs, hdrs = [], deps = [], **kwargs):
+    """Builds `srcs` with nvcc. The target is skipped where there is no toolkit.
+
+    Args:
+      name: the library's name.
+      srcs: .cu files.
+      hdrs: headers that they include.
+      deps: cc_library targets whose headers they include.
+      **kwargs: passed to cc_library.
+    """
+    needs_toolkit = select({"@cuda//:found": [], "//conditions:default": ["@platforms//:incompatible"]})
+    objects = []
+    for src in srcs:
+        objects.append(src.removesuffix(".cu") + "_object")
+        nvcc_object(name = objects[-1], src = src, hdrs = hdrs, deps = deps, target_compatible_with = needs_toolkit)
+    native.cc_library(
+        name = name,
+        srcs = objects,
+        hdrs = hdrs,
+        deps = deps + ["@cuda//:runtime"],
+        target_compatible_with = needs_toolkit,
+        **kwargs
+    )

@@ -1,0 +1,71 @@
+"""Repository rules for what is already on this machine: the CUDA Toolkit and Highway."""
+
+_CUDA_BUILD = """
+package(default_visibility = ["//visibility:public"])
+
+# Matches every build if the toolkit was found, and none otherwise.
+config_setting(name = "found", values = {{"cpu": "{cpu}"}})
+
+cc_library(
+    name = "runtime",
+    srcs = glob(["libcudart_static.a"], allow_empty = True),
+    linkopts = ["-ldl", "-lrt", "-pthread"],
+)
+"""
+
+def _find_nvcc(ctx):
+    if ctx.getenv("ROTE_CUDA") == "0":
+        return None
+    candidates = [ctx.path(ctx.getenv("CUDA_HOME", "/usr/local/cuda") + "/bin/nvcc"), ctx.which("nvcc")]
+    for nvcc in candidates:
+        if nvcc and nvcc.exists:
+            return nvcc.realpath
+    return None
+
+def _find_runtime(root):
+    for folder in ["lib64", "lib", "lib/x86_64-linux-gnu"]:
+        library = root.get_child(folder, "libcudart_static.a")
+        if library.exists:
+            return library
+    fail("found nvcc under %s but no libcudart_static.a; set CUDA_HOME, or ROTE_CUDA=0 for a CPU-only build" % root)
+
+def _cuda_repository(ctx):
+    nvcc = _find_nvcc(ctx)
+    if nvcc:
+        version = ctx.execute([nvcc, "--version"]).stdout
+        if int(version.split("release ")[1].split(".")[0]) < 12:
+            # buildifier: disable=print
+            print("%s is older than CUDA 12; building for the CPU only" % nvcc)
+            nvcc = None
+    if nvcc:
+        ctx.symlink(_find_runtime(nvcc.dirname.dirname), "libcudart_static.a")
+    ctx.file("BUILD", _CUDA_BUILD.format(cpu = "k8" if nvcc else "none"))
+    ctx.file("toolkit.bzl", "NVCC = %r\n" % (str(nvcc) if nvcc else ""))
+
+cuda_repository = repository_rule(
+    implementation = _cuda_repository,
+    local = True,
+    doc = "Finds nvcc through CUDA_HOME or PATH. Without it, or with ROTE_CUDA=0, the build is CPU-only.",
+)
+
+_HIGHWAY_BUILD = """
+cc_library(
+    name = "highway",
+    srcs = ["libhwy.so.1"],
+    hdrs = glob(["include/hwy/**/*.h"]),
+    includes = ["include"],
+    visibility = ["//visibility:public"],
+)
+"""
+
+def _highway_repository(ctx):
+    prefix = ctx.getenv("ROTE_TOOLCHAIN")
+    if not prefix:
+        fail("ROTE_TOOLCHAIN is not set; build through tools/bazel")
+
+    # The prefix holds other libraries' headers too, which must not shadow the system's.
+    ctx.symlink(prefix + "/include/hwy", "include/hwy")
+    ctx.symlink(prefix + "/lib/libhwy.so.1", "libhwy.so.1")
+    ctx.file("BUILD", _HIGHWAY_BUILD)
+
+highway_repository = repository_rule(implementation = _highway_repository, local = True)
