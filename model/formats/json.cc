@@ -29,6 +29,12 @@ Json ParseJson(std::string_view text) {
 
 std::string DumpJson(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
+std::string AbridgeJson(const Json& value) {
+  constexpr size_t kMaxLength = 100;
+  const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  return text.size() <= kMaxLength ? text : text.substr(0, kMaxLength) + "...";
+}
+
 std::string ReadModelFile(const std::filesystem::path& path) {
   constexpr size_t kMaxBytes = size_t{256} << 20;
   std::error_code error;

@@ -19,6 +19,9 @@ Json ParseJson(std::string_view text);
 // One line, with any invalid UTF-8 replaced by U+FFFD.
 std::string DumpJson(const Json& value);
 
+// DumpJson cut to a few dozen characters, for quoting an untrusted value in a message.
+std::string AbridgeJson(const Json& value);
+
 // For a model's own files: both throw ModelError that names the file.
 std::string ReadModelFile(const std::filesystem::path& path);
 Json ReadModelJsonObject(const std::filesystem::path& path);

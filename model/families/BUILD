@@ -1,0 +1,23 @@
+package(default_visibility = ["//tools/build:model_users"])
+
+cc_library(
+    name = "families",
+    srcs = [
+        "common.cc",
+        "common.h",
+        "config.cc",
+        "config.h",
+        "families.cc",
+        "generation.cc",
+        "rope.cc",
+        "rope.h",
+    ],
+    hdrs = ["families.h"],
+    deps = [
+        "//kernels",
+        "//model:spec",
+        "//model/formats:file",
+        "//model/formats:json",
+        "//tools/build:spdlog",
+    ],
+)

@@ -1,0 +1,88 @@
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <optional>
+#include <string_view>
+
+#include "model/families/config.h"
+#include "model/families/families.h"
+#include "model/formats/file.h"
+
+namespace rote {
+namespace {
+
+constexpr int kMaxInt = std::numeric_limits<int>::max();
+
+struct UnappliedSetting {
+  std::string_view key;
+  std::optional<double> neutral = {};  // The number at which it changes nothing.
+};
+
+// What would change the tokens, and rote does not take from the file.
+constexpr auto kUnappliedSettings = std::to_array<UnappliedSetting>({
+    {"bad_words_ids"},
+    {"begin_suppress_tokens"},
+    {"dola_layers"},
+    {"encoder_no_repeat_ngram_size", 0},
+    {"encoder_repetition_penalty", 1},
+    {"epsilon_cutoff", 0},
+    {"eta_cutoff", 0},
+    {"exponential_decay_length_penalty"},
+    {"force_words_ids"},
+    {"forced_bos_token_id"},
+    {"forced_eos_token_id"},
+    {"frequency_penalty", 0},
+    {"guidance_scale", 1},
+    {"min_length", 0},
+    {"min_new_tokens", 0},
+    {"no_repeat_ngram_size", 0},
+    {"num_beams", 1},
+    {"penalty_alpha", 0},
+    {"presence_penalty", 0},
+    {"sequence_bias"},
+    {"stop_strings"},
+    {"suppress_tokens"},
+    {"token_healing"},
+    {"top_h"},
+    {"typical_p", 1},
+    {"watermarking_config"},
+});
+
+void AddEndTokens(const Config& config, std::vector<int32_t>& end_tokens) {
+  for (const int token : config.Ints("eos_token_id", {0, kMaxInt})) end_tokens.push_back(token);
+  std::ranges::sort(end_tokens);
+  end_tokens.erase(std::ranges::unique(end_tokens).begin(), end_tokens.end());
+}
+
+void ReadSampling(const Config& config, SamplingSettings& settings) {
+  const auto read = [&](std::string_view key, Bounds<double> bounds, float& setting) {
+    setting = static_cast<float>(config.Number(key, bounds, setting));
+  };
+  read("temperature", {0, 1e6}, settings.temperature);
+  read("top_p", {1e-30, 1}, settings.top_p);
+  read("min_p", {0, 1}, settings.min_p);
+  read("repetition_penalty", {1e-6, 1e6}, settings.repetition_penalty);
+  settings.top_k = std::max(config.Int("top_k", {-1, kMaxInt}, settings.top_k), 0);  // Some write -1 for "all".
+}
+
+}  // namespace
+
+GenerationDefaults ReadGenerationDefaults(const std::filesystem::path& folder) {
+  GenerationDefaults defaults;
+  AddEndTokens(Config(folder / "config.json"), defaults.end_tokens);
+  const std::filesystem::path path = folder / "generation_config.json";
+  if (!FileExists(path)) return defaults;
+
+  const Config config(path);
+  AddEndTokens(config, defaults.end_tokens);
+  defaults.sample = config.Bool("do_sample", false);
+  ReadSampling(config, defaults.settings);
+  for (const auto& [key, neutral] : kUnappliedSettings) {
+    if (config.IsActive(key, neutral)) spdlog::warn("{}, which rote does not apply", config.Describe(key));
+  }
+  return defaults;
+}
+
+}  // namespace rote
