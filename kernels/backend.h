@@ -73,6 +73,7 @@ struct DeviceInfo {
   std::string name;  // What fixes the rounding: the card, or the CPU's vector instructions.
   size_t total_bytes = 0;
   size_t free_bytes = 0;
+  bool queues_work = false;  // Ops run beside the host, so it pays to plan a step ahead and to replay recordings.
 };
 
 // The ops that the layer loop is written in, cut where a back end can fuse. Pointers and matrices are in the back end's

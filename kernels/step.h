@@ -18,7 +18,7 @@ struct TokenRow {
   // -1; they store no KV, and what attention gives for them is unspecified.
   int32_t last_key = -1;
   int32_t page_table = 0;    // Where its sequence's page numbers start in StepView::pages.
-  int32_t settled_keys = 0;  // How many of its sequence's keys earlier steps stored.
+  int32_t settled_keys = 0;  // Its sequence's keys below this were stored by earlier steps, so may be read early.
 
   [[nodiscard]] ROTE_HOST_DEVICE bool is_padding() const { return last_key < 0; }
 };

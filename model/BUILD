@@ -5,3 +5,35 @@ cc_library(
     hdrs = ["spec.h"],
     deps = ["//kernels"],
 )
+
+cc_library(
+    name = "decoder",
+    srcs = [
+        "decoder.cc",
+        "decoder_weights.cc",
+        "weights.cc",
+    ],
+    hdrs = [
+        "decoder.h",
+        "decoder_weights.h",
+        "weights.h",
+    ],
+    deps = [
+        ":spec",
+        "//kernels",
+        "//model/formats:checkpoint",
+    ],
+)
+
+cc_library(
+    name = "model",
+    srcs = ["model.cc"],
+    hdrs = ["model.h"],
+    deps = [
+        ":decoder",
+        "//model/chat",
+        "//model/families",
+        "//model/formats:hub",
+        "//model/tokenizer",
+    ],
+)

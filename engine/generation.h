@@ -1,0 +1,54 @@
+#ifndef ROTE_ENGINE_GENERATION_H_
+#define ROTE_ENGINE_GENERATION_H_
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/request.h"
+#include "engine/stop_strings.h"
+#include "model/tokenizer/tokenizer.h"
+
+namespace rote {
+
+// One request's answer as it grows: what to sample next, the text so far, and when to stop.
+class Generation {
+ public:
+  using TextListener = std::function<void(std::string_view text)>;
+
+  // `tokenizer` and `on_text` may be null. The answer fails if it needs more than `kv_tokens` of KV.
+  Generation(const Request& request, const Tokenizer* tokenizer, std::span<const int32_t> end_tokens, int kv_tokens,
+             TextListener on_text);
+
+  // Appends the tokens that its penalties apply to.
+  SampleRow NextSample(std::vector<SeenToken>& seen) const;
+
+  // `logprobs` may be null if the request wants none. Returns whether the answer has ended.
+  bool Accept(int32_t token, const SampleLogprobs* logprobs);
+
+  Result TakeResult() { return std::move(result_); }
+
+ private:
+  void NoteSeen(int32_t token, int times_generated);
+  void Emit(std::string_view text);
+  bool End(FinishReason reason);
+
+  SampleRow sample_;
+  int max_tokens_;
+  int tokens_that_fit_;
+  int kv_tokens_;
+  std::span<const int32_t> end_tokens_;
+  std::optional<TextDecoder> decoder_;
+  StopStrings stops_;
+  TextListener on_text_;
+  std::vector<SeenToken> seen_;
+  std::unordered_map<int32_t, size_t> seen_index_;
+  Result result_;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_GENERATION_H_

@@ -1,0 +1,43 @@
+#ifndef ROTE_ENGINE_REQUEST_H_
+#define ROTE_ENGINE_REQUEST_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/error.h"
+#include "kernels/sampling.h"
+
+namespace rote {
+
+// All that decides an answer, with every default resolved and every value checked.
+struct Request {
+  std::vector<int32_t> prompt;  // Not empty, within the vocabulary, and shorter than the context.
+  int max_tokens = 0;           // At least 1, and no more than the context has room for.
+  SamplingSettings sampling;
+  uint64_t seed = 0;
+  std::vector<std::string> stop;  // None is empty, and there are none without a tokenizer.
+  bool ignore_eos = false;
+  int logprobs = -1;            // As SampleRow::top_logprobs.
+  bool continues_text = false;  // The answer continues raw text, so a leading space is part of it.
+};
+
+enum class FinishReason : uint8_t { kStop, kLength };
+
+struct TokenLogprobs {
+  TokenLogprob chosen;
+  std::vector<TokenLogprob> top;
+};
+
+struct Result {
+  std::optional<std::string> text;  // Absent without a tokenizer.
+  std::vector<int32_t> tokens;      // Without the end-of-text token.
+  std::vector<TokenLogprobs> logprobs;
+  FinishReason finish_reason = FinishReason::kStop;
+  std::optional<Error> error;  // If set, the fields above hold what came before it.
+};
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_REQUEST_H_

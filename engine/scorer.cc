@@ -1,0 +1,61 @@
+#include "engine/scorer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace rote {
+
+Scorer::Scorer(const Model& model, Backend& backend, const EngineOptions& options, int longest_text)
+    : vocab_(model.spec.vocab),
+      chunk_(std::min(PrefillChunk(options, backend), longest_text)),
+      executor_(model, backend,
+                {.prompt_rows = chunk_,
+                 .generated_rows = 1,
+                 .sampled_rows = chunk_,
+                 .sequence_length = longest_text,
+                 .kv_tokens = longest_text,
+                 .general_attention = options.general_attention}) {}
+
+std::vector<TokenLogprobs> Scorer::Score(std::span<const int32_t> tokens, int prompt_length,
+                                         const LogitsListener& on_logits) {
+  const int length = static_cast<int>(tokens.size());
+  StepPlan plan;
+  plan.pages.resize(CeilDiv(length, kPageTokens));
+  std::iota(plan.pages.begin(), plan.pages.end(), 0);
+
+  std::vector<TokenLogprobs> scores;
+  std::vector<float> logits;
+  for (int first = 0; first < length;) {
+    const Role role = first < prompt_length ? Role::kPrompt : Role::kGenerated;
+    const int count = role == Role::kPrompt ? std::min(chunk_, prompt_length - first) : 1;
+    plan.pieces = {{.role = role, .first_position = first, .count = count, .sampled = count}};
+    plan.tokens.assign(tokens.begin() + first, tokens.begin() + first + count);
+    executor_.Forward(plan);
+    if (on_logits) {
+      logits.resize(static_cast<size_t>(count) * vocab_);
+      executor_.DownloadLogits(logits);
+      on_logits(logits);
+    }
+
+    // The text's last row has nothing to score, but is checked like the others.
+    std::vector<SampleRow> rows(count, {.top_logprobs = 1});
+    for (int row = 0; row < count && first + row + 1 < length; ++row) rows[row].forced_token = tokens[first + row + 1];
+    executor_.StartSampling(rows, {});
+    const SampledTokens& sampled = executor_.FinishSampling();
+    for (int row = 0; row < count; ++row) {
+      if (sampled.tokens[row] == kNonFiniteLogits) {
+        throw ModelError(fmt::format("the model's logits are not finite at position {}", first + row));
+      }
+      const SampleLogprobs& logprobs = sampled.logprobs[row];
+      scores.push_back(
+          {.chosen = {.token = sampled.tokens[row], .logprob = logprobs.chosen}, .top = {logprobs.top[0]}});
+    }
+    first += count;
+  }
+  scores.pop_back();
+  return scores;
+}
+
+}  // namespace rote

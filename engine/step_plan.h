@@ -1,0 +1,34 @@
+#ifndef ROTE_ENGINE_STEP_PLAN_H_
+#define ROTE_ENGINE_STEP_PLAN_H_
+
+#include <cstdint>
+#include <vector>
+
+namespace rote {
+
+using SequenceId = int64_t;
+
+// Decides a token's arithmetic, so it stays the same when a token is computed again.
+enum class Role : uint8_t { kGenerated, kPrompt };
+
+// Consecutive tokens of one sequence.
+struct StepPiece {
+  SequenceId sequence = 0;
+  Role role = Role::kPrompt;
+  int first_position = 0;
+  int count = 0;
+  int sampled = 0;     // How many of its last tokens need logits.
+  int page_table = 0;  // Where the sequence's page numbers start in StepPlan::pages.
+};
+
+struct StepPlan {
+  std::vector<StepPiece> pieces;  // Generated ones first; at most one per sequence.
+  std::vector<int32_t> tokens;    // The pieces' tokens. A negative entry e is the last step's sample number ~e.
+  std::vector<int32_t> pages;
+
+  [[nodiscard]] bool empty() const { return pieces.empty(); }
+};
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_STEP_PLAN_H_

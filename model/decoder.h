@@ -1,0 +1,55 @@
+#ifndef ROTE_MODEL_DECODER_H_
+#define ROTE_MODEL_DECODER_H_
+
+#include <vector>
+
+#include "kernels/backend.h"
+#include "model/decoder_weights.h"
+#include "model/spec.h"
+
+namespace rote {
+
+// A step's inputs, in the back end's memory.
+struct DecoderStep {
+  StepView view;
+  const int32_t* tokens = nullptr;   // One per row, as Backend::Embed reads them.
+  const int32_t* sampled = nullptr;  // The last step's tokens.
+  const int32_t* picked_rows = nullptr;
+  Matrix logits;  // One row per picked row; there may be none.
+};
+
+size_t KvBytesPerToken(const ModelSpec& spec, DType activations);
+
+// A decoder-only transformer with its activations and KV pages: the one layer loop for every device and batch shape.
+class Decoder {
+ public:
+  // `max_rows` bounds a step, and `max_positions` a sequence.
+  Decoder(const ModelSpec& spec, DecoderWeights weights, Backend& backend, DType activations, int max_rows,
+          int max_positions);
+
+  void AllocateKv(int pages);
+
+  // Extends the RoPE table, which grows with use because a whole long context takes a while to compute.
+  void PreparePositions(int count);
+
+  void Forward(const DecoderStep& step);
+
+ private:
+  const ModelSpec* spec_;
+  DecoderWeights weights_;
+  Backend* backend_;
+  DType activations_;
+  int max_positions_;
+  int prepared_positions_ = 0;
+  Buffer rope_table_;
+  Buffer residual_;
+  Buffer queries_;
+  Buffer attended_;
+  Buffer gated_;
+  Buffer kv_pages_;
+  std::vector<PagedKv> layer_kv_;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_DECODER_H_

@@ -1,0 +1,41 @@
+#ifndef ROTE_MODEL_DECODER_WEIGHTS_H_
+#define ROTE_MODEL_DECODER_WEIGHTS_H_
+
+#include <vector>
+
+#include "model/spec.h"
+#include "model/weights.h"
+
+namespace rote {
+
+struct LayerWeights {
+  RmsNorm attention_norm;
+  Linear qkv;
+  Linear attention_output;
+  RmsNorm mlp_norm;
+  Linear gate_up;
+  Linear down;
+};
+
+// Views of what a WeightStore owns.
+struct DecoderWeights {
+  const Weight* embedding = nullptr;
+  std::vector<LayerWeights> layers;
+  RmsNorm final_norm;
+  const Weight* head = nullptr;
+};
+
+DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store);
+
+struct WeightSummary {
+  DType dtype = DType::kF32;  // Of the layers' matrices.
+  size_t bytes = 0;
+  int64_t parameters = 0;
+};
+
+// Checks every tensor against the spec without loading any.
+WeightSummary SurveyWeights(const ModelSpec& spec, const Checkpoint& checkpoint);
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_DECODER_WEIGHTS_H_
