@@ -1,0 +1,49 @@
+package(default_visibility = ["//tests/kernels:__pkg__"])
+
+cc_library(
+    name = "machine",
+    srcs = ["machine.cc"],
+    hdrs = ["machine.h"],
+)
+
+cc_library(
+    name = "targets",
+    hdrs = ["targets.h"],
+    deps = ["@highway"],
+)
+
+cc_library(
+    name = "thread_pool",
+    srcs = ["thread_pool.cc"],
+    hdrs = ["thread_pool.h"],
+    implementation_deps = [
+        "//kernels:error",
+        "@highway",
+    ],
+    linkopts = ["-pthread"],
+)
+
+cc_library(
+    name = "cpu",
+    srcs = [
+        "attention.cc",
+        "cpu_backend.cc",
+        "embed.cc",
+        "gated_activation.cc",
+        "matmul.cc",
+        "ops.h",
+        "rms_norm.cc",
+        "rope_store.cc",
+        "sample.cc",
+        "vectors-inl.h",
+    ],
+    hdrs = ["cpu_backend.h"],
+    implementation_deps = [
+        ":machine",
+        ":targets",
+        ":thread_pool",
+        "@highway",
+    ],
+    visibility = ["//tools/build:kernel_users"],
+    deps = ["//kernels"],
+)

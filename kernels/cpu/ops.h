@@ -1,0 +1,65 @@
+#ifndef ROTE_KERNELS_CPU_OPS_H_
+#define ROTE_KERNELS_CPU_OPS_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "kernels/cpu/thread_pool.h"
+
+// The CPU's kernels, one file each. Every Matrix is float32. Threads divide outputs, never a sum.
+namespace rote::cpu {
+
+// The parts stay where the model's file is mapped.
+struct CpuWeight final : Weight {
+  std::vector<HostMatrix> parts;
+};
+
+inline const std::vector<HostMatrix>& PartsOf(const Weight& weight) {
+  return static_cast<const CpuWeight&>(weight).parts;
+}
+
+struct Workers {
+  ThreadPool threads;
+  Matrix scratch;  // A row for each thread, aligned to a cache line.
+
+  // Calls body(row) for each row, with enough rows in a task to pay for handing it over.
+  template <typename Body>
+  void ForEachRow(int rows, const Body& body) {
+    constexpr int kRowsPerTask = 8;
+    threads.Run(CeilDiv(rows, kRowsPerTask), [&](int task, int /*thread*/) {
+      for (int row = task * kRowsPerTask; row < std::min(rows, (task + 1) * kRowsPerTask); ++row) body(row);
+    });
+  }
+};
+
+// Writes elements [first_col, first_col + count) of a row as float32.
+void DecodeWeights(const HostMatrix& weights, int row, int first_col, int count, float* decoded);
+
+void Embed(Workers& workers, const Weight& table, const int32_t* tokens, const int32_t* sampled, Matrix output);
+
+// Row i of `output` is row picked_rows[i] of `input`, or row i if that is null, normalised.
+void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, RmsNorm norm, Matrix output);
+
+enum class Product : uint8_t { kStore, kAdd };
+int MatMulScratchFloats();
+void MatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output);
+
+// `qkv` is [rows, queries | keys | values].
+void RopeStore(Workers& workers, Matrix qkv, RopeTable rope, const StepView& step, const PagedKv& kv, Matrix queries);
+
+// `row_spans` is working space with capacity for the step's rows.
+void Attend(Workers& workers, Matrix queries, const PagedKv& kv, AttentionSettings settings, const StepView& step,
+            std::vector<RowRange>& row_spans, Matrix output);
+
+// `gate_up` is [rows, gate | up].
+void GatedActivation(Workers& workers, Matrix gate_up, Matrix output);
+
+int SampleScratchFloats(int vocab);
+void Sample(Workers& workers, Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
+            SampleLogprobs* logprobs);
+
+}  // namespace rote::cpu
+
+#endif  // ROTE_KERNELS_CPU_OPS_H_
