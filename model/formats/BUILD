@@ -28,3 +28,27 @@ cc_library(
         "//kernels:tensor",
     ],
 )
+
+cc_library(
+    name = "hub",
+    srcs = [
+        "http.cc",
+        "http.h",
+        "hub.cc",
+        "hub_cache.cc",
+        "hub_cache.h",
+        "hub_client.cc",
+        "hub_client.h",
+        "hub_text.h",
+    ],
+    hdrs = ["hub.h"],
+    deps = [
+        ":checkpoint",
+        ":file",
+        ":json",
+        "//kernels:error",
+        "//tools/build:crypto",
+        "//tools/build:curl",
+        "//tools/build:spdlog",
+    ],
+)

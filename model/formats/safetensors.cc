@@ -35,12 +35,13 @@ struct StoredTensor {
 };
 
 ModelError Damaged(const std::filesystem::path& path, std::string_view reason) {
-  return ModelError(fmt::format("{} is damaged: {}; download it again", path.string(), reason));
+  return ModelError(fmt::format("{} is damaged: {}; delete it and download it again", path.string(), reason));
 }
 
 ModelError Truncated(const MappedFile& file, uint64_t needed_bytes) {
-  return ModelError(fmt::format("{} is truncated: it has {} bytes and needs at least {}; download it again",
-                                file.path().string(), file.bytes().size(), needed_bytes));
+  return ModelError(
+      fmt::format("{} is truncated: it has {} bytes and needs at least {}; delete it and download it again",
+                  file.path().string(), file.bytes().size(), needed_bytes));
 }
 
 std::string FormatShape(std::span<const int64_t> shape) { return AbridgeJson(std::vector(shape.begin(), shape.end())); }

@@ -3,6 +3,11 @@
 package(default_visibility = ["//visibility:public"])
 
 cc_library(
+    name = "crypto",
+    linkopts = ["-lcrypto"],
+)
+
+cc_library(
     name = "curl",
     linkopts = ["-lcurl"],
 )

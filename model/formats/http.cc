@@ -1,0 +1,159 @@
+#include "model/formats/http.h"
+
+#include <curl/curl.h>
+#include <fmt/core.h>
+
+#include <array>
+#include <exception>
+
+#include "kernels/error.h"
+#include "model/formats/hub_text.h"
+
+namespace rote {
+namespace {
+
+using CurlLong = long;  // NOLINT(google-runtime-int): the type of libcurl's numeric options.
+
+constexpr int kConnectSeconds = 15;
+
+// The state that libcurl's callbacks share.
+struct Exchange {
+  CURL* curl;
+  const HttpRequest& request;
+  HttpResponse response;
+  uint64_t body_bytes = 0;
+  std::exception_ptr thrown;
+
+  [[nodiscard]] int Status() const {
+    CurlLong status = 0;
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+    return static_cast<int>(status);
+  }
+
+  // Exceptions must not unwind through C.
+  bool Try(const std::function<void()>& action) {
+    try {
+      action();
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+    return thrown == nullptr;
+  }
+};
+
+size_t OnHeader(char* data, size_t /*one*/, size_t size, void* state) {
+  auto& exchange = *static_cast<Exchange*>(state);
+  const std::string_view line(data, size);
+  const auto keep = [&] {
+    if (line.starts_with("HTTP/")) exchange.response.headers.clear();  // What came before was a proxy's.
+    const size_t colon = line.find(':');
+    if (colon == std::string_view::npos) return;
+    exchange.response.headers[LowerCase(Trim(line.substr(0, colon)))] = Trim(line.substr(colon + 1));
+  };
+  return exchange.Try(keep) ? size : 0;
+}
+
+size_t OnBody(char* data, size_t /*one*/, size_t size, void* state) {
+  auto& exchange = *static_cast<Exchange*>(state);
+  const int status = exchange.Status();
+  if (status != 200 && status != 206) return size;
+  // A server may ignore the range and send the whole file.
+  const uint64_t offset = (status == 206 ? exchange.request.first_byte : 0) + exchange.body_bytes;
+  exchange.body_bytes += size;
+  return exchange.Try([&] { exchange.request.on_body(offset, {data, size}); }) ? size : 0;
+}
+
+int OnWait(void* state, curl_off_t /*total*/, curl_off_t /*done*/, curl_off_t /*to_send*/, curl_off_t /*sent*/) {
+  auto& exchange = *static_cast<Exchange*>(state);
+  return !exchange.request.on_wait || exchange.Try(exchange.request.on_wait) ? 0 : 1;
+}
+
+bool MayRecover(CURLcode code, int status, bool was_answered) {
+  switch (code) {
+    case CURLE_OK:
+      return status == 408 || status == 429 || status >= 500;
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_RESOLVE_PROXY:
+      return was_answered;  // A machine with no network should hear so at once.
+    case CURLE_GOT_NOTHING:
+    case CURLE_HTTP2:
+    case CURLE_HTTP2_STREAM:
+    case CURLE_OPERATION_TIMEDOUT:
+    case CURLE_PARTIAL_FILE:
+    case CURLE_RECV_ERROR:
+    case CURLE_SEND_ERROR:
+    case CURLE_SSL_CONNECT_ERROR:
+      return true;
+    default:
+      return false;
+  }
+}
+
+}  // namespace
+
+std::string HttpResponse::Header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
+
+HttpClient::HttpClient(int stall_seconds) : curl_(curl_easy_init(), curl_easy_cleanup) {
+  CURL* curl = curl_.get();
+  if (curl == nullptr) throw SystemError("cannot start libcurl");
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "rote");
+  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, CurlLong{512} << 10);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CurlLong{kConnectSeconds});
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, CurlLong{1});
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, CurlLong{stall_seconds});
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, CurlLong{0});
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, OnHeader);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, OnBody);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, OnWait);
+  // The curl program reads these, but the library does not. The last one that is set wins.
+  for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
+    const std::string bundle = EnvironmentVariable(variable);
+    if (!bundle.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
+  }
+}
+
+HttpResponse HttpClient::Send(const HttpRequest& request) {
+  CURL* curl = curl_.get();
+  Exchange exchange = {curl, request};
+  const std::string authorization = "Authorization: Bearer " + request.bearer_token;
+  const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
+      request.bearer_token.empty() ? nullptr : curl_slist_append(nullptr, authorization.c_str()), curl_slist_free_all);
+  const std::string range = fmt::format("{}-", request.first_byte);
+  std::array<char, CURL_ERROR_SIZE> detail = {};
+
+  curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
+  curl_easy_setopt(curl, request.on_body ? CURLOPT_HTTPGET : CURLOPT_NOBODY, CurlLong{1});
+  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
+  curl_easy_setopt(curl, CURLOPT_RANGE, request.first_byte > 0 ? range.c_str() : nullptr);
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
+  for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA}) {
+    curl_easy_setopt(curl, option, &exchange);
+  }
+  const CURLcode code = curl_easy_perform(curl);
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, nullptr);
+  if (exchange.thrown) std::rethrow_exception(exchange.thrown);
+
+  HttpResponse& response = exchange.response;
+  response.status = exchange.Status();
+  if (code != CURLE_OK) response.failure = Trim(detail[0] != '\0' ? detail.data() : curl_easy_strerror(code));
+  response.may_recover = MayRecover(code, response.status, was_answered_);
+  was_answered_ |= response.status != 0;
+  const char* redirect = nullptr;
+  curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &redirect);
+  if (redirect != nullptr) response.redirect = redirect;
+  return std::move(response);
+}
+
+std::string PercentEncode(std::string_view text) {
+  std::string encoded;
+  for (const char& c : text) {
+    encoded += IsWord({&c, 1}, "-._~") ? std::string(1, c) : fmt::format("%{:02X}", static_cast<unsigned char>(c));
+  }
+  return encoded;
+}
+
+}  // namespace rote

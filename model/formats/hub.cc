@@ -1,0 +1,201 @@
+#include "model/formats/hub.h"
+
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "kernels/error.h"
+#include "model/formats/file.h"
+#include "model/formats/hub_cache.h"
+#include "model/formats/hub_client.h"
+#include "model/formats/hub_text.h"
+#include "model/formats/safetensors.h"
+
+namespace rote {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kConfigFile = "config.json";
+
+// All else that rote reads, weights aside. Asking for each by name needs no listing, which mirrors may not serve.
+constexpr std::array kOptionalFiles = {
+    "generation_config.json",  "tokenizer.json",    "tokenizer.model",     "tokenizer_config.json",
+    "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
+};
+
+struct HubName {
+  std::string repository;
+  std::string revision;
+};
+
+bool IsRepositoryPart(std::string_view part) {
+  constexpr size_t kMaxLength = 96;
+  // The cache joins the parts with "--", so two names could otherwise share a folder.
+  return IsWord(part, "-._") && part.size() <= kMaxLength && !part.starts_with('.') && !part.starts_with('-') &&
+         !part.ends_with('-') && part.find("--") == std::string_view::npos && part.find("..") == std::string_view::npos;
+}
+
+// It may have slashes, as in refs/pr/1.
+bool IsRevision(const fs::path& revision) {
+  return !revision.empty() &&
+         std::ranges::all_of(revision, [](const fs::path& part) { return IsPlainFileName(part.string()); });
+}
+
+std::optional<HubName> ParseHubName(const std::string& name) {
+  const size_t at = name.find('@');
+  const HubName parsed = {name.substr(0, at), at == std::string::npos ? "main" : name.substr(at + 1)};
+  const size_t slash = parsed.repository.find('/');
+  if (slash == std::string::npos || !IsRepositoryPart(parsed.repository.substr(0, slash)) ||
+      !IsRepositoryPart(parsed.repository.substr(slash + 1)) || !IsRevision(parsed.revision)) {
+    return std::nullopt;
+  }
+  return parsed;
+}
+
+bool IsOffline() {
+  const std::string value = LowerCase(EnvironmentVariable("HF_HUB_OFFLINE"));
+  return value == "1" || value == "true" || value == "yes" || value == "on";
+}
+
+std::vector<std::string> MissingShards(const fs::path& folder) {
+  std::vector<std::string> missing;
+  for (const auto& [shard, tensors] : ReadShardIndex(folder / kShardIndexFile)) {
+    if (!FileExists(folder / shard)) missing.push_back(shard);
+  }
+  return missing;
+}
+
+bool HasWeights(const fs::path& folder) {
+  return FileExists(folder / kWeightsFile) || (FileExists(folder / kShardIndexFile) && MissingShards(folder).empty());
+}
+
+class HubModel {
+ public:
+  HubModel(HubName name, ModelFiles files, const DownloadProgress& progress)
+      : name_(std::move(name)),
+        needs_weights_(files == ModelFiles::kAll),
+        progress_(progress ? progress : [](std::string_view, uint64_t, uint64_t) {}),
+        cache_(name_.repository) {}
+
+  ModelLocation Locate() {
+    const std::optional<std::string> cached = cache_.FindCommit(name_.revision);
+    const bool is_usable = cached && HasRequiredFiles(*cached);
+    if (is_usable && UnknownFiles(*cached).empty()) return Location(*cached);
+
+    RemoteFile config;
+    try {
+      config = FindConfig();
+    } catch (const Error&) {
+      // Another tool filled the cache, and left no record of which files the repository lacks.
+      if (!is_usable) throw;
+      std::string unknown;
+      for (const std::string& file : UnknownFiles(*cached)) unknown += (unknown.empty() ? "" : ", ") + file;
+      spdlog::warn("the cached {} may be incomplete, and the hub cannot be asked; going on without {}",
+                   name_.repository, unknown);
+      return Location(*cached);
+    }
+    FetchSmallFiles(config);
+    if (needs_weights_) FetchWeights(config.commit);
+    cache_.RecordCommit(name_.revision, config.commit);
+    return Location(config.commit);
+  }
+
+ private:
+  [[nodiscard]] ModelLocation Location(const std::string& commit) const { return {cache_.Snapshot(commit), commit}; }
+
+  [[nodiscard]] bool HasRequiredFiles(const std::string& commit) const {
+    const fs::path folder = cache_.Snapshot(commit);
+    return FileExists(folder / kConfigFile) && (!needs_weights_ || HasWeights(folder));
+  }
+
+  // Those that are neither cached nor known to be absent.
+  [[nodiscard]] std::vector<std::string> UnknownFiles(const std::string& commit) const {
+    std::vector<std::string> unknown;
+    for (const char* file : kOptionalFiles) {
+      if (!FileExists(cache_.Snapshot(commit) / file) && !cache_.IsKnownAbsent(commit, file))
+        unknown.emplace_back(file);
+    }
+    return unknown;
+  }
+
+  // The first request. Its answer fixes the commit that every other file comes from.
+  RemoteFile FindConfig() {
+    if (IsOffline()) {
+      throw ModelError(fmt::format("{}@{} is not wholly in the cache, and HF_HUB_OFFLINE is set; unset it to download",
+                                   name_.repository, name_.revision));
+    }
+    client_.emplace(name_.repository, HubTokenFile());
+    if (auto config = client_->Find(name_.revision, kConfigFile)) return *config;
+    throw ModelError(fmt::format("the hub has no {} for {}@{} (HTTP 404); check the name and the revision", kConfigFile,
+                                 name_.repository, name_.revision));
+  }
+
+  // The config comes last, so that a snapshot that was cut off lacks a required file.
+  void FetchSmallFiles(const RemoteFile& config) {
+    std::vector<std::string> absent;
+    for (const std::string& file : UnknownFiles(config.commit)) {
+      if (!Fetch(config.commit, file)) absent.push_back(file);
+    }
+    if (!FileExists(cache_.Snapshot(config.commit) / kConfigFile)) cache_.Fetch(config, *client_, progress_);
+    // Only now is it clear that the endpoint serves this commit, and that its 404s were about the files.
+    for (const std::string& file : absent) cache_.RecordAbsent(config.commit, file);
+  }
+
+  void FetchWeights(const std::string& commit) {
+    const fs::path folder = cache_.Snapshot(commit);
+    if (HasWeights(folder) || Fetch(commit, std::string(kWeightsFile))) return;
+    if (!Fetch(commit, std::string(kShardIndexFile))) {
+      throw ModelError(fmt::format("{} has neither {} nor {}, and rote reads no other weights", name_.repository,
+                                   kWeightsFile, kShardIndexFile));
+    }
+    cache_.RecordAbsent(commit, std::string(kWeightsFile));
+    for (const std::string& shard : MissingShards(folder)) {
+      if (Fetch(commit, shard)) continue;
+      throw ModelError(fmt::format("{} lacks {}, which its {} lists", name_.repository, shard, kShardIndexFile));
+    }
+  }
+
+  // False if the commit lacks the file.
+  bool Fetch(const std::string& commit, const std::string& name) {
+    const std::optional<RemoteFile> file = client_->Find(commit, name);
+    if (file) cache_.Fetch(*file, *client_, progress_);
+    return file.has_value();
+  }
+
+  HubName name_;
+  bool needs_weights_;
+  DownloadProgress progress_;
+  HubCache cache_;
+  std::optional<HubClient> client_;  // Made only when the cache falls short.
+};
+
+}  // namespace
+
+ModelLocation LocateModel(const std::string& name, ModelFiles files, const DownloadProgress& progress) {
+  if (std::error_code ignored; fs::is_directory(name, ignored)) return {name, ""};
+  if (name.ends_with(".gguf")) throw ModelError(fmt::format("{}: rote does not read GGUF; use safetensors", name));
+  if (FileExists(name)) throw ModelError(fmt::format("{} is a file; name the folder that holds config.json", name));
+
+  const std::optional<HubName> hub_name = ParseHubName(name);
+  if (!hub_name) {
+    throw ModelError(fmt::format("there is no model folder '{}', and it is not a hub name, org/name[@revision]", name));
+  }
+  if (const std::string first_part = name.substr(0, name.find('/')); FileExists(first_part)) {
+    throw ModelError(
+        fmt::format("there is no model folder '{}'; it is taken as a path because {} exists here", name, first_part));
+  }
+  try {
+    return HubModel(*hub_name, files, progress).Locate();
+  } catch (const fs::filesystem_error& error) {
+    throw SystemError(fmt::format("cannot write {}: {}; HF_HUB_CACHE chooses another folder", error.path1().string(),
+                                  error.code().message()));
+  }
+}
+
+}  // namespace rote

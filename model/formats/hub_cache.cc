@@ -1,0 +1,169 @@
+#include "model/formats/hub_cache.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <openssl/evp.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <fstream>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "kernels/error.h"
+#include "model/formats/file.h"
+#include "model/formats/hub_text.h"
+#include "model/formats/json.h"
+
+namespace rote {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<fs::path> PathVariable(const char* name) {
+  const std::string value = EnvironmentVariable(name);
+  if (value.empty()) return std::nullopt;
+  return value == "~" || value.starts_with("~/") ? EnvironmentVariable("HOME") + value.substr(1) : value;
+}
+
+std::optional<fs::path> HubHome() {
+  if (auto home = PathVariable("HF_HOME")) return home;
+  if (const auto caches = PathVariable("XDG_CACHE_HOME")) return *caches / "huggingface";
+  if (const auto user = PathVariable("HOME")) return *user / ".cache/huggingface";
+  return std::nullopt;
+}
+
+fs::path CacheRoot() {
+  for (const char* variable : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}) {
+    if (const auto root = PathVariable(variable)) return *root;
+  }
+  if (const auto home = HubHome()) return *home / "hub";
+  throw SystemError("there is no folder to keep models in; set HOME or HF_HOME");
+}
+
+void WriteAtomically(const fs::path& path, std::string_view text) {
+  fs::create_directories(path.parent_path());
+  const fs::path temporary = fmt::format("{}.{}.tmp", path.string(), getpid());
+  if (!(std::ofstream(temporary) << text << std::flush)) {
+    throw SystemError(fmt::format("cannot write {}: {}", path.string(), LastSystemError()));
+  }
+  fs::rename(temporary, path);
+}
+
+// The lock lasts until the descriptor is closed or the process dies.
+std::unique_ptr<FileDescriptor> Lock(const fs::path& path, const std::function<void()>& on_wait) {
+  fs::create_directories(path.parent_path());
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+    auto file = std::make_unique<FileDescriptor>(path, O_RDWR | O_CREAT);
+    if (file->get() < 0) throw SystemError(fmt::format("cannot write {}: {}", path.string(), LastSystemError()));
+    // Some file systems have no locks. There, the hash check is what keeps a mixed-up file out.
+    const bool is_busy = flock(file->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    // Some versions of huggingface_hub delete a lock file as they release it.
+    struct stat status = {};
+    const bool is_deleted = fstat(file->get(), &status) == 0 && status.st_nlink == 0;
+    if (!is_busy && !is_deleted) return file;
+    on_wait();
+  }
+}
+
+bool Holds(const fs::path& path, const RemoteFile& file) {
+  if (!FileExists(path) || fs::file_size(path) != file.size) return false;
+  const bool is_git_id = file.etag.size() == kSha1Digits;
+  const std::string prefix = is_git_id ? fmt::format("blob {}{}", file.size, '\0') : "";
+  const MappedFile content(path);
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hasher(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest = {};
+  if (hasher == nullptr || EVP_DigestInit_ex(hasher.get(), is_git_id ? EVP_sha1() : EVP_sha256(), nullptr) != 1 ||
+      EVP_DigestUpdate(hasher.get(), prefix.data(), prefix.size()) != 1 ||
+      EVP_DigestUpdate(hasher.get(), content.bytes().data(), content.bytes().size()) != 1 ||
+      EVP_DigestFinal_ex(hasher.get(), digest.data(), nullptr) != 1) {
+    throw SystemError(fmt::format("OpenSSL cannot hash {}", path.string()));
+  }
+  std::string digits;
+  for (size_t i = 0; i < file.etag.size() / 2; ++i) digits += fmt::format("{:02x}", digest[i]);
+  return digits == file.etag;
+}
+
+void DownloadVerified(const RemoteFile& file, const fs::path& partial, HubClient& client,
+                      const DownloadProgress& progress) {
+  // What an earlier run left may be the part that is wrong, so a resumed download gets a second try from the start.
+  for (int tries = FileExists(partial) ? 2 : 1; tries > 0; --tries) {
+    client.Download(file, partial, progress);
+    if (Holds(partial, file)) return;
+    fs::remove(partial);
+  }
+  throw SystemError(fmt::format("the download of {} does not match its hash, {}, and was discarded; try again",
+                                file.name, file.etag));
+}
+
+}  // namespace
+
+fs::path HubTokenFile() {
+  if (const auto path = PathVariable("HF_TOKEN_PATH")) return *path;
+  const auto home = HubHome();
+  return home ? *home / "token" : fs::path();
+}
+
+HubCache::HubCache(const std::string& repository) {
+  const size_t slash = repository.find('/');
+  folder_ = CacheRoot() / fmt::format("models--{}--{}", repository.substr(0, slash), repository.substr(slash + 1));
+}
+
+fs::path HubCache::Snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+
+std::optional<std::string> HubCache::FindCommit(const std::string& revision) const {
+  if (IsHexDigest(revision, kSha1Digits)) return revision;
+  std::string commit;
+  std::ifstream(folder_ / "refs" / revision) >> commit;
+  return IsHexDigest(commit, kSha1Digits) ? std::optional(commit) : std::nullopt;
+}
+
+void HubCache::RecordCommit(const std::string& revision, const std::string& commit) const {
+  if (FindCommit(revision) != commit) WriteAtomically(folder_ / "refs" / revision, commit);
+}
+
+bool HubCache::IsKnownAbsent(const std::string& commit, const std::string& name) const {
+  if (FileExists(folder_ / ".no_exist" / commit / name)) return true;
+  try {
+    Json tree = ReadModelJsonObject(folder_ / "trees" / (commit + ".json"));
+    return tree["format_version"] == 1 && tree["files"].is_object() && !tree["files"].contains(name);
+  } catch (const ModelError&) {
+    return false;  // With no readable listing, the hub is asked.
+  }
+}
+
+void HubCache::RecordAbsent(const std::string& commit, const std::string& name) const {
+  WriteAtomically(folder_ / ".no_exist" / commit / name, "");
+}
+
+void HubCache::Fetch(const RemoteFile& file, HubClient& client, const DownloadProgress& progress) const {
+  const fs::path blob = folder_ / "blobs" / file.etag;
+  const fs::path partial = folder_ / "blobs" / (file.etag + ".incomplete");
+  const fs::path link = Snapshot(file.commit) / file.name;
+  const auto show_other_download = [&] {
+    std::error_code absent;
+    const uint64_t done = fs::file_size(partial, absent);
+    progress(file.name, absent || done >= file.size ? 0 : done, file.size);
+  };
+  const auto lock =
+      Lock(folder_.parent_path() / ".locks" / folder_.filename() / (file.etag + ".lock"), show_other_download);
+
+  if (!Holds(blob, file)) {
+    fs::create_directories(blob.parent_path());
+    DownloadVerified(file, partial, client, progress);
+    fs::rename(partial, blob);
+  }
+  if (!FileExists(link)) {
+    fs::create_directories(link.parent_path());
+    fs::remove(link);  // It may be a link to nothing.
+    fs::create_symlink(fs::path("../../blobs") / file.etag, link);
+  }
+  progress(file.name, file.size, file.size);
+}
+
+}  // namespace rote

@@ -1,0 +1,47 @@
+#ifndef ROTE_MODEL_FORMATS_HUB_CACHE_H_
+#define ROTE_MODEL_FORMATS_HUB_CACHE_H_
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "model/formats/hub.h"
+#include "model/formats/hub_client.h"
+
+namespace rote {
+
+// Where huggingface_hub saves the user's token.
+std::filesystem::path HubTokenFile();
+
+// One repository in the Hugging Face cache, laid out and locked as huggingface_hub does it:
+//
+//   models--ORG--NAME/blobs/ETAG             a whole, verified file; ETAG.incomplete until then
+//                     snapshots/COMMIT/FILE  a relative link to its blob
+//                     refs/REVISION          a commit
+//                     .no_exist/COMMIT/FILE  empty: the commit lacks the file
+//                     trees/COMMIT.json      all the commit's files; rote only reads it
+//   .locks/models--ORG--NAME/ETAG.lock
+//
+// Names must be safe in a path. Failed writes throw SystemError or std::filesystem::filesystem_error.
+class HubCache {
+ public:
+  explicit HubCache(const std::string& repository);
+
+  [[nodiscard]] std::filesystem::path Snapshot(const std::string& commit) const;
+
+  [[nodiscard]] std::optional<std::string> FindCommit(const std::string& revision) const;
+  void RecordCommit(const std::string& revision, const std::string& commit) const;
+
+  [[nodiscard]] bool IsKnownAbsent(const std::string& commit, const std::string& name) const;
+  void RecordAbsent(const std::string& commit, const std::string& name) const;
+
+  // Puts the file in its snapshot, downloading what its blob lacks.
+  void Fetch(const RemoteFile& file, HubClient& client, const DownloadProgress& progress) const;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_FORMATS_HUB_CACHE_H_

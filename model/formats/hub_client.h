@@ -1,0 +1,46 @@
+#ifndef ROTE_MODEL_FORMATS_HUB_CLIENT_H_
+#define ROTE_MODEL_FORMATS_HUB_CLIENT_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "model/formats/http.h"
+#include "model/formats/hub.h"
+
+namespace rote {
+
+struct RemoteFile {
+  std::string name;
+  std::string commit;
+  std::string etag;  // Names its blob: the SHA-256 of a large file, or git's id of a small one. Safe in a path.
+  uint64_t size = 0;
+};
+
+// One repository at $HF_ENDPOINT, through its /resolve/ URLs alone. Retries what may recover. Throws ModelError for
+// what the hub refuses, and SystemError when the network or the disk fails.
+class HubClient {
+ public:
+  HubClient(std::string repository, const std::filesystem::path& token_file);
+
+  // Nothing if the revision lacks the file.
+  std::optional<RemoteFile> Find(const std::string& revision, const std::string& name);
+
+  // Adds to `partial` what it lacks of the file's size.
+  void Download(const RemoteFile& file, const std::filesystem::path& partial, const DownloadProgress& progress);
+
+ private:
+  [[nodiscard]] std::string Url(const std::string& revision, const std::string& name) const;
+  HttpResponse FollowRedirects(HttpRequest request);
+  [[noreturn]] void Fail(const HttpResponse& response, const std::string& revision, const std::string& name) const;
+
+  std::string repository_;
+  std::string endpoint_;  // With no final slash.
+  std::string token_;
+  HttpClient http_;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_FORMATS_HUB_CLIENT_H_
