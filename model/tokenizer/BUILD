@@ -4,3 +4,27 @@ cc_library(
     name = "marked_text",
     hdrs = ["marked_text.h"],
 )
+
+cc_library(
+    name = "tokenizer",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "marked_text.h",
+            "tokenizer.h",
+        ],
+    ),
+    hdrs = ["tokenizer.h"],
+    implementation_deps = [
+        "//kernels:error",
+        "//model/formats:json",
+        "//tools/build:fmt",
+        "//tools/build:pcre2",
+        "//tools/build:sentencepiece",
+        "//tools/build:utf8proc",
+    ],
+    deps = [":marked_text"],
+)

@@ -1,0 +1,94 @@
+#include "model/tokenizer/added_tokens.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "model/tokenizer/unicode.h"
+
+namespace rote {
+namespace {
+
+std::span<const ByteSpan> UserSpansFrom(const MarkedText& text, size_t offset) {
+  return {std::ranges::upper_bound(text.user_spans, offset, {}, &ByteSpan::end), text.user_spans.end()};
+}
+
+size_t BytesBeforeUserText(const MarkedText& text, size_t offset) {
+  const std::span<const ByteSpan> spans = UserSpansFrom(text, offset);
+  return (spans.empty() ? text.text.size() : std::max(spans.front().begin, offset)) - offset;
+}
+
+MarkedText Slice(const MarkedText& text, size_t begin, size_t end) {
+  MarkedText slice{.text = text.text.substr(begin, end - begin)};
+  for (const ByteSpan span : UserSpansFrom(text, begin)) {
+    if (span.begin >= end) break;
+    slice.user_spans.push_back({.begin = std::max(span.begin, begin) - begin, .end = std::min(span.end, end) - begin});
+  }
+  return slice;
+}
+
+bool TouchesWord(std::string_view text, size_t begin, size_t end) {
+  return (begin > 0 && IsWordCharacter(LastCharacter(text.substr(0, begin)).code)) ||
+         (end < text.size() && IsWordCharacter(FirstCharacter(text.substr(end)).code));
+}
+
+size_t SkipSpaceBackwards(std::string_view text, size_t offset, size_t limit) {
+  while (offset > limit) {
+    const Character character = LastCharacter(text.substr(0, offset));
+    if (!IsWhiteSpace(character.code)) break;
+    offset -= character.size;
+  }
+  return offset;
+}
+
+size_t SkipSpace(std::string_view text, size_t offset) {
+  while (offset < text.size()) {
+    const Character character = FirstCharacter(text.substr(offset));
+    if (!IsWhiteSpace(character.code)) break;
+    offset += character.size;
+  }
+  return offset;
+}
+
+}  // namespace
+
+AddedTokenMatcher::AddedTokenMatcher(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
+  std::ranges::sort(tokens_, {}, &AddedToken::content);
+  for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<uint8_t>(token.content[0]));
+}
+
+const AddedToken* AddedTokenMatcher::LongestAt(std::string_view rest, size_t trusted_bytes) const {
+  const AddedToken* longest = nullptr;
+  std::span<const AddedToken> candidates = tokens_;  // Those that start with the bytes read so far, and go on.
+  for (size_t size = 1; size <= rest.size() && !candidates.empty(); ++size) {
+    const auto last_byte = [size](const AddedToken& token) { return static_cast<uint8_t>(token.content[size - 1]); };
+    candidates = std::ranges::equal_range(candidates, static_cast<uint8_t>(rest[size - 1]), {}, last_byte);
+    for (; !candidates.empty() && candidates.front().content.size() == size; candidates = candidates.subspan(1)) {
+      if (!candidates.front().special || size <= trusted_bytes) longest = &candidates.front();
+    }
+  }
+  return longest;
+}
+
+void AddedTokenMatcher::Split(const MarkedText& text, const std::function<void(int32_t)>& on_token,
+                              const std::function<void(const MarkedText&, size_t)>& on_text) const {
+  const std::string_view bytes = text.text;
+  size_t done = 0;
+  const auto emit_text = [&](size_t end) {
+    if (done < end) on_text(Slice(text, done, end), done);
+  };
+  // As in the tokenizers library, the search resumes after the token itself, not after the space it took.
+  for (size_t offset = 0; offset < bytes.size();) {
+    const size_t begin = offset;
+    const AddedToken* token = first_bytes_[static_cast<uint8_t>(bytes[begin])]
+                                  ? LongestAt(bytes.substr(begin), BytesBeforeUserText(text, begin))
+                                  : nullptr;
+    offset += token == nullptr ? 1 : token->content.size();
+    if (token == nullptr || (token->single_word && TouchesWord(bytes, begin, offset))) continue;
+    emit_text(token->lstrip ? SkipSpaceBackwards(bytes, begin, done) : begin);
+    on_token(token->id);
+    done = token->rstrip ? SkipSpace(bytes, std::max(offset, done)) : offset;
+  }
+  emit_text(bytes.size());
+}
+
+}  // namespace rote

@@ -1,0 +1,114 @@
+#include "model/tokenizer/pattern.h"
+
+#include <fmt/core.h>
+#include <pcre2.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <limits>
+#include <new>
+#include <string>
+
+#include "kernels/error.h"
+#include "model/tokenizer/setting.h"
+
+namespace rote {
+namespace {
+
+// PCRE2's own \s also takes U+180E.
+constexpr std::string_view kWhiteSpace = R"(\t-\r\x{85}\p{Z})";
+
+[[noreturn]] void RefuseSyntax(std::string_view rest) {
+  throw ModelError(fmt::format("rote does not support the regular expression syntax at {}", Quote(rest)));
+}
+
+// The length of the escape that starts `rest`, if both engines give it one meaning.
+size_t SharedEscapeSize(std::string_view rest) {
+  if (rest.starts_with("\\p{") || rest.starts_with("\\P{")) {
+    // General categories have one or two letters. The engines disagree on scripts.
+    const size_t close = rest.find('}');
+    if (close <= 5) return close + 1;
+  } else if (rest.size() > 1) {
+    const uint8_t escaped = rest[1];
+    if (std::isalnum(escaped) == 0 || std::string_view("dDfnrt").find(rest[1]) != std::string_view::npos) return 2;
+  }
+  RefuseSyntax(rest);
+}
+
+// Whether `rest`, outside a class, starts with an anchor, option, verb or count that the engines read differently.
+bool StartsWithDialect(std::string_view rest) {
+  const auto starts_with_any = [rest](std::initializer_list<std::string_view> prefixes) {
+    return std::ranges::any_of(prefixes, [rest](std::string_view prefix) { return rest.starts_with(prefix); });
+  };
+  return starts_with_any({"^", "$", "(?", "(*", "{,", "}+", "}?", "[]", "[^]"}) &&
+         !starts_with_any({"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"});
+}
+
+std::string TranslateFromOniguruma(std::string_view rest) {
+  std::string translated;
+  bool in_class = false;
+  while (!rest.empty()) {
+    size_t size = 2;
+    if (rest.starts_with("\\s")) {
+      translated += in_class ? std::string(kWhiteSpace) : fmt::format("[{}]", kWhiteSpace);
+    } else if (rest.starts_with("\\S") && !in_class) {
+      translated += fmt::format("[^{}]", kWhiteSpace);
+    } else {
+      if (in_class ? rest.starts_with('[') || rest.starts_with("&&") : StartsWithDialect(rest)) RefuseSyntax(rest);
+      if (rest[0] == '[' || rest[0] == ']') in_class = rest[0] == '[';
+      size = rest[0] == '\\' ? SharedEscapeSize(rest) : 1;
+      translated += rest.substr(0, size);
+    }
+    rest.remove_prefix(size);
+  }
+  return translated;
+}
+
+std::string Describe(int error) {
+  std::array<PCRE2_UCHAR, 256> message{};
+  pcre2_get_error_message(error, message.data(), message.size());
+  return reinterpret_cast<const char*>(message.data());
+}
+
+PCRE2_SPTR Bytes(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
+
+}  // namespace
+
+Pattern Pattern::Regex(std::string_view source) { return {source, /*literal=*/false}; }
+Pattern Pattern::Literal(std::string_view text) { return {text, /*literal=*/true}; }
+
+Pattern::Pattern(std::string_view source, bool literal) {
+  const std::string translated = literal ? std::string(source) : TranslateFromOniguruma(source);
+  const uint32_t options = PCRE2_UTF | (literal ? PCRE2_LITERAL : PCRE2_UCP);
+  int error = 0;
+  size_t offset = 0;
+  code_.reset(pcre2_compile(Bytes(translated), translated.size(), options, &error, &offset, nullptr), pcre2_code_free);
+  if (code_ == nullptr) throw ModelError(fmt::format("the pattern {} is invalid: {}", Quote(source), Describe(error)));
+  uint32_t matches_empty = 0;
+  pcre2_pattern_info(code_.get(), PCRE2_INFO_MATCHEMPTY, &matches_empty);
+  if (matches_empty != 0) throw ModelError(fmt::format("the pattern {} can match an empty text", Quote(source)));
+  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // Where this fails, PCRE2 interprets the pattern.
+}
+
+void Pattern::ForEachMatch(std::string_view text, const std::function<void(ByteSpan)>& visit) const {
+  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(pcre2_match_data_create(1, nullptr),
+                                                                                  pcre2_match_data_free);
+  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context(
+      pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  if (match == nullptr || context == nullptr) throw std::bad_alloc();
+  // Real patterns backtrack over a run a few times, so the limit grows with the text. It still stops a runaway.
+  const size_t steps = 10'000'000 + 64 * text.size();
+  pcre2_set_match_limit(context.get(), std::min<size_t>(steps, std::numeric_limits<uint32_t>::max()));
+
+  const size_t* found = pcre2_get_ovector_pointer(match.get());
+  for (size_t offset = 0; offset < text.size(); offset = found[1]) {
+    const int result =
+        pcre2_match(code_.get(), Bytes(text), text.size(), offset, PCRE2_NO_UTF_CHECK, match.get(), context.get());
+    if (result == PCRE2_ERROR_NOMATCH) return;
+    if (result < 0) throw ModelError(fmt::format("the tokenizer's pattern fails on this text: {}", Describe(result)));
+    visit({.begin = found[0], .end = found[1]});
+  }
+}
+
+}  // namespace rote

@@ -1,0 +1,32 @@
+#ifndef ROTE_MODEL_TOKENIZER_PATTERN_H_
+#define ROTE_MODEL_TOKENIZER_PATTERN_H_
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "model/tokenizer/marked_text.h"
+
+struct pcre2_real_code_8;
+
+namespace rote {
+
+// A regular expression written for Oniguruma, as tokenizer.json's are, and run by PCRE2.
+class Pattern {
+ public:
+  // Both throw ModelError for a pattern that is invalid, may match nothing, or would mean something else to PCRE2.
+  static Pattern Regex(std::string_view source);
+  static Pattern Literal(std::string_view text);
+
+  // `text` must be valid UTF-8.
+  void ForEachMatch(std::string_view text, const std::function<void(ByteSpan)>& visit) const;
+
+ private:
+  Pattern(std::string_view source, bool literal);
+
+  std::shared_ptr<pcre2_real_code_8> code_;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_TOKENIZER_PATTERN_H_

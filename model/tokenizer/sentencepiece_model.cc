@@ -1,0 +1,211 @@
+#include "model/tokenizer/sentencepiece_model.h"
+
+#include <fmt/core.h>
+#include <sentencepiece_processor.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <utility>
+
+#include "model/tokenizer/unicode.h"
+
+namespace rote {
+namespace {
+
+using sentencepiece::SentencePieceProcessor;
+
+// Field numbers and values from sentencepiece_model.proto. The library has no accessors for these, and cannot change
+// them once it has loaded a model.
+enum ModelField : uint8_t { kPiece = 1, kTrainer = 2, kNormalizer = 3, kDenormalizer = 5 };
+enum PieceField : uint8_t { kText = 1, kType = 3 };
+enum TrainerField : uint8_t { kWhitespaceAsSuffix = 24 };
+enum NormalizerField : uint8_t { kRules = 2, kDummyPrefix = 3, kRemoveExtraSpaces = 4, kEscapeSpaces = 5 };
+enum PieceType : uint8_t { kNormal = 1, kUnknown = 2, kControl = 3 };
+enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
+
+struct Field {
+  uint64_t number = 0;
+  uint64_t value = 0;
+  std::string_view bytes;
+};
+
+[[noreturn]] void RefuseDamage() { throw ModelError("not a whole SentencePiece model; fetch the file again"); }
+
+uint64_t TakeVarint(std::string_view& rest) {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 64 && !rest.empty(); shift += 7) {
+    const uint8_t byte = rest[0];
+    rest.remove_prefix(1);
+    value |= uint64_t{byte & 0x7FU} << shift;
+    if (byte < 0x80) return value;
+  }
+  RefuseDamage();
+}
+
+Field TakeField(std::string_view& rest) {
+  const uint64_t tag = TakeVarint(rest);
+  const uint64_t type = tag & 7;
+  if (type == kVarint) return {.number = tag >> 3, .value = TakeVarint(rest)};
+  if (type != kBytes && type != kFixed32 && type != kFixed64) RefuseDamage();
+  const uint64_t size = type == kBytes ? TakeVarint(rest) : type == kFixed32 ? 4 : 8;
+  if (size > rest.size()) RefuseDamage();
+  const Field field{.number = tag >> 3, .bytes = rest.substr(0, size)};
+  rest.remove_prefix(size);
+  return field;
+}
+
+// Where a field is repeated, the last one counts.
+Field FindField(std::string_view message, uint64_t number, uint64_t default_value = 0) {
+  Field found{.value = default_value};
+  while (!message.empty()) {
+    if (const Field field = TakeField(message); field.number == number) found = field;
+  }
+  return found;
+}
+
+std::string WithValue(std::string_view message, uint8_t number, uint8_t value) {
+  return std::string(message) + static_cast<char>(number << 3 | kVarint) + static_cast<char>(value);
+}
+
+void AppendMessage(uint8_t number, std::string_view message, std::string& out) {
+  out += static_cast<char>(number << 3 | kBytes);
+  size_t size = message.size();
+  for (; size >= 0x80; size >>= 7) out += static_cast<char>(size | 0x80);
+  out += static_cast<char>(size);
+  out += message;
+}
+
+struct Piece {
+  std::string_view message;
+  std::string_view text;
+  uint64_t type = kNormal;
+};
+
+struct ModelFile {
+  std::vector<Piece> pieces;
+  std::string trainer;
+  std::string normalizer;
+};
+
+ModelFile ParseModel(std::string_view bytes) {
+  ModelFile model;
+  std::string denormalizer;
+  while (!bytes.empty()) {
+    const auto [number, value, message] = TakeField(bytes);
+    if (number == kTrainer) model.trainer += message;
+    if (number == kNormalizer) model.normalizer += message;
+    if (number == kDenormalizer) denormalizer += message;
+    if (number != kPiece) continue;
+    const std::string_view text = FindField(message, kText).bytes;
+    if (text.empty() || FindInvalidUtf8(text) != std::string_view::npos) RefuseDamage();
+    model.pieces.push_back({.message = message, .text = text, .type = FindField(message, kType, kNormal).value});
+  }
+  // These come last, and a file cut between two pieces would otherwise load.
+  if (model.trainer.empty() || model.normalizer.empty() || model.pieces.size() > kMaxTokenId) RefuseDamage();
+
+  const auto refuse_if = [](bool used, std::string_view option) {
+    if (used) throw ModelError(fmt::format("rote does not support SentencePiece models with {}", option));
+  };
+  // The library follows the offsets in compiled rules without checking them. Decoder-only models have none.
+  refuse_if(!FindField(model.normalizer, kRules).bytes.empty(), "a normalization_rule_name other than identity");
+  refuse_if(!FindField(denormalizer, kRules).bytes.empty(), "denormalization rules");
+  refuse_if(FindField(model.normalizer, kEscapeSpaces, 1).value == 0, "escape_whitespaces off");
+  refuse_if(FindField(model.trainer, kWhitespaceAsSuffix).value != 0, "treat_whitespace_as_suffix");
+  return model;
+}
+
+// The config's added tokens, the pieces that it names as special, and the model's control pieces.
+std::map<int32_t, AddedToken> CollectAddedTokens(const ModelFile& model, const TokenizerConfig& config) {
+  std::map<int32_t, AddedToken> tokens;
+  for (AddedToken token : config.added_tokens) {
+    const bool is_piece = std::cmp_less(token.id, model.pieces.size());
+    if ((is_piece && model.pieces[token.id].text != token.content) || tokens.contains(token.id)) {
+      throw ModelError(fmt::format("the config gives {} the id {}, which is taken", Quote(token.content), token.id));
+    }
+    token.special |= config.special_tokens.contains(token.content);
+    token.normalized = false;  // The library normalises out of our sight.
+    tokens[token.id] = token;
+  }
+  for (int32_t id = 0; std::cmp_less(id, model.pieces.size()); ++id) {
+    const Piece& piece = model.pieces[id];
+    const std::string text(piece.text);
+    if (piece.type == kControl || piece.type == kUnknown || config.special_tokens.contains(text)) {
+      tokens.try_emplace(id, AddedToken{.id = id, .content = text, .special = true});
+    }
+  }
+  return tokens;
+}
+
+// The library gets a model that adds no prefix, since only some fragments take one, and in which every special token
+// is a control piece, which no text is encoded to.
+std::shared_ptr<const SentencePieceProcessor> LoadProcessor(const ModelFile& model,
+                                                            const std::map<int32_t, AddedToken>& added) {
+  std::string proto;
+  for (int32_t id = 0; std::cmp_less(id, model.pieces.size()); ++id) {
+    const Piece& piece = model.pieces[id];
+    const auto token = added.find(id);
+    const bool hide = token != added.end() && token->second.special && piece.type != kUnknown;
+    AppendMessage(kPiece, hide ? WithValue(piece.message, kType, kControl) : piece.message, proto);
+  }
+  AppendMessage(kTrainer, model.trainer, proto);
+  AppendMessage(kNormalizer, WithValue(model.normalizer, kDummyPrefix, 0), proto);
+  auto processor = std::make_shared<SentencePieceProcessor>();
+  if (const auto status = processor->LoadFromSerializedProto(proto); !status.ok()) {
+    throw ModelError(fmt::format("SentencePiece cannot load it: {}", Quote(status.message())));
+  }
+  return processor;
+}
+
+// The id of the token that the config names for a role, else the model's own, else nothing.
+std::optional<int32_t> FindRole(std::string_view role, const std::string& name, int model_id,
+                                std::span<const AddedToken> added) {
+  if (name.empty()) return model_id < 0 ? std::nullopt : std::optional(model_id);
+  const auto found = std::ranges::find(added, name, &AddedToken::content);
+  if (found == added.end()) throw ModelError(fmt::format("the vocabulary lacks {}, the config's {}", Quote(name), role));
+  return found->id;
+}
+
+}  // namespace
+
+TokenizerParts ReadSentencePieceModel(std::string_view bytes, const TokenizerConfig& config) {
+  const ModelFile model = ParseModel(bytes);
+  const std::map<int32_t, AddedToken> added = CollectAddedTokens(model, config);
+  const std::shared_ptr<const SentencePieceProcessor> processor = LoadProcessor(model, added);
+
+  TokenizerParts parts;
+  for (int id = 0; id < processor->GetPieceSize(); ++id) {
+    parts.token_bytes.push_back(PieceBytes(model.pieces[id].text, processor->IsByte(id)));
+  }
+  for (const auto& [id, token] : added) {
+    parts.added_tokens.push_back(token);
+    if (std::cmp_less(id, parts.token_bytes.size())) continue;
+    parts.token_bytes.resize(id);
+    parts.token_bytes.push_back(PieceBytes(token.content, /*byte_fallback=*/false));
+  }
+
+  const std::optional<int32_t> start = FindRole("bos_token", config.bos_token, processor->bos_id(), parts.added_tokens);
+  parts.end_token = FindRole("eos_token", config.eos_token, processor->eos_id(), parts.added_tokens);
+  if (config.add_bos_token && start) parts.ids_before = {*start};
+  if (config.add_eos_token && parts.end_token) parts.ids_after = {*parts.end_token};
+
+  parts.strips_leading_space = config.add_prefix_space.value_or(FindField(model.normalizer, kDummyPrefix, 1).value != 0);
+  const PrefixScheme scheme = !parts.strips_leading_space ? PrefixScheme::kNever
+                              : config.legacy             ? PrefixScheme::kAlways
+                                                          : PrefixScheme::kFirst;
+  const bool trims = FindField(model.normalizer, kRemoveExtraSpaces, 1).value != 0;
+  parts.encode_word = [processor, scheme, trims](Fragment word, const std::vector<bool>& /*banned*/,
+                                                 std::vector<int32_t>& ids) {
+    // The library would trim before it added its own prefix.
+    if (trims) word.text.remove_prefix(std::min(word.text.find_first_not_of(' '), word.text.size()));
+    const std::string text = std::string(TakesPrefix(scheme, word) ? kSpaceMark : "").append(word.text);
+    std::vector<int> encoded;
+    if (const auto status = processor->Encode(text, &encoded); !status.ok()) {
+      throw InputError(fmt::format("SentencePiece cannot encode this text: {}", Quote(status.message())));
+    }
+    ids.insert(ids.end(), encoded.begin(), encoded.end());
+  };
+  return parts;
+}
+
+}  // namespace rote

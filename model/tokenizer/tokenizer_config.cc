@@ -1,0 +1,82 @@
+#include "model/tokenizer/tokenizer_config.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <functional>
+#include <system_error>
+
+namespace rote {
+namespace {
+
+void ReadIfPresent(const std::filesystem::path& path, const std::function<void(const Setting&)>& read) {
+  if (IsPresent(path)) ReadNamingFile(path, [&](std::string_view text) { read(Setting::Parse(text)); });
+}
+
+void ReadNamedTokens(const Setting& file, TokenizerConfig& config) {
+  const auto read = [&](const Setting& token) {
+    return *config.special_tokens.insert(token.is_object() ? token["content"].String() : token.String()).first;
+  };
+  if (!file["bos_token"].is_null()) config.bos_token = read(file["bos_token"]);
+  if (!file["eos_token"].is_null()) config.eos_token = read(file["eos_token"]);
+  for (const char* role : {"unk_token", "pad_token", "sep_token", "cls_token", "mask_token"}) {
+    if (!file[role].is_null()) read(file[role]);
+  }
+  for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+    if (file[key].is_object()) {
+      for (const auto& [role, token] : file[key].Members()) read(token);
+    } else {
+      for (const Setting& token : file[key].Items()) read(token);
+    }
+  }
+}
+
+int32_t ParseId(std::string_view key) {
+  int32_t id = -1;
+  const auto [end, error] = std::from_chars(key.begin(), key.end(), id);
+  if (error != std::errc() || end != key.end() || id < 0 || id > kMaxTokenId) {
+    throw ModelError(fmt::format("added_tokens_decoder has the key {}, which is no token id", Quote(key)));
+  }
+  return id;
+}
+
+}  // namespace
+
+TokenizerConfig TokenizerConfig::Read(const std::filesystem::path& folder) {
+  TokenizerConfig config;
+  ReadIfPresent(folder / "tokenizer_config.json", [&](const Setting& file) {
+    ReadNamedTokens(file, config);
+    for (const auto& [id, token] : file["added_tokens_decoder"].Members()) {
+      config.added_tokens.push_back(ReadAddedToken(token, ParseId(id)));
+    }
+    config.add_bos_token = file["add_bos_token"].Bool(config.add_bos_token);
+    config.add_eos_token = file["add_eos_token"].Bool(config.add_eos_token);
+    config.legacy = file["legacy"].Bool(config.legacy);
+    if (!file["add_prefix_space"].is_null()) config.add_prefix_space = file["add_prefix_space"].Bool(true);
+  });
+  // As in transformers, the two older files count only where there is no added_tokens_decoder, and then they win.
+  if (!config.added_tokens.empty()) return config;
+  ReadIfPresent(folder / "special_tokens_map.json", [&](const Setting& file) { ReadNamedTokens(file, config); });
+  ReadIfPresent(folder / "added_tokens.json", [&](const Setting& file) {
+    for (const auto& [content, id] : file.Members()) {
+      if (content.empty()) throw ModelError("a token is empty");
+      config.added_tokens.push_back({.id = id.Id(), .content = content});
+    }
+  });
+  return config;
+}
+
+AddedToken ReadAddedToken(const Setting& token, int32_t id) {
+  const Setting content = token["content"];
+  if (content.String().empty()) content.Refuse("but a token cannot be empty");
+  const bool special = token["special"].Bool(false);
+  return {.id = id,
+          .content = content.String(),
+          .special = special,
+          .normalized = token["normalized"].Bool(!special),
+          .single_word = token["single_word"].Bool(false),
+          .lstrip = token["lstrip"].Bool(false),
+          .rstrip = token["rstrip"].Bool(false)};
+}
+
+}  // namespace rote

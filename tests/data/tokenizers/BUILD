@@ -1,0 +1,10 @@
+# Made by tools/reference/tokenizer_cases.py.
+filegroup(
+    name = "tokenizers",
+    testonly = True,
+    srcs = glob(
+        ["**"],
+        exclude = ["BUILD"],
+    ),
+    visibility = ["//tests:__subpackages__"],
+)
