@@ -1,0 +1,6 @@
+filegroup(
+    name = "models",
+    testonly = True,
+    srcs = glob(["*/*"]),
+    visibility = ["//tests:__subpackages__"],
+)

@@ -1,0 +1,20 @@
+cc_library(
+    name = "scratch_folder",
+    testonly = True,
+    hdrs = ["scratch_folder.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//kernels:error",
+        "//tools/build:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "safetensors_test",
+    size = "small",
+    srcs = ["safetensors_test.cc"],
+    deps = [
+        ":scratch_folder",
+        "//model/formats:checkpoint",
+    ],
+)

@@ -1,0 +1,128 @@
+"""Compares rote's logits with those of transformers at every position, and exits with 1 if a variant fails.
+
+    python -m tools.reference.compare bazel-bin/rote MODEL_FOLDER --tokens 4000 \\
+        --variant= --variant=--stepwise --variant="--attention general"
+
+Variants whose logits have the same bits print the same checksum.
+"""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import torch
+
+from tools.reference.accuracy import MAX_KL_RATIO, MAX_TOP_DIFFERENCE, TOP
+from tools.reference.judge import DATA, load_model, logits_of, random_token_ids
+
+DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
+ROWS_AT_ONCE = 128  # Bounds the float64 copies.
+
+
+@dataclass(frozen=True)
+class Distance:
+    worst_top_difference: float
+    mean_kl: float
+    checksum: int
+
+
+def measure(reference: torch.Tensor, logits: torch.Tensor) -> Distance:
+    """Works on the reference's device. A NaN or an infinity in the logits makes both measures NaN."""
+    top_differences, kls, checksum = [], [], 0
+    for expected_rows, rows in zip(reference.split(ROWS_AT_ONCE), logits.split(ROWS_AT_ONCE), strict=True):
+        rows = rows.to(reference.device)
+        expected = expected_rows.double().log_softmax(-1)
+        differences = expected - rows.where(rows.isfinite(), torch.nan).double().log_softmax(-1)
+        top_differences.append(differences.gather(-1, expected.topk(TOP).indices).abs().max())
+        kls.append((expected.exp() * differences).sum(-1))
+        checksum = (checksum * 31 + int(rows.view(torch.int32).sum())) % 2**32
+    return Distance(float(torch.stack(top_differences).max()), float(torch.cat(kls).mean()), checksum)
+
+
+def stored_dtype(folder: Path) -> torch.dtype:
+    """That of the layers' matrices, whatever config.json says."""
+    for path in sorted(folder.glob("model*.safetensors")):
+        with safetensors.safe_open(path, "pt") as file:  # type: ignore[no-untyped-call, unused-ignore]
+            for name in file.keys():  # noqa: SIM118 (it is not a dictionary)
+                if name.endswith("_proj.weight"):
+                    return DTYPES[file.get_slice(name).get_dtype()]
+    raise SystemExit(f"{folder} has no weights")
+
+
+def run_transformers(folder: Path, token_ids: list[int], device: str) -> tuple[torch.Tensor, float | None]:
+    """The float32 logits, and for a 16-bit model the mean KL divergence of a run in that type."""
+    dtype = stored_dtype(folder)
+    model = load_model(folder, dtype).to(device)
+    if dtype == torch.float32:
+        return logits_of(model, token_ids), None
+    rounded = logits_of(model, token_ids)
+    # Widening is exact, and the RoPE frequencies were loaded as float32.
+    reference = logits_of(model.float(), token_ids)
+    return reference, measure(reference, rounded).mean_kl
+
+
+def check_variant(command: list[str], reference: torch.Tensor, own_kl: float | None) -> tuple[bool, str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "logits.npy"
+        run = subprocess.run([*command, "--logits", path], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+        if run.returncode != 0:
+            return False, f"rote exited with {run.returncode}"
+        logits = torch.from_numpy(np.load(path, mmap_mode="c"))
+        if logits.shape != reference.shape or logits.dtype != torch.float32:
+            return False, f"the logits are {logits.dtype} {list(logits.shape)}, not float32 {list(reference.shape)}"
+        distance = measure(reference, logits)
+    if own_kl is None or command[command.index("--device") + 1] == "cpu":
+        passed, rule = distance.worst_top_difference < MAX_TOP_DIFFERENCE, f"top-5 < {MAX_TOP_DIFFERENCE}"
+    else:
+        passed, rule = distance.mean_kl <= MAX_KL_RATIO * own_kl, f"ratio <= {MAX_KL_RATIO}"
+    ratio = f"{distance.mean_kl / own_kl:.3f}" if own_kl else "-"
+    return passed, (
+        f"top-5 {distance.worst_top_difference:.2e}  KL {distance.mean_kl:.2e}  ratio {ratio}  "
+        f"checksum {distance.checksum:08x}  needs {rule}"
+    )
+
+
+def main() -> int:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rote", type=Path)
+    parser.add_argument("model", type=Path)
+    tokens = parser.add_mutually_exclusive_group(required=True)
+    tokens.add_argument("--tokens", type=int, metavar="COUNT", help="score this many random tokens")
+    tokens.add_argument("--smollm2-text", action="store_true", help="score the committed text, in SmolLM2's tokens")
+    parser.add_argument(
+        "--variant",
+        action="append",
+        metavar="FLAGS",
+        help=f"more flags for rote, which gets `--device {device}` unless they name one (default: both paths)",
+    )
+    args = parser.parse_args()
+
+    if args.smollm2_text:
+        token_ids = json.loads((DATA / "expected" / "smollm2-135m-instruct.json").read_text())["token_ids"]
+    else:
+        token_ids = random_token_ids(args.tokens, json.loads((args.model / "config.json").read_text())["vocab_size"])
+    reference, own_kl = run_transformers(args.model, token_ids, device)
+    torch.cuda.empty_cache()  # rote needs the memory.
+    print(f"{args.model}: {len(token_ids)} tokens", f"; transformers' 16-bit KL {own_kl:.2e}" if own_kl else "", sep="")
+
+    score = [str(args.rote.absolute()), "score", "-m", str(args.model), "--token-ids", ",".join(map(str, token_ids))]
+    all_passed = True
+    for variant in args.variant or ["", "--stepwise"]:
+        flags = shlex.split(variant.replace("--device=", "--device "))
+        flags += [] if "--device" in flags else ["--device", device]
+        passed, figures = check_variant(score + flags, reference, own_kl)
+        print(f"{'PASS' if passed else 'FAIL'}  {figures}  [{shlex.join(flags)}]", flush=True)
+        all_passed &= passed
+    return 0 if all_passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
