@@ -86,6 +86,14 @@ Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& l
   AllocateKv(spec, limits);
 }
 
+// A step may be in flight, such as the one after the last answer's stop, and its downloads point into this object.
+Executor::~Executor() {
+  try {
+    backend_->FinishDownloads();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody awaits that step, and a failed device fails again.
+  }
+}
+
 void Executor::AllocateKv(const ModelSpec& spec, const ExecutorLimits& limits) {
   const DeviceInfo device = backend_->Info();
   const size_t page_bytes = KvBytesPerToken(spec, activations_) * kPageTokens;

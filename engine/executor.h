@@ -33,6 +33,7 @@ class Executor {
  public:
   // Throws OutOfMemoryError, before loading anything if the weights alone are too large.
   Executor(const Model& model, Backend& backend, const ExecutorLimits& limits);
+  ~Executor();
 
   [[nodiscard]] int pages() const { return pages_; }
   // Whether Forward returns before its work is done.
