@@ -43,7 +43,7 @@ SampleRow Generation::NextSample(std::vector<SeenToken>& seen) const {
 bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
   if (token == kNonFiniteLogits) {
     result_.error = ModelError("the model's logits are not finite; its weights are damaged or overflow their type");
-    return true;
+    return End(FinishReason::kStop);
   }
   if (std::ranges::find(end_tokens_, token) != end_tokens_.end()) return End(FinishReason::kStop);
 
