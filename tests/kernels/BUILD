@@ -1,0 +1,54 @@
+# The tests of every Backend op. A binary that links them defines MakeTestBackend.
+cc_library(
+    name = "op_suite",
+    testonly = True,
+    srcs = [
+        "attention_test.cc",
+        "harness.cc",
+        "layer.cc",
+        "layer_test.cc",
+        "sample_test.cc",
+    ],
+    hdrs = [
+        "harness.h",
+        "layer.h",
+    ],
+    deps = [
+        "//kernels",
+        "//tools/build:fmt",
+        "//tools/build:gtest_main",
+    ],
+    alwayslink = True,
+)
+
+cc_test(
+    name = "cpu_ops_test",
+    srcs = ["cpu_ops_test.cc"],
+    deps = [
+        ":op_suite",
+        "//kernels/cpu",
+        "//kernels/cpu:targets",
+    ],
+)
+
+cc_test(
+    name = "cuda_ops_test",
+    srcs = ["cuda_ops_test.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":op_suite",
+        "//kernels/cuda",
+    ],
+)
+
+cc_test(
+    name = "support_test",
+    size = "small",
+    srcs = ["support_test.cc"],
+    deps = [
+        "//kernels",
+        "//kernels/cpu:machine",
+        "//kernels/cpu:thread_pool",
+        "//tools/build:gtest_main",
+    ],
+)
