@@ -102,7 +102,7 @@ void Executor::AllocateKv(const ModelSpec& spec, const ExecutorLimits& limits) {
   if (device.kind == "cpu") room = std::min(room, device.total_bytes - weights_.bytes()) / 2;
   const auto pages_that_fit = static_cast<int64_t>(room / page_bytes);
 
-  int64_t pages = CeilDiv<int64_t>(limits.kv_tokens, kPageTokens);
+  auto pages = CeilDiv<int64_t>(limits.kv_tokens, kPageTokens);
   if (limits.kv_may_shrink) pages = std::clamp<int64_t>(pages_that_fit, 1, pages);
   if (std::cmp_greater(pages, device.free_bytes / page_bytes) ||
       pages > std::numeric_limits<int>::max() / kPageTokens) {
