@@ -37,11 +37,10 @@ def count_run(name: str, reports: list[Path], succeeded: bool) -> Counter[str]:
 def count_bazel(events_file: Path) -> Counter[str]:
     reports: dict[str, list[Path]] = {}
     passed: set[str] = set()
-    incompatible: set[str] = set()
     succeeded = False
     for line in events_file.read_text().splitlines() if events_file.exists() else []:
         event = json.loads(line)
-        ((kind, identity),) = event["id"].items()
+        (identity,) = event["id"].values()
         label = identity.get("label")
         if "testSize" in event.get("configured", {}):
             reports.setdefault(label, [])
@@ -51,15 +50,12 @@ def count_bazel(events_file: Path) -> Counter[str]:
             reports.setdefault(label, []).extend(paths)
         elif event.get("testSummary", {}).get("overallStatus") == "PASSED":
             passed.add(label)
-        elif kind == "targetCompleted" and event.get("aborted", {}).get("reason") == "SKIPPED":
-            incompatible.add(label)
         elif "finished" in event:
             succeeded = event["finished"]["exitCode"]["name"] == "SUCCESS"
 
     counts: Counter[str] = Counter()
     for label, paths in reports.items():
-        # A test that needs the CUDA Toolkit is not built without it, so its cases are unknown.
-        counts += Counter(skipped=1) if label in incompatible else count_run(label, paths, label in passed)
+        counts += count_run(label, paths, label in passed)
     if not succeeded and not counts["failed"]:
         counts += count_run("the build", [], succeeded)
     return counts
