@@ -36,3 +36,34 @@ cc_library(
         "//model",
     ],
 )
+
+cc_library(
+    name = "text_input",
+    srcs = ["text_input.cc"],
+    hdrs = ["text_input.h"],
+    deps = [
+        "//kernels:error",
+        "//tools/build:utf8proc",
+    ],
+)
+
+cc_library(
+    name = "json",
+    srcs = [
+        "request_fields.cc",
+        "request_json.cc",
+        "result_json.cc",
+    ],
+    hdrs = [
+        "request_fields.h",
+        "request_json.h",
+        "result_json.h",
+    ],
+    deps = [
+        ":engine",
+        ":text_input",
+        "//model",
+        "//model/formats:digest",
+        "//model/formats:json",
+    ],
+)

@@ -33,6 +33,8 @@ cc_library(
         ":decoder",
         "//model/chat",
         "//model/families",
+        "//model/formats:digest",
+        "//model/formats:file",
         "//model/formats:hub",
         "//model/tokenizer",
     ],

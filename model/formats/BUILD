@@ -15,6 +15,16 @@ cc_library(
 )
 
 cc_library(
+    name = "digest",
+    srcs = ["digest.cc"],
+    hdrs = ["digest.h"],
+    deps = [
+        "//kernels:error",
+        "//tools/build:crypto",
+    ],
+)
+
+cc_library(
     name = "checkpoint",
     srcs = ["safetensors.cc"],
     hdrs = [
@@ -44,10 +54,10 @@ cc_library(
     hdrs = ["hub.h"],
     deps = [
         ":checkpoint",
+        ":digest",
         ":file",
         ":json",
         "//kernels:error",
-        "//tools/build:crypto",
         "//tools/build:curl",
         "//tools/build:spdlog",
     ],

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,9 @@ class Checkpoint {
 
   [[nodiscard]] virtual std::vector<std::string> Names() const = 0;
   [[nodiscard]] virtual bool Has(const std::string& name) const = 0;
+
+  // A tensor that Names lists, as it is stored, whatever its type and shape.
+  [[nodiscard]] virtual std::span<const std::byte> Bytes(const std::string& name) const = 0;
 
   // The tensor, which must have this shape. Its first axis becomes the rows; a vector is one row.
   [[nodiscard]] virtual HostMatrix Get(const std::string& name, const std::vector<int64_t>& shape) const = 0;

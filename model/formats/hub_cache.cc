@@ -2,12 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <openssl/evp.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <chrono>
 #include <fstream>
@@ -16,6 +14,7 @@
 #include <thread>
 
 #include "kernels/error.h"
+#include "model/formats/digest.h"
 #include "model/formats/file.h"
 #include "model/formats/hub_text.h"
 #include "model/formats/json.h"
@@ -76,17 +75,8 @@ bool Holds(const fs::path& path, const RemoteFile& file) {
   const bool is_git_id = file.etag.size() == kSha1Digits;
   const std::string prefix = is_git_id ? fmt::format("blob {}{}", file.size, '\0') : "";
   const MappedFile content(path);
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hasher(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  std::array<unsigned char, EVP_MAX_MD_SIZE> digest = {};
-  if (hasher == nullptr || EVP_DigestInit_ex(hasher.get(), is_git_id ? EVP_sha1() : EVP_sha256(), nullptr) != 1 ||
-      EVP_DigestUpdate(hasher.get(), prefix.data(), prefix.size()) != 1 ||
-      EVP_DigestUpdate(hasher.get(), content.bytes().data(), content.bytes().size()) != 1 ||
-      EVP_DigestFinal_ex(hasher.get(), digest.data(), nullptr) != 1) {
-    throw SystemError(fmt::format("OpenSSL cannot hash {}", path.string()));
-  }
-  std::string digits;
-  for (size_t i = 0; i < file.etag.size() / 2; ++i) digits += fmt::format("{:02x}", digest[i]);
-  return digits == file.etag;
+  const std::string_view bytes(reinterpret_cast<const char*>(content.bytes().data()), content.bytes().size());
+  return HexDigest(is_git_id ? HashFunction::kSha1 : HashFunction::kSha256, {prefix, bytes}) == file.etag;
 }
 
 void DownloadVerified(const RemoteFile& file, const fs::path& partial, HubClient& client,

@@ -157,6 +157,10 @@ class SafetensorsCheckpoint final : public Checkpoint {
 
   [[nodiscard]] bool Has(const std::string& name) const override { return tensors_.contains(name); }
 
+  [[nodiscard]] std::span<const std::byte> Bytes(const std::string& name) const override {
+    return tensors_.at(name).bytes;
+  }
+
   [[nodiscard]] HostMatrix Get(const std::string& name, const std::vector<int64_t>& shape) const override {
     const auto found = tensors_.find(name);
     if (found == tensors_.end()) {

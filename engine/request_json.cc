@@ -1,0 +1,134 @@
+#include "engine/request_json.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "engine/request_fields.h"
+
+namespace rote {
+namespace {
+
+void RefuseTemplateSettings(const Json& fields, std::string_view reason) {
+  for (const char* key : {"messages", "system", "template_args"}) {
+    if (fields.contains(key)) throw InputError(fmt::format("{} needs a chat template, but {}", key, reason));
+  }
+}
+
+Json Messages(const Json& fields) {
+  Json messages = Json::array();
+  if (fields.contains("system")) messages.push_back({{"role", "system"}, {"content", fields["system"]}});
+  if (fields.contains("messages")) {
+    messages.insert(messages.end(), fields["messages"].begin(), fields["messages"].end());
+  } else if (fields["prompt"].get_ref<const std::string&>().empty()) {
+    throw InputError("the prompt is empty");
+  } else {
+    messages.push_back({{"role", "user"}, {"content", fields["prompt"]}});
+  }
+  return messages;
+}
+
+PromptText RenderFields(const Json& fields, const ChatTemplate* chat_template) {
+  const bool raw = fields.value("raw", false);
+  if (raw || chat_template == nullptr) {
+    RefuseTemplateSettings(fields, raw ? "raw is set" : "the model has none");
+    return {.text = {.text = fields["prompt"].get<std::string>()}, .raw = true};
+  }
+  ChatOptions options{.allow_special = fields.value("allow_special", false)};
+  if (fields.contains("date")) options.date = *ParseDate(fields["date"].get<std::string>());
+  return {.text = chat_template->Render(Messages(fields), fields.value("template_args", Json()), options)};
+}
+
+void ResolvePrompt(const Json& fields, const Model& model, Request& request) {
+  if (fields.contains("prompt_token_ids")) {
+    RefuseTemplateSettings(fields, "the prompt is token ids");
+    request.prompt = fields["prompt_token_ids"].get<std::vector<int32_t>>();
+    request.continues_text = true;
+  } else if (model.tokenizer == nullptr) {
+    throw InputError(fmt::format("{} has neither tokenizer.json nor tokenizer.model; give the prompt as token ids",
+                                 model.location.folder.string()));
+  } else {
+    const PromptText prompt = RenderFields(fields, model.chat_template.get());
+    request.prompt = model.tokenizer->Encode(prompt.text, /*add_special=*/prompt.raw);
+    request.continues_text = prompt.raw && !prompt.text.text.empty();
+  }
+  if (request.prompt.empty()) throw InputError("the prompt is empty");
+  CheckVocabulary(request.prompt, model.spec);
+}
+
+int ResolveLength(const Json& fields, int64_t prompt_tokens, int context) {
+  if (prompt_tokens >= context) {
+    throw InputError(fmt::format("the prompt has {} tokens; the context holds {}{}", prompt_tokens, context,
+                                 prompt_tokens == context ? ", which leaves no room for an answer" : ""),
+                     "context_length_exceeded");
+  }
+  return std::min(fields.value("max_tokens", context), context - static_cast<int>(prompt_tokens));
+}
+
+SamplingSettings ResolveSampling(const Json& fields, const GenerationDefaults& defaults) {
+  const SamplingSettings& base = defaults.settings;
+  SamplingSettings settings{.repetition_penalty = fields.value("repetition_penalty", base.repetition_penalty),
+                            .presence_penalty = fields.value("presence_penalty", base.presence_penalty),
+                            .frequency_penalty = fields.value("frequency_penalty", base.frequency_penalty)};
+  const bool asked_to_sample = fields.contains("temperature") || fields.contains("top_k") || fields.contains("top_p") ||
+                               fields.contains("min_p");
+  const float temperature = fields.value("temperature", base.temperature);
+  // Greedy requests leave the filters neutral, so that equal work has an equal hash.
+  if (temperature == 0 || !(asked_to_sample || defaults.sample)) return settings;
+  settings.temperature = temperature;
+  settings.top_k = std::max(fields.value("top_k", base.top_k), 0);
+  settings.top_p = fields.value("top_p", base.top_p);
+  settings.min_p = fields.value("min_p", base.min_p);
+  return settings;
+}
+
+uint64_t ResolveSeed(const Json& fields) {
+  const Json seed = fields.value("seed", Json(0));
+  return seed.is_string() ? RandomSeed() : seed.get<uint64_t>();
+}
+
+std::vector<std::string> ResolveStops(const Json& fields, const Model& model) {
+  std::vector<std::string> stops;
+  for (const Json& stop : fields.value("stop", Json())) stops.push_back(stop);  // A lone value iterates once.
+  if (!stops.empty() && model.tokenizer == nullptr) throw InputError("stop needs a tokenizer, but the model has none");
+  return stops;
+}
+
+}  // namespace
+
+Request ResolveRequest(const Json& request, const Json& defaults, const Model& model, int context) {
+  const Json fields = CheckedFields(request, defaults);
+  Request resolved{.sampling = ResolveSampling(fields, model.defaults),
+                   .seed = ResolveSeed(fields),
+                   .stop = ResolveStops(fields, model),
+                   .ignore_eos = fields.value("ignore_eos", false),
+                   .logprobs = fields.value("logprobs", -1)};
+  if (resolved.logprobs > model.spec.vocab) {
+    throw InputError(fmt::format("logprobs is {}; the model has only {} tokens", resolved.logprobs, model.spec.vocab));
+  }
+  ResolvePrompt(fields, model, resolved);
+  resolved.max_tokens = ResolveLength(fields, std::ssize(resolved.prompt), context);
+  return resolved;
+}
+
+PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTemplate* chat_template) {
+  const Json fields = CheckedFields(request, defaults);
+  if (fields.contains("prompt_token_ids")) throw InputError("prompt_token_ids has no text; give prompt or messages");
+  return RenderFields(fields, chat_template);
+}
+
+void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec) {
+  for (const int32_t token : tokens) {
+    if (token < spec.vocab) continue;
+    throw InputError(fmt::format("token id {} is outside the model's vocabulary of {}", token, spec.vocab));
+  }
+}
+
+uint64_t RandomSeed() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>(0, kSeedLimit - 1)(device);
+}
+
+}  // namespace rote

@@ -1,0 +1,33 @@
+#ifndef ROTE_ENGINE_REQUEST_JSON_H_
+#define ROTE_ENGINE_REQUEST_JSON_H_
+
+#include <cstdint>
+#include <span>
+
+#include "engine/request.h"
+#include "model/formats/json.h"
+#include "model/model.h"
+
+// From a request object to a Request. `defaults` is an object of settings that have passed CheckField; the request's
+// own replace them. Faults in the request throw InputError.
+namespace rote {
+
+// Without max_tokens, the answer may fill `context`.
+Request ResolveRequest(const Json& request, const Json& defaults, const Model& model, int context);
+
+struct PromptText {
+  MarkedText text;
+  bool raw = false;  // No template made it, so the tokenizer adds its BOS.
+};
+
+// The text that ResolveRequest would encode. `chat_template` may be null.
+PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTemplate* chat_template);
+
+// Throws InputError for an id that the model has no embedding for.
+void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec);
+
+uint64_t RandomSeed();
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_REQUEST_JSON_H_

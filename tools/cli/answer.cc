@@ -1,0 +1,43 @@
+#include "tools/cli/answer.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "tools/cli/log.h"
+#include "tools/cli/signals.h"
+
+namespace rote {
+
+Answer GenerateAnswer(Engine& engine, const Request& request, const Generation::TextListener& on_text) {
+  Answer answer{.stats = {.prompt_tokens = std::ssize(request.prompt)}};
+  AnswerStats& stats = answer.stats;
+  const EngineCounters before = engine.counters();
+  const Stopwatch stopwatch;
+  const SequenceId id = engine.Submit(request, {on_text, [&](Result result) { answer.result = std::move(result); }});
+  try {
+    while (!engine.idle()) {
+      ThrowIfInterrupted();
+      engine.Step();
+      stats.last_token_seconds = stopwatch.seconds();
+      if (stats.generated_tokens == 0) stats.first_token_seconds = stats.last_token_seconds;
+      stats.generated_tokens = engine.counters().generated_tokens - before.generated_tokens;
+    }
+  } catch (...) {
+    if (!engine.idle()) engine.Cancel(id);
+    throw;
+  }
+  const EngineCounters after = engine.counters();
+  stats.cached_tokens = after.scheduler.cached_tokens - before.scheduler.cached_tokens;
+  stats.decode_step_allocations = after.decode_step_allocations - before.decode_step_allocations;
+  return answer;
+}
+
+void WarnIfCutShort(const Request& request, const Result& result, int context) {
+  if (result.finish_reason != FinishReason::kLength) return;
+  const bool context_is_full = std::ssize(request.prompt) + request.max_tokens == context;
+  Log(LogLevel::kWarning, fmt::format("the answer was cut short at a length of {} by {}", result.tokens.size(),
+                                      context_is_full ? fmt::format("the context of {}", context) : "--max-tokens"));
+}
+
+}  // namespace rote

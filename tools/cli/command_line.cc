@@ -1,0 +1,256 @@
+#include "tools/cli/command_line.h"
+
+#include <fmt/core.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cstdlib>
+#include <functional>
+#include <limits>
+#include <sstream>
+
+#include "tools/cli/commands.h"
+#include "tools/cli/log.h"
+#include "tools/cli/streams.h"
+
+// The only file that includes CLI11. Values are taken as text and parsed by rote, so that messages have one style.
+namespace rote {
+namespace {
+
+constexpr const char* kOverview = R"(
+Examples:
+  rote run "Why is the sky blue?"
+  rote chat -m path/to/model
+  rote run --help
+
+Exit codes: 0 done; 1 done, but a part failed; 2 bad flags or input; 3 the model, device, network or a write failed;
+130, 143 and 141 interrupted, terminated, or the pipe closed.)";
+
+constexpr const char* kRunNotes = R"(
+Sampling follows the model's generation_config.json, and is greedy without one. --temperature, --top-k, --top-p and
+--min-p turn it on; penalties apply to greedy decoding too. With no PROMPT, a pipe or file on stdin is the prompt.
+Text from stdin may be UTF-8 or UTF-16; CRLF becomes LF, and the last line break is dropped.
+
+Examples:
+  rote run "Why is the sky blue?"
+  cat report.txt | rote run "Summarise:" -
+  rote run --raw -n 50 --temperature 0.8 --seed 7 "Once upon a time"
+  rote run --json --logprobs 5 --token-ids 1,15043)";
+
+constexpr const char* kChatNotes = R"(
+Each line is a turn. /clear forgets the conversation, and /exit or Ctrl-D leaves. Ctrl-C stops the answer. A turn
+that does not fit the context is dropped; if stdin is no terminal, the exit code is then 1.
+
+Examples:
+  rote chat --system "Answer in French."
+  printf 'Name a colour.\nAnd another.\n' | rote chat --seed 0)";
+
+constexpr const char* kScoreNotes = R"(
+Prints token_ids, logprobs (null for the first token) and perplexity. The text gets the tokenizer's BOS and no chat
+template. It may be UTF-8 or UTF-16, and CRLF becomes LF; to score exact bytes, pass ids from `rote tokenize`.
+
+Examples:
+  rote score essay.txt
+  rote score --token-ids 1,15043,3186 --stepwise --logits logits.npy)";
+
+constexpr const char* kTokenizeNotes = R"(
+Examples:
+  printf 'Hello' | rote tokenize
+  echo '[19556]' | rote tokenize --decode
+  echo '{"messages":[{"role":"user","content":"Hi"}]}' | rote tokenize --chat --text)";
+
+constexpr const char* kInfoNotes = R"(
+A model that is not on this machine is downloaded first.
+
+Examples:
+  rote info
+  rote info -m HuggingFaceTB/SmolLM2-135M-Instruct)";
+
+constexpr const char* kPullNotes = R"(
+Files go to the Hugging Face cache, and an interrupted download resumes. HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN
+and HF_HUB_OFFLINE apply.
+
+Examples:
+  rote pull HuggingFaceTB/SmolLM2-135M-Instruct
+  rote pull org/name@revision)";
+
+using TextHandler = std::function<void(const std::string& text)>;
+
+// `take` is called each time that the flag is given.
+CLI::Option* AddValue(CLI::App& command, const std::string& names, std::string_view placeholder, std::string_view help,
+                      const TextHandler& take) {
+  const auto take_each = [take](const CLI::results_t& texts) {
+    for (const std::string& text : texts) take(text);
+    return true;
+  };
+  return command.add_option(names, take_each, std::string(help))->type_name(std::string(placeholder))->take_all();
+}
+
+CLI::Option* AddText(CLI::App& command, const std::string& names, std::string_view placeholder, std::string_view help,
+                     std::optional<std::string>& value) {
+  return AddValue(command, names, placeholder, help, [&value](const std::string& text) { value = text; });
+}
+
+CLI::Option* AddSwitch(CLI::App& command, const std::string& names, std::string_view help, bool& value) {
+  return command.add_flag_callback(names, [&value] { value = true; }, std::string(help));
+}
+
+CLI::App& AddCommand(CLI::App& app, const char* name, const char* summary, const char* notes) {
+  CLI::App& command = *app.add_subcommand(name, summary)->footer(notes)->group("Commands");
+  command.add_flag_callback("-v,--verbose", [] { SetLogLevel(LogLevel::kDebug); }, "Say more on stderr");
+  command.add_flag_callback("-q,--quiet", [] { SetLogLevel(LogLevel::kError); }, "Report only errors on stderr");
+  return command;
+}
+
+void AddModelFlag(CLI::App& command, std::string& model) {
+  const std::string help =
+      fmt::format("A folder or org/name[@revision] (default: $ROTE_MODEL{}{})", model.empty() ? "" : ", else ", model);
+  if (const char* name = std::getenv("ROTE_MODEL"); name != nullptr && *name != '\0') model = name;
+  AddValue(command, "-m,--model", "MODEL", help, [&model](const std::string& text) {
+    if (text.empty()) throw InputError("--model is empty; expected a folder or org/name");
+    model = text;
+  });
+}
+
+void AddEngineFlags(CLI::App& command, EngineFlags& flags) {
+  AddModelFlag(command, flags.model);
+  command.option_defaults()->group("Engine");
+  const auto add_count = [&](const char* name, int max, std::string_view help, auto& count) {
+    AddValue(command, name, "N", help,
+             [name, max, &count](const std::string& text) { count = ParseInteger(text, 1, max, name); });
+  };
+  constexpr int kAny = std::numeric_limits<int>::max();
+  EngineOptions& options = flags.options;
+  AddValue(command, "--device", "auto|cpu|cuda[:N]", "auto takes the CPU only where there is no usable GPU",
+           [&flags](const std::string& text) { flags.device = ParseDevice(text); });
+  add_count("--threads", 1024, "CPU threads (default: one for each core)", flags.threads);
+  add_count("--context", kAny, "The most tokens in prompt and answer (default: the model's own)", flags.context);
+  add_count("--max-batch", 1 << 16, "The most requests that run at once", options.max_batch);
+  add_count("--prefill-chunk", 1 << 20, "The most prompt tokens in one step", options.prefill_chunk);
+  add_count("--kv-tokens", kAny, "The KV cache's size (default: what the job can use)", options.kv_tokens);
+  command.add_flag_callback(
+      "--no-prefix-cache", [&options] { options.prefix_cache = false; }, "Compute shared prefixes again");
+  AddValue(command, "--attention", "auto|general", "general takes the unfused path on a GPU",
+           [&options](const std::string& text) {
+             if (text != "auto" && text != "general") {
+               throw InputError(fmt::format("--attention is \"{}\"; expected auto or general", text));
+             }
+             options.general_attention = text == "general";
+           });
+  AddSwitch(command, "--stats", "Print times, speeds and memory counters on stderr", flags.stats);
+}
+
+void AddRequestFlags(CLI::App& command, const char* group, std::span<const RequestFlag> flags,
+                     std::vector<GivenFlag>& given) {
+  command.option_defaults()->group(group);
+  for (const RequestFlag& flag : flags) {
+    const std::string names = fmt::format("{}{}{}", flag.short_name, flag.short_name.empty() ? "" : ",", flag.name);
+    const auto take = [&flag, &given](const std::string& text) { given.push_back({&flag, text}); };
+    if (flag.type == RequestFlag::Type::kSwitch) {
+      command.add_flag_callback(names, [take] { take(""); }, std::string(flag.help));
+    } else {
+      AddValue(command, names, flag.placeholder, flag.help, take);
+    }
+  }
+}
+
+CLI::App& AddRun(CLI::App& app, RunOptions& options) {
+  CLI::App& command = AddCommand(app, "run", "Stream one answer", kRunNotes);
+  // CLI11 splits "[a, b]" given to an open-ended list, but leaves it alone in a list that is still too short.
+  constexpr int kUnreachableCount = 1 << 24;
+  CLI::Option* prompt = AddValue(command, "PROMPT", "", "Parts of the prompt, joined by a blank line; - is stdin",
+                                 [&options](const std::string& text) { options.prompts.push_back(text); })
+                            ->expected(kUnreachableCount, -1);
+  AddText(command, "--token-ids", "1,2,...", "The prompt as token ids", options.token_ids)->excludes(prompt);
+  AddSwitch(command, "--json", "Print one result object in place of the text", options.json);
+  AddEngineFlags(command, options.engine);
+  AddRequestFlags(command, "Prompt", PromptFlags(), options.request);
+  AddRequestFlags(command, "Answer", GenerationFlags(), options.request);
+  return command;
+}
+
+CLI::App& AddChat(CLI::App& app, ChatCommandOptions& options) {
+  CLI::App& command = AddCommand(app, "chat", "Hold a conversation", kChatNotes);
+  AddEngineFlags(command, options.engine);
+  AddRequestFlags(command, "Prompt", PromptFlags(), options.request);
+  AddRequestFlags(command, "Answer", GenerationFlags(), options.request);
+  for (const char* name : {"--raw", "--logprobs"}) command.remove_option(command.get_option(name));
+  return command;
+}
+
+CLI::App& AddScore(CLI::App& app, ScoreOptions& options) {
+  CLI::App& command = AddCommand(app, "score", "Print a text's log-probabilities and perplexity", kScoreNotes);
+  CLI::Option* file = AddText(command, "FILE", "", "The text (default: stdin)", options.file);
+  AddText(command, "--token-ids", "1,2,...", "The text as token ids", options.token_ids)->excludes(file);
+  AddText(command, "--logits", "FILE.npy", "Write all logits, as float32 [tokens, vocabulary]", options.logits);
+  AddSwitch(command, "--stepwise", "Feed one token a step, through the decode path", options.stepwise);
+  AddEngineFlags(command, options.engine);
+  return command;
+}
+
+CLI::App& AddTokenize(CLI::App& app, TokenizeOptions& options) {
+  CLI::App& command = AddCommand(app, "tokenize", "Turn stdin's bytes into token ids, or back", kTokenizeNotes);
+  AddModelFlag(command, options.model);
+  AddSwitch(command, "--no-special", "Add no BOS", options.no_special);
+  CLI::Option* chat = AddSwitch(command, "--chat", "Read a request object and apply the chat template", options.chat);
+  AddSwitch(command, "--text", "Print the rendered prompt in place of its ids", options.text)->needs(chat);
+  AddSwitch(command, "--decode", "Read ids and print their text", options.decode)->excludes(chat);
+  AddRequestFlags(command, "With --chat", PromptFlags(), options.request);
+  return command;
+}
+
+CLI::App& AddInfo(CLI::App& app, std::string& model) {
+  CLI::App& command = AddCommand(app, "info", "Describe this build, the devices and a model", kInfoNotes);
+  AddModelFlag(command, model);
+  return command;
+}
+
+CLI::App& AddPull(CLI::App& app, std::string& model) {
+  CLI::App& command = AddCommand(app, "pull", "Download a model and print its folder", kPullNotes);
+  AddValue(command, "MODEL", "", "org/name[@revision]", [&model](const std::string& text) {
+    model = text;
+  })->required();
+  return command;
+}
+
+}  // namespace
+
+int RunCommandLine(std::span<const char* const> arguments) {
+  CLI::App app("Runs open language models on a GPU or the CPU, and gives the same tokens every time.", "rote");
+  app.require_subcommand(0, 1);
+  app.footer(kOverview);
+  app.set_version_flag("--version", fmt::format("rote {}", kVersion));
+  app.get_formatter()->column_width(32);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+
+  RunOptions run;
+  ChatCommandOptions chat;
+  ScoreOptions score;
+  TokenizeOptions tokenize;
+  std::string described_model;
+  std::string pulled_model;
+  int exit_code = kExitDone;
+  // CLI11 calls these once all arguments have been checked.
+  AddRun(app, run).callback([&] { exit_code = Run(run); });
+  AddChat(app, chat).callback([&] { exit_code = Chat(chat); });
+  AddScore(app, score).callback([&] { exit_code = Score(score); });
+  AddTokenize(app, tokenize).callback([&] { exit_code = Tokenize(tokenize); });
+  AddInfo(app, described_model).callback([&] { exit_code = Info(described_model); });
+  AddPull(app, pulled_model).callback([&] { exit_code = Pull(pulled_model); });
+
+  try {
+    app.parse(static_cast<int>(arguments.size()), arguments.data());
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
+  } catch (const CLI::Success& request) {
+    std::ostringstream help_or_version;
+    app.exit(request, help_or_version);
+    WriteStdout(help_or_version.str());
+  } catch (const CLI::ParseError& error) {
+    const std::string command = app.get_subcommands().empty() ? "" : " " + app.get_subcommands().front()->get_name();
+    throw InputError(fmt::format("{}; see `rote{} --help`", error.what(), command));
+  }
+  return exit_code;
+}
+
+}  // namespace rote

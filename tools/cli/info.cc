@@ -1,0 +1,70 @@
+#include <fmt/format.h>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "model/decoder.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/runtime.h"
+#include "tools/cli/streams.h"
+
+namespace rote {
+namespace {
+
+template <typename T>
+void Print(std::string_view name, const T& value) {
+  WriteStdout(fmt::format("{}: {}\n", name, value));
+}
+
+void PrintDevices() {
+  const DeviceInfo cpu = MakeCpuBackend(/*threads=*/1)->Info();
+  Print("cpu", fmt::format("{}, {}", cpu.name, FormatBytes(cpu.total_bytes)));
+  const CudaSurvey survey = SurveyCudaDevices();
+  if (survey.devices.empty()) Print("cuda", fmt::format("none ({})", survey.problem));
+  for (size_t index = 0; index < survey.devices.size(); ++index) {
+    const CudaDevice& device = survey.devices[index];
+    const std::string problem = device.problem.empty() ? "" : fmt::format(" (unusable: {})", device.problem);
+    Print(fmt::format("cuda:{}", index),
+          fmt::format("{}, {}{}", device.name, FormatBytes(device.total_bytes), problem));
+  }
+}
+
+std::string MemoryNeed(const Model& model, DType kv_type) {
+  const size_t token_bytes = KvBytesPerToken(model.spec, kv_type);
+  return fmt::format("{} for weights and {} a token for KV; {} with a full context", FormatBytes(model.weights.bytes),
+                     FormatBytes(token_bytes), FormatBytes(model.weights.bytes + token_bytes * model.spec.context));
+}
+
+void PrintModel(const Model& model) {
+  const ModelSpec& spec = model.spec;
+  Print("folder", model.location.folder.string());
+  if (!model.location.revision.empty()) Print("revision", model.location.revision);
+  Print("family", spec.family);
+  Print("parameters", model.weights.parameters);
+  Print("dtype", NameOf(model.weights.dtype));
+  Print("layers", spec.layers);
+  Print("hidden", spec.hidden);
+  Print("ffn", spec.ffn);
+  Print("heads", spec.heads.heads);
+  Print("kv_heads", spec.heads.kv_heads);
+  Print("head_dim", spec.heads.head_dim);
+  Print("vocab", spec.vocab);
+  Print("context", spec.context);
+  Print("memory_on_cpu", MemoryNeed(model, DType::kF32));
+  Print("memory_on_gpu", MemoryNeed(model, model.weights.dtype));
+  Print("tokenizer", model.tokenizer == nullptr ? "no" : "yes");
+  Print("chat_template", model.chat_template == nullptr ? "no" : "yes");
+  Print("end_tokens", fmt::format("[{}]", fmt::join(model.defaults.end_tokens, ",")));
+}
+
+}  // namespace
+
+int Info(const std::string& model) {
+  std::optional<Model> opened;
+  if (!model.empty()) opened = OpenModel(FetchModel(model, ModelFiles::kAll));
+  Print("version", kVersion);
+  PrintDevices();
+  if (opened) PrintModel(*opened);
+  return kExitDone;
+}
+
+}  // namespace rote

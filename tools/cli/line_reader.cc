@@ -1,0 +1,72 @@
+#include "tools/cli/line_reader.h"
+
+#include <histedit.h>
+#include <langinfo.h>
+#include <unistd.h>
+
+#include <clocale>
+#include <csignal>
+#include <iostream>
+#include <new>
+#include <string_view>
+
+#include "tools/cli/signals.h"
+#include "tools/cli/streams.h"
+
+namespace rote {
+namespace {
+
+const char* Prompt(EditLine* /*editor*/) { return "> "; }
+
+// libedit drops the bytes that its locale cannot decode, and containers often set no locale.
+void UseUtf8Locale() {
+  std::setlocale(LC_CTYPE, "");
+  if (std::string_view(nl_langinfo(CODESET)) != "UTF-8") std::setlocale(LC_CTYPE, "C.UTF-8");
+}
+
+}  // namespace
+
+LineReader::LineReader() : history_(nullptr, history_end), editor_(nullptr, el_end) {
+  if (!IsTerminal(STDIN_FILENO)) return;
+  UseUtf8Locale();
+  history_.reset(history_init());
+  editor_.reset(el_init("rote", stdin, stderr, stderr));
+  if (history_ == nullptr || editor_ == nullptr) throw std::bad_alloc();
+
+  constexpr int kHistoryLines = 1000;
+  HistEvent event;
+  history(history_.get(), &event, H_SETSIZE, kHistoryLines);
+  history(history_.get(), &event, H_SETUNIQUE, 1);
+  el_set(editor_.get(), EL_HIST, history, history_.get());
+  el_set(editor_.get(), EL_PROMPT, Prompt);
+  el_set(editor_.get(), EL_EDITOR, "emacs");
+  el_source(editor_.get(), nullptr);
+}
+
+std::optional<std::string> LineReader::Read() {
+  if (interactive()) return Edit();
+  std::string line;
+  if (!std::getline(std::cin, line)) return std::nullopt;
+  return line + '\n';
+}
+
+std::optional<std::string> LineReader::Edit() {
+  // A signal makes el_gets restore the terminal and return. EL_SIGNAL would pass it on to the whole process group.
+  const DeferredSignals deferred_signals;
+  el_resize(editor_.get());
+  int length = 0;
+  const char* line = el_gets(editor_.get(), &length);
+  if (line == nullptr) WriteStderr("\n");
+  try {
+    ThrowIfInterrupted();
+  } catch (const Interrupted& interrupted) {
+    if (interrupted.signal != SIGINT) throw;
+    return "";
+  }
+  if (line == nullptr) return std::nullopt;
+  HistEvent event;
+  if (length > 1) history(history_.get(), &event, H_ENTER, line);
+  return line;
+}
+
+}  // namespace rote

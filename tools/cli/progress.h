@@ -1,0 +1,28 @@
+#ifndef ROTE_TOOLS_CLI_PROGRESS_H_
+#define ROTE_TOOLS_CLI_PROGRESS_H_
+
+#include <chrono>
+#include <optional>
+#include <string_view>
+
+namespace rote {
+
+// Shows long work on stderr: a bar on a terminal, and a line now and then elsewhere.
+class Progress {
+ public:
+  Progress();
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  // Cheap enough to call often. `fraction` is from 0 to 1.
+  void Update(double fraction, std::string_view status);
+
+ private:
+  bool draws_bar_;
+  std::optional<std::chrono::steady_clock::time_point> last_shown_;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_TOOLS_CLI_PROGRESS_H_

@@ -1,0 +1,68 @@
+#include "tools/cli/runtime.h"
+
+#include <fmt/core.h>
+
+#include <future>
+#include <optional>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "tools/cli/log.h"
+#include "tools/cli/progress.h"
+
+namespace rote {
+namespace {
+
+std::unique_ptr<Backend> MakeBackend(const EngineFlags& flags, std::string& why_not_gpu) {
+  if (flags.device.kind == DeviceChoice::Kind::kCuda) return MakeCudaBackend(flags.device.index);
+  if (flags.device.kind == DeviceChoice::Kind::kAuto) {
+    const CudaSurvey survey = SurveyCudaDevices();
+    for (int index = 0; index < std::ssize(survey.devices); ++index) {
+      if (survey.devices[index].problem.empty()) return MakeCudaBackend(index);
+    }
+    why_not_gpu = survey.devices.empty() ? survey.problem : survey.devices.front().problem;
+  }
+  return MakeCpuBackend(flags.threads);
+}
+
+}  // namespace
+
+ModelLocation FetchModel(const std::string& name, ModelFiles files) {
+  std::optional<Progress> progress;
+  return LocateModel(name, files, [&](std::string_view file, uint64_t done_bytes, uint64_t total_bytes) {
+    if (done_bytes >= total_bytes) {
+      progress.reset();
+      Log(LogLevel::kInfo, fmt::format("downloaded {} ({})", file, FormatBytes(total_bytes)));
+      return;
+    }
+    if (!progress) progress.emplace();
+    progress->Update(static_cast<double>(done_bytes) / static_cast<double>(total_bytes),
+                     fmt::format("downloading {}: {} of {}", file, FormatBytes(done_bytes), FormatBytes(total_bytes)));
+  });
+}
+
+Runtime OpenRuntime(const EngineFlags& flags) {
+  const ModelLocation location = FetchModel(flags.model, ModelFiles::kAll);
+  // A CUDA context takes a few tenths of a second to start, and a large tokenizer about as long to read. The files get
+  // the second thread, because CUDA's choice of device holds only for the thread that made it.
+  std::future<Model> model = std::async(std::launch::async, OpenModel, location);
+  Runtime runtime;
+  runtime.backend = MakeBackend(flags, runtime.why_not_gpu);
+  runtime.model = model.get();
+
+  const int own_context = runtime.model.spec.context;
+  if (flags.context > own_context) {
+    throw InputError(fmt::format("--context is {}; the model's own context holds {}", flags.context, own_context));
+  }
+  runtime.context = flags.context > 0 ? flags.context : own_context;
+  return runtime;
+}
+
+void AnnounceDevice(const Runtime& runtime) {
+  if (!runtime.why_not_gpu.empty()) Log(LogLevel::kInfo, fmt::format("running on the CPU: {}", runtime.why_not_gpu));
+  const DeviceInfo device = runtime.backend->Info();
+  Log(LogLevel::kDebug, fmt::format("model {}, device {} ({}), context {}", runtime.model.location.folder.string(),
+                                    device.kind, device.name, runtime.context));
+}
+
+}  // namespace rote

@@ -1,0 +1,31 @@
+#ifndef ROTE_TOOLS_CLI_RUNTIME_H_
+#define ROTE_TOOLS_CLI_RUNTIME_H_
+
+#include <memory>
+#include <string>
+
+#include "kernels/backend.h"
+#include "model/model.h"
+#include "tools/cli/flags.h"
+
+namespace rote {
+
+// LocateModel, with downloads shown on stderr.
+ModelLocation FetchModel(const std::string& name, ModelFiles files);
+
+// An opened model and the device that it will run on. No weights are loaded yet.
+struct Runtime {
+  Model model;
+  std::unique_ptr<Backend> backend;
+  int context = 0;
+  std::string why_not_gpu;  // Set if `--device auto` took the CPU.
+};
+
+Runtime OpenRuntime(const EngineFlags& flags);
+
+// Call it once the work is known to be possible, so that a failure stays the only line on stderr.
+void AnnounceDevice(const Runtime& runtime);
+
+}  // namespace rote
+
+#endif  // ROTE_TOOLS_CLI_RUNTIME_H_

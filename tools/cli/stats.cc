@@ -1,0 +1,54 @@
+#include "tools/cli/stats.h"
+
+#include <fmt/core.h>
+
+#include "tools/cli/streams.h"
+
+namespace rote {
+namespace {
+
+template <typename T>
+void Print(std::string_view name, const T& value) {
+  WriteStderr(fmt::format("{}: {}\n", name, value));
+}
+
+void PrintSeconds(std::string_view name, double seconds) { Print(name, fmt::format("{:.4f}", seconds)); }
+
+void PrintRate(std::string_view name, int64_t count, double seconds) {
+  Print(name, fmt::format("{:.1f}", count > 0 && seconds > 0 ? static_cast<double>(count) / seconds : 0));
+}
+
+}  // namespace
+
+void PrintLoadStats(const Backend& backend, double seconds) {
+  const DeviceInfo device = backend.Info();
+  Print("device", device.kind);
+  Print("device_name", device.name);
+  PrintSeconds("load_seconds", seconds);
+}
+
+void PrintAnswerStats(const AnswerStats& stats) {
+  PrintSeconds("time_to_first_token_seconds", stats.first_token_seconds);
+  Print("prompt_tokens", stats.prompt_tokens);
+  Print("cached_prompt_tokens", stats.cached_tokens);
+  PrintRate("prompt_tokens_per_second", stats.prompt_tokens - stats.cached_tokens, stats.first_token_seconds);
+  Print("generated_tokens", stats.generated_tokens);
+  PrintRate("decode_tokens_per_second", stats.generated_tokens - 1,
+            stats.last_token_seconds - stats.first_token_seconds);
+  Print("decode_step_allocations", stats.decode_step_allocations);
+}
+
+void PrintScoreStats(int64_t tokens, double seconds) {
+  Print("scored_tokens", tokens);
+  PrintRate("scored_tokens_per_second", tokens, seconds);
+}
+
+void PrintPoolStats(Backend& backend) {
+  const PoolCounters& pool = backend.pool().counters();
+  Print("pool_hits", pool.hits);
+  Print("pool_misses", pool.misses);
+  Print("pool_bytes_in_use", pool.bytes_in_use);
+  Print("pool_peak_bytes", pool.peak_bytes);
+}
+
+}  // namespace rote

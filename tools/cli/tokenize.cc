@@ -1,0 +1,68 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "engine/request_fields.h"
+#include "engine/request_json.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/log.h"
+#include "tools/cli/runtime.h"
+#include "tools/cli/streams.h"
+
+namespace rote {
+namespace {
+
+std::unique_ptr<Tokenizer> LoadTokenizer(const std::filesystem::path& folder) {
+  if (std::unique_ptr<Tokenizer> tokenizer = Tokenizer::Load(folder)) return tokenizer;
+  throw ModelError(fmt::format("{} has neither tokenizer.json nor tokenizer.model", folder.string()));
+}
+
+// A pipe gets the exact text. On a terminal, the shell's prompt gets its own line.
+void PrintText(const std::string& text) {
+  WriteStdout(IsTerminal(STDOUT_FILENO) && !text.ends_with('\n') ? text + "\n" : text);
+}
+
+std::string DecodeStdin(const Tokenizer& tokenizer) {
+  const std::vector<int32_t> tokens = ParseTokenIds(ReadTextInput("-"), "stdin");
+  const auto unknown = std::ranges::find_if(tokens, [&](int32_t token) { return token >= tokenizer.size(); });
+  if (unknown != tokens.end()) {
+    Log(LogLevel::kWarning, fmt::format("id {} has no text; the tokenizer has {} tokens", *unknown, tokenizer.size()));
+  }
+  return Decode(tokenizer, tokens, {.keep_special = true});
+}
+
+PromptText RenderStdin(const std::filesystem::path& folder, const Json& defaults) {
+  const Json request = ParseJson(ReadTextInput("-"));
+  PromptText prompt = RenderPrompt(request, defaults, ChatTemplate::Load(folder).get());
+  for (const std::string& key : OtherKeys(request)) {
+    Log(LogLevel::kWarning, fmt::format("the key {} is no setting, and has no effect", AbridgeJson(key)));
+  }
+  return prompt;
+}
+
+}  // namespace
+
+int Tokenize(const TokenizeOptions& options) {
+  if (!options.chat && !options.request.empty()) {
+    throw InputError(fmt::format("{} needs --chat", options.request.front().flag->name));
+  }
+  const Json defaults = RequestDefaults(options.request);
+  const std::filesystem::path folder = FetchModel(options.model, ModelFiles::kWithoutWeights).folder;
+  if (options.text) {
+    PrintText(RenderStdin(folder, defaults).text.text);
+    return kExitDone;
+  }
+  const std::unique_ptr<Tokenizer> tokenizer = LoadTokenizer(folder);
+  if (options.decode) {
+    PrintText(DecodeStdin(*tokenizer));
+    return kExitDone;
+  }
+  const PromptText prompt =
+      options.chat ? RenderStdin(folder, defaults) : PromptText{.text = {.text = ReadInput("-")}, .raw = true};
+  WriteStdout(DumpJson(tokenizer->Encode(prompt.text, /*add_special=*/prompt.raw && !options.no_special)) + "\n");
+  return kExitDone;
+}
+
+}  // namespace rote
