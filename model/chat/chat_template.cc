@@ -1,0 +1,216 @@
+#include "model/chat/chat_template.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "kernels/error.h"
+#include "model/chat/evaluator.h"
+#include "model/chat/parser.h"
+#include "model/chat/template_files.h"
+
+namespace rote {
+namespace {
+
+using jinja::Failure;
+using jinja::Value;
+
+// About 16 million steps. Probes get far less, so that a template which never ends cannot hold up loading.
+constexpr size_t kAllowance = size_t{1} << 28;
+constexpr size_t kProbeAllowance = size_t{1} << 22;
+
+// These stay unmarked, because templates build control tokens from them: '<|' + role + '|>'.
+constexpr std::array<std::string_view, 7> kStandardRoles = {"system",    "user",    "assistant", "tool",
+                                                            "developer", "ipython", "function"};
+
+Value ToValue(const Json& json, bool mark) {
+  if (json.is_string()) return Value(jinja::Decode(json.get_ref<const std::string&>(), mark));
+  if (json.is_boolean()) return Value(json.get<bool>());
+  if (json.is_number_float()) return Value(json.get<double>());
+  if (json.is_number_unsigned() && json.get<uint64_t>() > std::numeric_limits<int64_t>::max()) {
+    throw InputError(fmt::format("{} is too large an integer for a chat template", json.get<uint64_t>()));
+  }
+  if (json.is_number()) return Value(json.get<int64_t>());
+  if (json.is_array()) {
+    jinja::Values items;
+    for (const Json& item : json) items.push_back(ToValue(item, mark));
+    return Value(std::move(items));
+  }
+  if (!json.is_object()) return {};
+  jinja::Dict dict;
+  for (const auto& [key, item] : json.items()) dict.Set(Value(jinja::Decode(key, mark)), ToValue(item, mark));
+  return Value(std::move(dict));
+}
+
+// What a template can make of one role's content.
+struct ContentForms {
+  bool string = false;
+  bool parts = false;
+};
+
+Json TextPart(const std::string& text) { return {{"type", "text"}, {"text", text}}; }
+
+bool IsTextPart(const Json& part) {
+  return part.contains("type") && part["type"] == "text" && part.contains("text") && part["text"].is_string();
+}
+
+Json FitContent(const Json& content, ContentForms forms, bool may_be_data, size_t index) {
+  if (content.is_string()) return forms.parts && !forms.string ? Json::array({TextPart(content)}) : content;
+  if (content.is_null() || (content.is_array() && forms.parts)) return content;
+  if (content.is_array() && !(may_be_data && content.empty()) && std::ranges::all_of(content, IsTextPart)) {
+    std::string joined;
+    for (const Json& part : content) joined += part["text"].get_ref<const std::string&>();
+    return joined;
+  }
+  if (may_be_data) return content;
+  throw InputError(fmt::format("messages[{}].content must be a string or a list of text parts", index));
+}
+
+// A template may raise any text, a user's included, and an error is one short line.
+std::string OneLine(const Failure& failure) {
+  constexpr size_t kMaxLength = 400;
+  jinja::Text text = jinja::Decode(std::string_view(failure.what()).substr(0, 4 * kMaxLength));
+  text.resize(std::min(text.size(), kMaxLength));
+  std::ranges::replace_if(text, [](jinja::Char c) { return !IsPrintable(c); }, jinja::Char{' ', false});
+  return failure.line > 0 && failure.cause != Failure::Cause::kRaised
+             ? fmt::format("line {}: {}", failure.line, Encode(text))
+             : Encode(text);
+}
+
+// One of a folder's named templates.
+class ParsedTemplate {
+ public:
+  ParsedTemplate(const TemplateSource& source, const std::map<std::string, std::string>& special_tokens,
+                 const Json& probe_arguments)
+      : file_(source.file.string()) {
+    try {
+      root_ = jinja::Parse(source.text);
+      for (const auto& [name, token] : special_tokens) defaults_[name] = Value(jinja::Decode(token));
+    } catch (const Failure& failure) {
+      throw ModelError(fmt::format("{}: chat template: {}", file_, OneLine(failure)));
+    }
+    for (const char* role : {"user", "system", "assistant", "tool"}) Probe(role, probe_arguments);
+  }
+
+  [[nodiscard]] MarkedText Render(const Json& messages, const Json& arguments, const ChatOptions& options) const {
+    try {
+      return ToMarkedText(Evaluate(messages, arguments, options, kAllowance));
+    } catch (const Failure& failure) {
+      if (failure.cause == Failure::Cause::kUnsupported) {
+        throw ModelError(fmt::format("{}: chat template: {}", file_, OneLine(failure)));
+      }
+      const char* verb = failure.cause == Failure::Cause::kRaised ? "refuses" : "fails on";
+      throw InputError(fmt::format("the chat template {} these messages: {}", verb, OneLine(failure)));
+    }
+  }
+
+ private:
+  [[nodiscard]] jinja::Text Evaluate(const Json& messages, const Json& arguments, const ChatOptions& options,
+                                     size_t allowance) const {
+    const bool mark = !options.allow_special;
+    jinja::Variables variables = defaults_;
+    for (const auto& [name, value] : arguments.items()) variables[name] = ToValue(value, mark);
+    jinja::Values converted;
+    for (const Json& message : messages) converted.push_back(ConvertMessage(message, converted.size(), mark));
+    variables["messages"] = Value(std::move(converted));
+    return jinja::Evaluate(root_, std::move(variables), options.date, allowance);
+  }
+
+  [[nodiscard]] Value ConvertMessage(const Json& message, size_t index, bool mark) const {
+    if (!message.contains("role") || !message["role"].is_string()) {
+      throw InputError(fmt::format("messages[{}] must be an object with a role", index));
+    }
+    const auto& role = message["role"].get_ref<const std::string&>();
+    const bool is_standard = std::ranges::find(kStandardRoles, role) != kStandardRoles.end();
+    const bool may_be_data = role != "user" && role != "assistant" && role != "system" && role != "developer";
+    const ContentForms forms = forms_.at(forms_.contains(role) ? role : "user");
+    jinja::Dict dict;
+    for (const auto& [key, field] : message.items()) {
+      dict.Set(Value(jinja::Decode(key, mark)), key == "content"
+                                                    ? ToValue(FitContent(field, forms, may_be_data, index), mark)
+                                                    : ToValue(field, mark && !(key == "role" && is_standard)));
+    }
+    return Value(std::move(dict));
+  }
+
+  // A role that shows in neither form is treated as the user's is.
+  void Probe(const std::string& role, const Json& arguments) {
+    forms_[role] = {.string = true, .parts = true};  // Lets the probes through as they are.
+    const ContentForms forms = {
+        .string = Shows(role, "\uE000\uE001", arguments),
+        .parts = Shows(role, Json::array({TextPart("\uE000"), TextPart("\uE001")}), arguments),
+    };
+    forms_[role] = forms;
+    if (!forms.string && !forms.parts && role != "user") forms_.erase(role);
+  }
+
+  // Whether both probe characters reach the prompt with none of the parts' own keys and types between them.
+  [[nodiscard]] bool Shows(const std::string& role, const Json& content, const Json& arguments) const {
+    const Json question = {{"role", "user"}, {"content", "?"}};
+    Json messages = Json::array();
+    if (role == "assistant" || role == "tool") messages.push_back(question);
+    if (role == "tool") messages.push_back({{"role", "assistant"}, {"content", "?"}});
+    messages.push_back({{"role", role}, {"content", content}});
+    if (role == "system") messages.push_back(question);
+    try {
+      const jinja::Text prompt = Evaluate(messages, arguments, {}, kProbeAllowance);
+      const auto first = std::ranges::find(prompt, jinja::Char{0xE000, true});
+      const auto next =
+          std::find_if(first, prompt.end(), [](jinja::Char c) { return c.from_user && c.code != 0xE000; });
+      return next != prompt.end() && next->code == 0xE001;
+    } catch (const Failure&) {
+      return false;
+    }
+  }
+
+  std::string file_;
+  jinja::Node root_{};
+  jinja::Variables defaults_ = {{"add_generation_prompt", Value(true)}, {"tools", Value()}, {"documents", Value()}};
+  std::map<std::string, ContentForms> forms_;  // By role.
+};
+
+class FolderTemplate final : public ChatTemplate {
+ public:
+  FolderTemplate(const std::map<std::string, TemplateSource>& sources,
+                 const std::map<std::string, std::string>& special_tokens)
+      : default_(sources.at("default"), special_tokens, Json()) {
+    if (sources.contains("tool_use")) {
+      tool_use_.emplace(sources.at("tool_use"), special_tokens, Json{{"tools", Json::array()}});
+    }
+  }
+
+  [[nodiscard]] MarkedText Render(const Json& messages, const Json& arguments,
+                                  const ChatOptions& options) const override {
+    if (!messages.is_array() || messages.empty()) throw InputError("messages must be a list of at least one message");
+    if (!arguments.is_null() && !arguments.is_object()) throw InputError("template arguments must be an object");
+    const auto sets = [&](const char* name) { return arguments.contains(name) && !arguments[name].is_null(); };
+    // In transformers these are not variables, so a template would ignore them.
+    for (const char* name : {"messages", "chat_template", "continue_final_message"}) {
+      if (sets(name) && arguments[name] != false) {
+        throw InputError(fmt::format("'{}' is not supported as a template argument", name));
+      }
+    }
+    return (tool_use_ && sets("tools") ? *tool_use_ : default_).Render(messages, arguments, options);
+  }
+
+ private:
+  ParsedTemplate default_;
+  std::optional<ParsedTemplate> tool_use_;
+};
+
+}  // namespace
+
+std::unique_ptr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& folder) {
+  const std::map<std::string, TemplateSource> sources = ReadTemplates(folder);
+  if (sources.empty()) return nullptr;
+  if (!sources.contains("default")) {
+    throw ModelError(fmt::format("{}: no chat template is named 'default'", sources.begin()->second.file.string()));
+  }
+  return std::make_unique<FolderTemplate>(sources, ReadSpecialTokens(folder));
+}
+
+}  // namespace rote

@@ -1,0 +1,17 @@
+#ifndef ROTE_MODEL_CHAT_EVALUATOR_H_
+#define ROTE_MODEL_CHAT_EVALUATOR_H_
+
+#include <chrono>
+
+#include "model/chat/parser.h"
+#include "model/chat/value.h"
+
+namespace rote::jinja {
+
+// Beside `variables`, the template sees range, dict, namespace, raise_exception and strftime_now, for which it is
+// midnight on `date`. `allowance` is the work that it may do however small its input. Throws Failure.
+Text Evaluate(const Node& root, Variables variables, std::chrono::year_month_day date, size_t allowance);
+
+}  // namespace rote::jinja
+
+#endif  // ROTE_MODEL_CHAT_EVALUATOR_H_

@@ -1,0 +1,15 @@
+#ifndef ROTE_MODEL_CHAT_FILTERS_H_
+#define ROTE_MODEL_CHAT_FILTERS_H_
+
+#include <string_view>
+
+#include "model/chat/value.h"
+
+namespace rote::jinja {
+
+// `value | name(arguments)`.
+Value ApplyFilter(std::string_view name, const Value& value, Call call);
+
+}  // namespace rote::jinja
+
+#endif  // ROTE_MODEL_CHAT_FILTERS_H_

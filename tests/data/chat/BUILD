@@ -1,0 +1,6 @@
+filegroup(
+    name = "chat",
+    testonly = True,
+    srcs = glob(["*.json"]),
+    visibility = ["//tests:__subpackages__"],
+)
