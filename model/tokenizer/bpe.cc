@@ -4,14 +4,13 @@
 
 #include <algorithm>
 #include <bit>
-#include <deque>
 #include <functional>
-#include <map>
 #include <queue>
 
 #include "kernels/error.h"
 #include "model/tokenizer/setting.h"
 #include "model/tokenizer/unicode.h"
+#include "model/tokenizer/windows.h"
 
 namespace rote {
 namespace {
@@ -20,54 +19,6 @@ namespace {
 size_t SlotCount(size_t entries) { return std::bit_ceil(entries + entries / 2 + 1); }
 
 bool IsUsable(int32_t id, const std::vector<bool>& banned) { return id != kNoToken && (banned.empty() || !banned[id]); }
-
-// A merge's rank, then the position of its left symbol. Both queues give the lowest first.
-using Candidate = std::pair<uint32_t, int32_t>;
-
-class HeapQueue {
- public:
-  [[nodiscard]] bool empty() const { return heap_.empty(); }
-  void Push(Candidate candidate) { heap_.push(candidate); }
-
-  Candidate Pop() {
-    const Candidate lowest = heap_.top();
-    heap_.pop();
-    return lowest;
-  }
-
- private:
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> heap_;
-};
-
-// For long words, where a heap would outgrow the cache. A rank is sorted once: until its last position is popped, every
-// new pair contains that rank's result, and so is another pair.
-class BucketQueue {
- public:
-  [[nodiscard]] bool empty() const { return buckets_.empty(); }
-
-  void Push(Candidate candidate) {
-    Bucket& bucket = buckets_[candidate.first];
-    if (!bucket.positions.empty() && candidate.second < bucket.positions.back()) bucket.sorted = false;
-    bucket.positions.push_back(candidate.second);
-  }
-
-  Candidate Pop() {
-    auto& [rank, bucket] = *buckets_.begin();
-    if (!std::exchange(bucket.sorted, true)) std::ranges::sort(bucket.positions);
-    const Candidate lowest(rank, bucket.positions.front());
-    bucket.positions.pop_front();
-    if (bucket.positions.empty()) buckets_.erase(buckets_.begin());
-    return lowest;
-  }
-
- private:
-  struct Bucket {
-    std::deque<int32_t> positions;
-    bool sorted = true;
-  };
-
-  std::map<uint32_t, Bucket> buckets_;
-};
 
 }  // namespace
 
@@ -141,7 +92,6 @@ void Bpe::AppendCharacters(std::string_view word, const std::vector<bool>& banne
   if (unknown_waits) ids.push_back(options_.unknown);
 }
 
-template <typename Queue>
 void Bpe::ApplyMerges(std::span<int32_t> symbols, const std::vector<bool>& banned) const {
   struct Link {
     int32_t previous;
@@ -149,7 +99,8 @@ void Bpe::ApplyMerges(std::span<int32_t> symbols, const std::vector<bool>& banne
   };
   const auto count = static_cast<int32_t>(symbols.size());
   std::vector<Link> links(count);
-  Queue queue;
+  using Candidate = std::pair<uint32_t, int32_t>;  // A merge's rank, and the position of its left symbol.
+  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
 
   const auto merge_at = [&](int32_t left) -> const Merge* {
     if (left < 0 || symbols[left] == kNoToken || links[left].next == count) return nullptr;
@@ -157,7 +108,7 @@ void Bpe::ApplyMerges(std::span<int32_t> symbols, const std::vector<bool>& banne
     return IsUsable(merge.result, banned) ? &merge : nullptr;
   };
   const auto offer = [&](int32_t left) {
-    if (const Merge* merge = merge_at(left)) queue.Push({merge->rank, left});
+    if (const Merge* merge = merge_at(left)) queue.emplace(merge->rank, left);
   };
 
   for (int32_t position = 0; position < count; ++position) {
@@ -165,7 +116,8 @@ void Bpe::ApplyMerges(std::span<int32_t> symbols, const std::vector<bool>& banne
     offer(position);
   }
   while (!queue.empty()) {
-    const auto [rank, left] = queue.Pop();
+    const auto [rank, left] = queue.top();
+    queue.pop();
     const Merge* merge = merge_at(left);
     if (merge == nullptr || merge->rank != rank) continue;  // One of the two has since been merged.
     const int32_t right = links[left].next;
@@ -186,13 +138,22 @@ void Bpe::Encode(std::string_view word, const std::vector<bool>& banned, std::ve
   const size_t start = ids.size();
   AppendCharacters(word, banned, ids);
   const std::span<int32_t> symbols = std::span(ids).subspan(start);
-  constexpr size_t kLongWord = 4096;
-  if (symbols.size() < kLongWord) {
-    ApplyMerges<HeapQueue>(symbols, banned);
-  } else {
-    ApplyMerges<BucketQueue>(symbols, banned);
+  if (symbols.size() <= kWindowSize) {
+    ApplyMerges(symbols, banned);
+    ids.erase(std::remove(ids.begin() + start, ids.end(), kNoToken), ids.end());
+    return;
   }
-  ids.erase(std::remove(ids.begin() + start, ids.end(), kNoToken), ids.end());
+  const std::vector<int32_t> merged = EncodeInWindows(symbols.size(), [&](size_t begin, size_t end) {
+    std::vector<int32_t> window(symbols.begin() + begin, symbols.begin() + end);
+    ApplyMerges(window, banned);
+    std::vector<PlacedToken> tokens;
+    for (size_t i = 0; i < window.size(); ++i) {
+      if (window[i] != kNoToken) tokens.push_back({.id = window[i], .begin = begin + i});
+    }
+    return tokens;
+  });
+  ids.resize(start);
+  ids.insert(ids.end(), merged.begin(), merged.end());
 }
 
 }  // namespace rote

@@ -64,7 +64,6 @@ class Bpe {
   [[nodiscard]] size_t SlotOf(int32_t left, int32_t right) const;
   void AppendCharacters(std::string_view word, const std::vector<bool>& banned, std::vector<int32_t>& ids) const;
   // Leaves kNoToken in the place of each symbol that joined the one to its left.
-  template <typename Queue>
   void ApplyMerges(std::span<int32_t> symbols, const std::vector<bool>& banned) const;
 
   Vocabulary vocabulary_;

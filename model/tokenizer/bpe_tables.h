@@ -18,7 +18,7 @@ struct BpeTables {
 
   std::vector<std::string> tokens;     // model.vocab, by id.
   std::vector<Bpe::MergeRule> merges;  // model.merges, as views of the file or of `unescaped`.
-  bool has_merges = false;  // The list may be empty, but not missing.
+  bool has_merges = false;             // The list may be empty, but not missing.
   std::deque<std::string> unescaped;
   std::string other_json;  // Not yet checked. It has null in place of each table that was read.
 };

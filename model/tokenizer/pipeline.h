@@ -24,13 +24,15 @@ struct Normalizer {
   bool mark_spaces = false;  // Writes kSpaceMark for each space after the prefix.
 };
 
+// Appends a word's ids. Of the ids set in `banned`, it may give only the unknown token.
+using WordEncoder = std::function<void(Fragment word, const std::vector<bool>& banned, std::vector<int32_t>& ids)>;
+
 // What a file format's reader makes. Text goes through the first four members in order.
 struct TokenizerParts {
   std::vector<AddedToken> added_tokens;
   Normalizer normalizer;
   std::vector<PreTokenizer> pre_tokenizers;
-  // Appends a word's ids. Of the ids set in `banned`, it may give only the unknown token.
-  std::function<void(Fragment word, const std::vector<bool>& banned, std::vector<int32_t>& ids)> encode_word;
+  WordEncoder encode_word;
 
   std::vector<int32_t> ids_before;  // What `add_special` adds.
   std::vector<int32_t> ids_after;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "model/tokenizer/unicode.h"
+#include "model/tokenizer/windows.h"
 
 namespace rote {
 namespace {
@@ -19,9 +20,10 @@ using sentencepiece::SentencePieceProcessor;
 // them once it has loaded a model.
 enum ModelField : uint8_t { kPiece = 1, kTrainer = 2, kNormalizer = 3, kDenormalizer = 5 };
 enum PieceField : uint8_t { kText = 1, kType = 3 };
-enum TrainerField : uint8_t { kWhitespaceAsSuffix = 24 };
+enum TrainerField : uint8_t { kModelType = 3, kWhitespaceAsSuffix = 24 };
 enum NormalizerField : uint8_t { kRules = 2, kDummyPrefix = 3, kRemoveExtraSpaces = 4, kEscapeSpaces = 5 };
-enum PieceType : uint8_t { kNormal = 1, kUnknown = 2, kControl = 3 };
+enum PieceType : uint8_t { kNormal = 1, kUnknown = 2, kControl = 3, kUnused = 5 };
+enum ModelType : uint8_t { kBpe = 2 };
 enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
 
 struct Field {
@@ -157,12 +159,49 @@ std::shared_ptr<const SentencePieceProcessor> LoadProcessor(const ModelFile& mod
   return processor;
 }
 
+std::vector<PlacedToken> EncodeRange(const SentencePieceProcessor& processor, std::string_view text, size_t begin,
+                                     size_t end) {
+  while (end < text.size() && IsContinuation(text[end])) ++end;
+  sentencepiece::ImmutableSentencePieceText encoded;
+  if (const auto status = processor.Encode(text.substr(begin, end - begin), encoded.mutable_proto()); !status.ok()) {
+    throw InputError(fmt::format("SentencePiece cannot encode this text: {}", Quote(status.message())));
+  }
+  std::vector<PlacedToken> tokens;
+  for (const auto& piece : encoded.pieces()) {
+    tokens.push_back({.id = static_cast<int32_t>(piece.id()), .begin = begin + piece.begin()});
+  }
+  return tokens;
+}
+
+WordEncoder MakeWordEncoder(const ModelFile& model, const std::shared_ptr<const SentencePieceProcessor>& processor,
+                            PrefixScheme scheme) {
+  const bool trims = FindField(model.normalizer, kRemoveExtraSpaces, 1).value != 0;
+  // The library splits unused pieces again after merging, and matches user-defined ones before.
+  const bool plain_bpe = !trims && FindField(model.trainer, kModelType).value == kBpe &&
+                         std::ranges::all_of(model.pieces, [](const Piece& piece) {
+                           return piece.type != kUnused && piece.text.size() < kWindowOverlap;
+                         });
+  return [=](Fragment word, const std::vector<bool>& /*banned*/, std::vector<int32_t>& ids) {
+    // The library would trim before it added its own prefix.
+    if (trims) word.text.remove_prefix(std::min(word.text.find_first_not_of(' '), word.text.size()));
+    const std::string text = std::string(TakesPrefix(scheme, word) ? kSpaceMark : "").append(word.text);
+    const auto encode = [&](size_t begin, size_t end) { return EncodeRange(*processor, text, begin, end); };
+    if (plain_bpe) {
+      for (const int32_t id : EncodeInWindows(text.size(), encode)) ids.push_back(id);
+    } else {
+      for (const PlacedToken token : encode(0, text.size())) ids.push_back(token.id);
+    }
+  };
+}
+
 // The id of the token that the config names for a role, else the model's own, else nothing.
 std::optional<int32_t> FindRole(std::string_view role, const std::string& name, int model_id,
                                 std::span<const AddedToken> added) {
   if (name.empty()) return model_id < 0 ? std::nullopt : std::optional(model_id);
   const auto found = std::ranges::find(added, name, &AddedToken::content);
-  if (found == added.end()) throw ModelError(fmt::format("the vocabulary lacks {}, the config's {}", Quote(name), role));
+  if (found == added.end()) {
+    throw ModelError(fmt::format("the vocabulary lacks {}, the config's {}", Quote(name), role));
+  }
   return found->id;
 }
 
@@ -189,22 +228,12 @@ TokenizerParts ReadSentencePieceModel(std::string_view bytes, const TokenizerCon
   if (config.add_bos_token && start) parts.ids_before = {*start};
   if (config.add_eos_token && parts.end_token) parts.ids_after = {*parts.end_token};
 
-  parts.strips_leading_space = config.add_prefix_space.value_or(FindField(model.normalizer, kDummyPrefix, 1).value != 0);
+  parts.strips_leading_space =
+      config.add_prefix_space.value_or(FindField(model.normalizer, kDummyPrefix, 1).value != 0);
   const PrefixScheme scheme = !parts.strips_leading_space ? PrefixScheme::kNever
                               : config.legacy             ? PrefixScheme::kAlways
                                                           : PrefixScheme::kFirst;
-  const bool trims = FindField(model.normalizer, kRemoveExtraSpaces, 1).value != 0;
-  parts.encode_word = [processor, scheme, trims](Fragment word, const std::vector<bool>& /*banned*/,
-                                                 std::vector<int32_t>& ids) {
-    // The library would trim before it added its own prefix.
-    if (trims) word.text.remove_prefix(std::min(word.text.find_first_not_of(' '), word.text.size()));
-    const std::string text = std::string(TakesPrefix(scheme, word) ? kSpaceMark : "").append(word.text);
-    std::vector<int> encoded;
-    if (const auto status = processor->Encode(text, &encoded); !status.ok()) {
-      throw InputError(fmt::format("SentencePiece cannot encode this text: {}", Quote(status.message())));
-    }
-    ids.insert(ids.end(), encoded.begin(), encoded.end());
-  };
+  parts.encode_word = MakeWordEncoder(model, processor, scheme);
   return parts;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -13,14 +14,21 @@ namespace {
 constexpr auto kNfcOptions = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
 
 bool InRange(char32_t code, char32_t first, char32_t last) { return code >= first && code <= last; }
-bool IsContinuation(char byte) { return (byte & 0xC0) == 0x80; }
 int CombiningClass(int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
 bool InCategories(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
   return InRange(utf8proc_category(static_cast<int32_t>(code)), first, last);
 }
 
-// utf8proc would order the marks too, but in quadratic time.
+// utf8proc would take quadratic time for this.
+void OrderMarks(std::span<int32_t> marks) {
+  if (std::ranges::is_sorted(marks, {}, CombiningClass)) return;
+  std::map<int, std::vector<int32_t>> by_class;
+  for (const int32_t mark : marks) by_class[CombiningClass(mark)].push_back(mark);
+  auto out = marks.begin();
+  for (const auto& [combining_class, codes] : by_class) out = std::ranges::copy(codes, out).out;
+}
+
 std::vector<int32_t> Decompose(std::string_view text) {
   std::vector<int32_t> codes;
   codes.reserve(text.size());
@@ -33,8 +41,7 @@ std::vector<int32_t> Decompose(std::string_view text) {
   }
   for (auto marks = codes.begin(); marks != codes.end();) {
     const auto end = std::find_if_not(marks, codes.end(), CombiningClass);
-    const std::span run(marks, end);
-    if (!std::ranges::is_sorted(run, {}, CombiningClass)) std::ranges::stable_sort(run, {}, CombiningClass);
+    OrderMarks({marks, end});
     marks = std::find_if(end, codes.end(), CombiningClass);
   }
   return codes;

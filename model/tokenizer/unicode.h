@@ -16,6 +16,8 @@ struct Character {
   size_t size = 0;  // At least 1. Unless whole, the bytes that one U+FFFD replaces.
 };
 
+inline bool IsContinuation(char byte) { return (byte & 0xC0) == 0x80; }
+
 // `text` is not empty. For LastCharacter it is also valid.
 Character FirstCharacter(std::string_view text);
 Character LastCharacter(std::string_view text);

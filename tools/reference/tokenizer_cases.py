@@ -7,6 +7,7 @@ then run the test executable in DIR.
 
 import argparse
 import copy
+import importlib
 import io
 import json
 import random
@@ -17,9 +18,11 @@ from pathlib import Path
 from typing import Any
 
 import sentencepiece
-import tokenizers
 from huggingface_hub import hf_hub_download
 from sentencepiece import sentencepiece_model_pb2
+
+# Untyped, because the release that transformers needs has trainers that the one beside mypy lacks.
+tokenizers = importlib.import_module("tokenizers")
 
 Json = dict[str, Any]
 
@@ -53,7 +56,7 @@ TEXTS = [
     *["<table>", "<think>\n</think>", "a \t<left> b", "cat cats _cat cat.", "ne\u0301e n\u00e9e", "<|end|>\n\n\nx"],
     *["<\u212a>", "a <K> b", "x<end>", "<end>"],
 ]
-LONG_WORD = "e" * 4201 + "theweatherthere" * 20  # Takes another queue than short words do.
+LONG_WORD = "e" * 4201 + "".join(CORPUS) * 12  # Is merged in several windows.
 
 
 def added(content: str, **flags: bool) -> Json:
@@ -212,7 +215,7 @@ def sentencepiece_cases(model: bytes, legacy: bool, texts: list[str]) -> Iterato
     first, later, for_users = processor(True), processor(legacy), processor(True, hide_end=True)
     special = {name: first.piece_to_id(name) for name in ["<unk>", "<s>", "</s>", "<end>"]} | {"<|im_end|>": 400}
     for text in texts:
-        ids = []
+        ids: list[int] = []
         for index, part in enumerate(re.split(f"({'|'.join(map(re.escape, special))})", text)):
             ids += [special[part]] if index % 2 else (later if index else first).encode(part)
         yield {"text": text, "ids": ids, "user_ids": for_users.encode(text)}
@@ -260,7 +263,7 @@ def main() -> None:
 
     for name, legacy in [("sentencepiece", False), ("sentencepiece_legacy", True)]:
         model = train_sentencepiece(trims=legacy)
-        write(args.out / name / "cases.jsonl", *sentencepiece_cases(model, legacy, texts))
+        write(args.out / name / "cases.jsonl", *sentencepiece_cases(model, legacy, [*texts, LONG_WORD]))
         (args.out / name / "tokenizer.model").write_bytes(model)
     decoder = {"3": added("<end>", special=True), "400": added("<|im_end|>", special=True)}
     write(args.out / "sentencepiece/tokenizer_config.json", {"added_tokens_decoder": decoder, "eos_token": "<end>"})

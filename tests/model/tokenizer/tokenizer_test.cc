@@ -152,6 +152,29 @@ TEST_P(EveryStyle, IdsBeyondTheVocabularyAreEmpty) {
   }
 }
 
+TEST(Tokenizer, AWordsEndCanDecideItsStart) {
+  // Each character merges with the next, the last pair first, so the pairs form from the right.
+  constexpr int kLength = 5001;
+  const auto character = [](int i) {
+    return std::string{static_cast<char>(0xE5 + i / 4096), static_cast<char>(0x80 + i / 64 % 64),
+                       static_cast<char>(0x80 + i % 64)};
+  };
+  Json model;
+  std::string word;
+  Ids expected = {0};
+  for (int i = 0; i < kLength; ++i) {
+    word += character(i);
+    model["vocab"][character(i)] = i;
+    if (i == 0) continue;
+    model["vocab"][character(i - 1) + character(i)] = kLength + i;
+    model["merges"].push_back(character(kLength - i - 1) + " " + character(kLength - i));
+    if (i % 2 == 0) expected.push_back(kLength + i);
+  }
+  const Scratch scratch(Data("gemma"));
+  scratch.Write("tokenizer.json", R"({"decoder": {"type": "ByteLevel"}, "model": )" + model.dump() + "}");
+  EXPECT_EQ(Encode(*scratch.Load(), word), expected);
+}
+
 TEST(Tokenizer, NormalisingMakesNoSpecialTokenOfUserText) {
   const auto tokenizer = Tokenizer::Load(Data("qwen"));
   // The Kelvin sign becomes K, and the accents before it shift every offset.
@@ -201,7 +224,8 @@ TEST(Tokenizer, SentencePieceFollowsItsConfig) {
 
 TEST(Tokenizer, GivesTheOffsetOfInvalidUtf8) {
   const auto tokenizer = Tokenizer::Load(Data("qwen"));
-  for (const std::string bad : {"\xFF", "\x80", "\xC0\xAF", "\xE0\x9F\xBF", "\xED\xA0\x80", "\xF4\x90\x80\x80", "\xE2"}) {
+  for (const std::string bad :
+       {"\xFF", "\x80", "\xC0\xAF", "\xE0\x9F\xBF", "\xED\xA0\x80", "\xF4\x90\x80\x80", "\xE2"}) {
     EXPECT_THAT([&] { return Encode(*tokenizer, "a\u00E9" + bad); }, ThrowsMessage<InputError>(HasSubstr("byte 3")));
   }
 }
