@@ -214,6 +214,28 @@ CLI::App& AddPull(CLI::App& app, std::string& model) {
   return command;
 }
 
+// In reverse and without the program's name, as CLI11 takes them. Left alone, it would give "--flag=" the next argument
+// as its value, and take "++" for the end of the command.
+std::vector<std::string> ArgumentsToParse(std::span<const char* const> arguments) {
+  std::vector<std::string> parsed;
+  bool only_text_follows = false;
+  for (size_t i = 1; i < arguments.size(); ++i) {
+    const std::string_view argument = arguments[i];
+    if (!only_text_follows && argument == "++" && arguments[i - 1][0] != '-') {
+      throw InputError("put -- before ++ to use it as text");
+    }
+    if (!only_text_follows && argument.starts_with("--") && argument.find_first_of("= \n") == argument.size() - 1 &&
+        argument.ends_with('=')) {
+      parsed.emplace_back(argument.substr(0, argument.size() - 1));
+      parsed.emplace_back();
+    } else {
+      parsed.emplace_back(argument);
+    }
+    only_text_follows |= argument == "--";
+  }
+  return {parsed.rbegin(), parsed.rend()};
+}
+
 }  // namespace
 
 int RunCommandLine(std::span<const char* const> arguments) {
@@ -240,7 +262,7 @@ int RunCommandLine(std::span<const char* const> arguments) {
   AddPull(app, pulled_model).callback([&] { exit_code = Pull(pulled_model); });
 
   try {
-    app.parse(static_cast<int>(arguments.size()), arguments.data());
+    app.parse(ArgumentsToParse(arguments));
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
   } catch (const CLI::Success& request) {
     std::ostringstream help_or_version;

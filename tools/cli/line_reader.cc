@@ -4,6 +4,7 @@
 #include <langinfo.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <clocale>
 #include <csignal>
 #include <iostream>
@@ -16,7 +17,12 @@
 namespace rote {
 namespace {
 
-const char* Prompt(EditLine* /*editor*/) { return "> "; }
+// libedit has just installed its signal handlers. Those for Ctrl-Z and resizing are wanted, but the others would pass
+// SIGTERM on to the whole process group.
+const char* Prompt(EditLine* /*editor*/) {
+  InstallSignalHandlers();
+  return "> ";
+}
 
 // libedit drops the bytes that its locale cannot decode, and containers often set no locale.
 void UseUtf8Locale() {
@@ -40,6 +46,7 @@ LineReader::LineReader() : history_(nullptr, history_end), editor_(nullptr, el_e
   el_set(editor_.get(), EL_HIST, history, history_.get());
   el_set(editor_.get(), EL_PROMPT, Prompt);
   el_set(editor_.get(), EL_EDITOR, "emacs");
+  el_set(editor_.get(), EL_SIGNAL, 1);
   el_source(editor_.get(), nullptr);
 }
 
@@ -51,18 +58,18 @@ std::optional<std::string> LineReader::Read() {
 }
 
 std::optional<std::string> LineReader::Edit() {
-  // A signal makes el_gets restore the terminal and return. EL_SIGNAL would pass it on to the whole process group.
+  // A signal makes el_gets restore the terminal and return.
   const DeferredSignals deferred_signals;
-  el_resize(editor_.get());
   int length = 0;
   const char* line = el_gets(editor_.get(), &length);
+  const bool was_interrupted = length < 0 && errno == EINTR;
   if (line == nullptr) WriteStderr("\n");
   try {
     ThrowIfInterrupted();
   } catch (const Interrupted& interrupted) {
     if (interrupted.signal != SIGINT) throw;
-    return "";
   }
+  if (was_interrupted) return "";
   if (line == nullptr) return std::nullopt;
   HistEvent event;
   if (length > 1) history(history_.get(), &event, H_ENTER, line);

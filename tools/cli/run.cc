@@ -28,8 +28,7 @@ Json ReadRequest(const RunOptions& options) {
   if (options.token_ids) return {{"prompt_token_ids", ParseTokenIds(*options.token_ids, "--token-ids")}};
   std::vector<std::string> parts = options.prompts;
   if (parts.empty()) {
-    if (IsTerminal(STDIN_FILENO))
-      throw InputError("no prompt; give one as in `rote run \"Hello\"`, or use `rote chat`");
+    if (IsTerminal(STDIN_FILENO)) throw InputError("no prompt; try `rote run \"Hello\"` or `rote chat`");
     parts.emplace_back("-");
   }
   if (std::ranges::count(parts, "-") > 1) throw InputError("- is given twice, but stdin can be read only once");
