@@ -1,8 +1,30 @@
-package(default_visibility = ["//tools/build:kernel_users"])
+load("//tools/build:cuda.bzl", "cuda_library")
+
+cc_library(
+    name = "interface",
+    hdrs = ["cuda_backend.h"],
+    deps = ["//kernels"],
+)
+
+cuda_library(
+    name = "with_toolkit",
+    srcs = glob(["*.cu"]),
+    hdrs = glob(["*.cuh"]),
+    deps = [":interface"],
+)
+
+cc_library(
+    name = "without_toolkit",
+    srcs = ["no_cuda.cc"],
+    deps = [":interface"],
+)
 
 cc_library(
     name = "cuda",
-    srcs = ["no_cuda.cc"],
     hdrs = ["cuda_backend.h"],
-    deps = ["//kernels"],
+    visibility = ["//tools/build:kernel_users"],
+    deps = select({
+        "@cuda//:found": [":with_toolkit"],
+        "//conditions:default": [":without_toolkit"],
+    }),
 )

@@ -1,0 +1,100 @@
+#ifndef ROTE_KERNELS_CUDA_EPILOGUES_CUH_
+#define ROTE_KERNELS_CUDA_EPILOGUES_CUH_
+
+#include "kernels/cuda/gated_activation.cuh"
+#include "kernels/cuda/rope.cuh"
+
+// What a fused matmul does with its sums. A lane ends up with two outputs of each row, so an epilogue chooses which two
+// belong together:
+//   Columns(pair)            their weight rows; 8 consecutive pairs have consecutive ones
+//   Prepare(row, pair)       reads what no kernel writes, before the last kernel has ended
+//   Fetch(prepared)          reads what the last kernel wrote
+//   Finish(prepared, sums)   writes the result
+// Products are rounded to T wherever cuBLAS would have stored them as T.
+namespace rote::cuda {
+
+__device__ inline float2 LoadBias(const float* bias, int2 columns) {
+  return bias != nullptr ? float2{bias[columns.x], bias[columns.y]} : float2{};
+}
+
+template <typename T>
+__device__ float2 RoundAndAddBias(float2 sums, const float* bias, float2 bias_values) {
+  const float2 rounded{RoundTo<T>(sums.x), RoundTo<T>(sums.y)};
+  return bias != nullptr ? float2{rounded.x + bias_values.x, rounded.y + bias_values.y} : rounded;
+}
+
+template <typename T>
+struct RopeStoreEpilogue {
+  struct Prepared {
+    PairTarget<T> target;
+    float2 cos_sin;
+    float2 bias;
+  };
+  QkvTargets targets;
+
+  __device__ int2 Columns(int pair) const {
+    const int first = FirstColumnOfPair(pair, targets.kv.shape.head_dim);
+    return {first, first + targets.kv.shape.head_dim / 2};
+  }
+  __device__ Prepared Prepare(int row, int pair) const {
+    const PairTarget<T> target = LocatePair<T>(targets, row, pair);
+    return {target, target.cos_sin != nullptr ? *target.cos_sin : float2{}, LoadBias(targets.bias, Columns(pair))};
+  }
+  __device__ void Fetch(Prepared&) const {}
+  __device__ void Finish(const Prepared& prepared, float2 sums) const {
+    if (prepared.target.first == nullptr) return;
+    float2 values = RoundAndAddBias<T>(sums, targets.bias, prepared.bias);
+    if (prepared.target.cos_sin != nullptr) values = Rotate(values, prepared.cos_sin);
+    prepared.target.first[0] = static_cast<T>(values.x);
+    prepared.target.first[targets.kv.shape.head_dim / 2] = static_cast<T>(values.y);
+  }
+};
+
+template <typename T>
+struct GatedEpilogue {
+  struct Prepared {
+    T* target;
+    float2 bias;
+  };
+  const float* bias;
+  T* output;
+  int width;
+
+  __device__ int2 Columns(int pair) const { return {pair, width + pair}; }
+  __device__ Prepared Prepare(int row, int pair) const {
+    return {output + row * width + pair, LoadBias(bias, Columns(pair))};
+  }
+  __device__ void Fetch(Prepared&) const {}
+  __device__ void Finish(const Prepared& prepared, float2 sums) const {
+    const float2 values = RoundAndAddBias<T>(sums, bias, prepared.bias);
+    *prepared.target = static_cast<T>(SiluTimes(values.x, values.y));
+  }
+};
+
+struct FloatEpilogue {
+  struct Prepared {
+    float* target;
+    float2 bias;
+    float2 before;
+  };
+  const float* bias;
+  float* output;
+  int width;
+  bool add;
+
+  __device__ int2 Columns(int pair) const { return {pair / 8 * 16 + pair % 8, pair / 8 * 16 + pair % 8 + 8}; }
+  __device__ Prepared Prepare(int row, int pair) const {
+    return {output + int64_t{row} * width + Columns(pair).x, LoadBias(bias, Columns(pair))};
+  }
+  __device__ void Fetch(Prepared& prepared) const {
+    if (add) prepared.before = {prepared.target[0], prepared.target[8]};
+  }
+  __device__ void Finish(const Prepared& prepared, float2 sums) const {
+    prepared.target[0] = prepared.before.x + (sums.x + prepared.bias.x);
+    prepared.target[8] = prepared.before.y + (sums.y + prepared.bias.y);
+  }
+};
+
+}  // namespace rote::cuda
+
+#endif  // ROTE_KERNELS_CUDA_EPILOGUES_CUH_

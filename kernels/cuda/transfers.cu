@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <future>
+#include <thread>
+
+#include "kernels/cuda/primitives.cuh"
+#include "kernels/cuda/transfers.cuh"
+
+namespace rote::cuda {
+namespace {
+
+constexpr int kCopyThreads = 256;
+constexpr size_t kMaxKernelCopyBytes = 64 << 10;
+
+// A step's few bytes go by a kernel, which reaches pinned memory directly: a handover to the copy engine and back would
+// take longer than the copy.
+__global__ void SmallCopyKernel(uint32_t* to, const uint32_t* from, int words) {
+  WaitForLastKernel();
+  const int word = blockIdx.x * kCopyThreads + threadIdx.x;
+  if (word < words) to[word] = from[word];
+}
+
+}  // namespace
+
+StagingRing::Slot& StagingRing::Next() {
+  if (memory_ == nullptr) {
+    void* memory = nullptr;
+    Check(cudaMallocHost(&memory, slots_.size() * slot_bytes_), "pinning host memory");
+    memory_.reset(memory);
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      cudaEvent_t event = nullptr;
+      Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+      slots_[i].copied.reset(event);
+      slots_[i].host = static_cast<std::byte*>(memory) + i * slot_bytes_;
+    }
+  }
+  Slot& slot = slots_[next_++ % slots_.size()];
+  Finish(slot);
+  return slot;
+}
+
+void StagingRing::Finish(Slot& slot) {
+  Check(cudaEventSynchronize(slot.copied.get()), "running the model");
+  std::copy_n(slot.host, slot.download_target.size(), slot.download_target.begin());
+  slot.download_target = {};
+}
+
+void StagingRing::FinishDownloads() {
+  for (Slot& slot : slots_) {
+    if (!slot.download_target.empty()) Finish(slot);
+  }
+}
+
+Transfers::Transfers(Stream& stream) : stream_(&stream), uploads_(8, 256 << 10), downloads_(4, 512 << 10) {
+  const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, 12);
+  for (int i = 0; i < threads; ++i) loaders_.emplace_back(2, 2 << 20);
+}
+
+void Transfers::Copy(void* to, const void* from, size_t bytes, StagingRing::Slot& slot) {
+  const bool in_words = (reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from) | bytes) % 4 == 0;
+  if (in_words && bytes <= kMaxKernelCopyBytes) {
+    const int words = static_cast<int>(bytes / 4);
+    stream_->Launch(SmallCopyKernel, {dim3(CeilDiv(words, kCopyThreads)), kCopyThreads}, static_cast<uint32_t*>(to),
+                    static_cast<const uint32_t*>(from), words);
+  } else {
+    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_->handle()), "copying");
+  }
+  Check(cudaEventRecord(slot.copied.get(), stream_->handle()), "copying");
+  stream_->Fence();
+}
+
+void Transfers::Upload(void* to, std::span<const std::byte> host) {
+  for (size_t done = 0; done < host.size(); done += uploads_.slot_bytes()) {
+    const size_t bytes = std::min(uploads_.slot_bytes(), host.size() - done);
+    StagingRing::Slot& slot = uploads_.Next();
+    std::memcpy(slot.host, &host[done], bytes);
+    Copy(static_cast<std::byte*>(to) + done, slot.host, bytes, slot);
+  }
+}
+
+void Transfers::StartDownload(std::span<std::byte> host, const void* from) {
+  for (size_t done = 0; done < host.size(); done += downloads_.slot_bytes()) {
+    StagingRing::Slot& slot = downloads_.Next();
+    slot.download_target = host.subspan(done, std::min(downloads_.slot_bytes(), host.size() - done));
+    Copy(slot.host, static_cast<const std::byte*>(from) + done, slot.download_target.size(), slot);
+  }
+}
+
+void Transfers::UploadWeight(void* to, DType dtype, std::span<const HostMatrix> parts) {
+  struct Slice {
+    const std::byte* from;
+    DType from_type;
+    std::byte* to;
+    size_t elements;
+  };
+  std::vector<Slice> slices;
+  auto* next_target = static_cast<std::byte*>(to);
+  const size_t slice_elements = loaders_.front().slot_bytes() / SizeOf(dtype);
+  for (const HostMatrix& part : parts) {
+    const size_t elements = static_cast<size_t>(part.rows) * part.cols;
+    for (size_t first = 0; first < elements; first += slice_elements) {
+      const size_t count = std::min(slice_elements, elements - first);
+      slices.push_back({part.data + first * SizeOf(part.dtype), part.dtype, next_target, count});
+      next_target += count * SizeOf(dtype);
+    }
+  }
+
+  std::atomic<size_t> next_slice = 0;
+  const auto load = [&](StagingRing& ring) {
+    Check(cudaSetDevice(stream_->device()), "opening the device");
+    for (size_t index = next_slice++; index < slices.size(); index = next_slice++) {
+      const Slice& slice = slices[index];
+      StagingRing::Slot& slot = ring.Next();
+      Convert(slice.from, slice.from_type, slot.host, dtype, slice.elements);
+      Check(cudaMemcpyAsync(slice.to, slot.host, slice.elements * SizeOf(dtype), cudaMemcpyHostToDevice,
+                            stream_->handle()),
+            "loading weights");
+      Check(cudaEventRecord(slot.copied.get(), stream_->handle()), "loading weights");
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  for (size_t i = 1; i < std::min(loaders_.size(), slices.size()); ++i) {
+    helpers.push_back(std::async(std::launch::async, load, std::ref(loaders_[i])));
+  }
+  load(loaders_.front());
+  for (std::future<void>& helper : helpers) helper.get();
+  stream_->Fence();
+}
+
+}  // namespace rote::cuda
