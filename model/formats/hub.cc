@@ -49,7 +49,7 @@ bool IsRevision(const fs::path& revision) {
 
 std::optional<HubName> ParseHubName(const std::string& name) {
   const size_t at = name.find('@');
-  const HubName parsed = {name.substr(0, at), at == std::string::npos ? "main" : name.substr(at + 1)};
+  HubName parsed = {name.substr(0, at), at == std::string::npos ? "main" : name.substr(at + 1)};
   const size_t slash = parsed.repository.find('/');
   if (slash == std::string::npos || !IsRepositoryPart(parsed.repository.substr(0, slash)) ||
       !IsRepositoryPart(parsed.repository.substr(slash + 1)) || !IsRevision(parsed.revision)) {
@@ -118,8 +118,9 @@ class HubModel {
   [[nodiscard]] std::vector<std::string> UnknownFiles(const std::string& commit) const {
     std::vector<std::string> unknown;
     for (const char* file : kOptionalFiles) {
-      if (!FileExists(cache_.Snapshot(commit) / file) && !cache_.IsKnownAbsent(commit, file))
+      if (!FileExists(cache_.Snapshot(commit) / file) && !cache_.IsKnownAbsent(commit, file)) {
         unknown.emplace_back(file);
+      }
     }
     return unknown;
   }

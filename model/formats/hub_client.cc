@@ -70,7 +70,7 @@ class PartialFile {
 };
 
 std::string ReadEndpoint() {
-  const std::string endpoint = Trim(EnvironmentVariable("HF_ENDPOINT"), " /");
+  std::string endpoint = Trim(EnvironmentVariable("HF_ENDPOINT"), " /");
   if (endpoint.empty()) return "https://huggingface.co";
   if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {
     throw InputError("HF_ENDPOINT must start with https:// or http://");
@@ -126,8 +126,9 @@ std::optional<RemoteFile> HubClient::Find(const std::string& revision, const std
 
   const std::string error_code = response.Header("x-error-code");  // Mirrors may leave it out.
   if (response.status == 404 && (error_code.empty() || error_code == "EntryNotFound")) return std::nullopt;
-  if (!response.failure.empty() || (response.status != 200 && response.redirect.empty()))
+  if (!response.failure.empty() || (response.status != 200 && response.redirect.empty())) {
     Fail(response, revision, name);
+  }
 
   const auto bad_answer = [&](std::string_view lacking) {
     return SystemError(fmt::format("{} came without {}; check that HF_ENDPOINT names a hub", request.url, lacking));

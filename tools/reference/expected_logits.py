@@ -27,6 +27,11 @@ PROMPTS = [
 ]
 
 
+def load_tokenizer(folder: Path) -> Any:
+    """tokenizer.json as written. AutoTokenizer rebuilds SmolLM2's without its step that splits off digits."""
+    return transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+
+
 def scores(folder: Path, token_ids: list[int]) -> dict[str, Any]:
     model = load_model(folder, torch.float32)
     reference = Reference.from_logits(logits_of(model, token_ids).numpy())
@@ -41,7 +46,7 @@ def scores(folder: Path, token_ids: list[int]) -> dict[str, Any]:
 
 def greedy_answers(folder: Path) -> list[dict[str, Any]]:
     model = load_model(folder, torch.float32)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = load_tokenizer(folder)
     answers = []
     for prompt in PROMPTS:
         inputs = tokenizer.apply_chat_template(
@@ -79,7 +84,7 @@ def main() -> None:
         write(name, values)
 
     folder = Path(huggingface_hub.snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json", "model.safetensors"]))
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = load_tokenizer(folder)
     token_ids = tokenizer.encode(SAMPLE_TEXT.read_text())[:TEXT_TOKENS]
     if len(token_ids) < TEXT_TOKENS:
         raise SystemExit(f"{SAMPLE_TEXT} has only {len(token_ids)} tokens")

@@ -82,14 +82,8 @@ def write_model(config: dict[str, Any], folder: Path) -> None:
 
 
 def write_tokenizer(vocab: int, folder: Path) -> None:
-    byte_level = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
-    tokenizer.pre_tokenizer = byte_level
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    trainer = tokenizers.trainers.BpeTrainer(  # type: ignore[no-untyped-call, unused-ignore]
-        vocab_size=vocab, special_tokens=SPECIAL_TOKENS, initial_alphabet=byte_level.alphabet(), show_progress=False
-    )
-    tokenizer.train([str(SAMPLE_TEXT)], trainer)
+    tokenizer = tokenizers.ByteLevelBPETokenizer()  # type: ignore[attr-defined, unused-ignore]
+    tokenizer.train([str(SAMPLE_TEXT)], vocab_size=vocab, special_tokens=SPECIAL_TOKENS, show_progress=False)
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>", "chat_template": CHAT_TEMPLATE}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n")
