@@ -64,15 +64,16 @@ Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& l
   const ModelSpec& spec = model.spec;
   const int rows = limits.prompt_rows + limits.generated_rows;
   decoder_.emplace(spec, LoadDecoderWeights(spec, weights_), backend, activations_, rows, limits.sequence_length);
-  backend.Reserve({.activations = activations_,
-                   .rows = rows,
-                   .generated_rows = limits.generated_rows,
-                   .sampled_rows = limits.sampled_rows,
-                   .hidden = spec.hidden,
-                   .ffn = spec.ffn,
-                   .vocab = spec.vocab,
-                   .heads = spec.heads,
-                   .general_attention = limits.general_attention});
+  const WorkLimits work{.activations = activations_,
+                        .rows = rows,
+                        .generated_rows = limits.generated_rows,
+                        .sampled_rows = limits.sampled_rows,
+                        .hidden = spec.hidden,
+                        .ffn = spec.ffn,
+                        .vocab = spec.vocab,
+                        .heads = spec.heads,
+                        .general_attention = limits.general_attention};
+  backend.Reserve({&work, 1});
 
   BufferPool& pool = backend.pool();
   const size_t sequences = limits.sampled_rows;

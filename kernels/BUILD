@@ -9,12 +9,21 @@ cc_library(
 
 cc_library(
     name = "tensor",
-    srcs = ["dtype.cc"],
+    srcs = [
+        "dtype.cc",
+        "quantised.cc",
+    ],
     hdrs = [
         "dtype.h",
+        "quantised.h",
         "tensor.h",
     ],
-    implementation_deps = ["@highway"],
+    # -O2 leaves the decoders' loops scalar.
+    copts = ["-O3"],
+    implementation_deps = [
+        ":error",
+        "@highway",
+    ],
 )
 
 cc_library(
@@ -23,6 +32,7 @@ cc_library(
     hdrs = [
         "backend.h",
         "buffer_pool.h",
+        "conv_shape.h",
         "sampling.h",
         "step.h",
     ],

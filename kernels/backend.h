@@ -9,6 +9,7 @@
 #include <string>
 
 #include "kernels/buffer_pool.h"
+#include "kernels/conv_shape.h"
 #include "kernels/sampling.h"
 #include "kernels/step.h"
 #include "kernels/tensor.h"
@@ -32,39 +33,61 @@ struct Linear {
   const float* bias = nullptr;  // [outputs], or null.
 };
 
-// y = x · rsqrt(mean(x²) + epsilon) · scale
-struct RmsNorm {
-  const float* scale = nullptr;  // [hidden]
+// RMSNorm: y = x · rsqrt(mean(x²) + epsilon) · scale. With a shift it is LayerNorm: the mean is taken off x first, and
+// the shift is added last.
+struct NormWeights {
+  const float* scale = nullptr;  // [width]. Null where an optional norm is absent.
   float epsilon = 0;
+  const float* shift = nullptr;  // [width], or null.
 };
+
+enum class Activation : uint8_t { kSilu, kGeluTanh };
 
 // The residual stream. LinearAdd may leave its product in `addend` for the next op's norm to add as it reads.
 struct Residual {
   Matrix stream;                       // [rows, hidden], float32
   const float* addend = nullptr;       // [rows, hidden] in the back end's workspace, or null.
   const float* addend_bias = nullptr;  // [hidden], or null.
+  int generated_rows = 0;  // As in StepView: a quantised weight may meet these in another arithmetic than the rest.
 };
 
-// Element i of a head pairs with i + head_dim / 2: (a, b) becomes (a cos - b sin, a sin + b cos).
-struct RopeTable {
-  const float* cos_sin = nullptr;  // [positions, head_dim / 2, 2]
+// What is done to each query and key head: an optional RMSNorm over the head (both or neither), then an optional
+// rotation, in which element i pairs with i + head_dim / 2 and (a, b) becomes (a cos - b sin, a sin + b cos).
+struct HeadTransform {
+  const float* cos_sin = nullptr;  // [positions, head_dim / 2, 2], or null.
+  NormWeights query_norm;
+  NormWeights key_norm;
 };
 
 struct AttentionSettings {
-  float scale = 1;  // Applied to the scores.
-  int window = 0;   // 0: none.
+  float scale = 1;     // Applied to the scores.
+  int window = 0;      // 0: none.
+  float soft_cap = 0;  // If not 0, a scaled score s becomes soft_cap · tanh(s / soft_cap).
 };
 
-// The largest work that ops will be given.
+struct Convolution {
+  ConvShape shape;
+  DType dtype = DType::kF32;    // Of the input and the output. The filters were prepared for ActivationType(dtype).
+  const void* input = nullptr;  // [images, channels, height, width]
+  Linear filters;               // [filters, channels · kernel height · kernel width], not quantised.
+  // [images, filters, height, width]; or with `adds_to_rows` a float32 [pixels, filters], which is added to.
+  void* output = nullptr;
+  bool adds_to_rows = false;
+  void* workspace = nullptr;  // Of Backend::Conv2dWorkspaceBytes.
+};
+
+// The largest work that one stack of layers will give the ops.
 struct WorkLimits {
   DType activations = DType::kF32;  // From Backend::ActivationType.
   int rows = 0;                     // In a step.
   int generated_rows = 0;           // In a step.
-  int sampled_rows = 0;             // In one NormLogits or Sample.
+  int sampled_rows = 0;             // In the output of one NormProject, or in one Sample.
+  int joined_rows = 1;              // The residual rows that NormProject joins into one.
   int hidden = 0;
   int ffn = 0;
   int vocab = 0;
   HeadShape heads;
+  bool quantised = false;          // Whether any weight is.
   bool general_attention = false;  // Takes the general attention path even where a fused kernel exists.
 };
 
@@ -89,12 +112,13 @@ class Backend {
   // The type of queries, KV, attention output and gated activations for a model whose layers are stored as `weights`.
   [[nodiscard]] virtual DType ActivationType(DType weights) const = 0;
 
-  // Stacks the rows of `parts`, which have equal widths, into one weight for a model with these activations. The
-  // parts' memory must outlive the weight.
+  // Stacks the rows of `parts`, which have equal widths but maybe not equal types, into one weight for a model with
+  // these activations. The parts' memory must outlive the weight.
   virtual std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType activations) = 0;
 
-  // Takes workspaces from the pool. Call it before the first op; a later call replaces them.
-  virtual void Reserve(const WorkLimits& limits) = 0;
+  // Takes workspaces from the pool that serve each of `stacks`: the decoder first, then any encoder. Call it before the
+  // first op; a later call replaces them.
+  virtual void Reserve(std::span<const WorkLimits> stacks) = 0;
 
   // The host bytes may be reused as soon as this returns.
   virtual void Upload(void* to, std::span<const std::byte> host) = 0;
@@ -102,33 +126,42 @@ class Backend {
   virtual void StartDownload(std::span<std::byte> host, const void* from) = 0;
   // Waits for the downloads that were started, but not for work that was queued after them.
   virtual void FinishDownloads() = 0;
+  virtual void Copy(void* to, const void* from, size_t bytes) = 0;
 
   // Runs `ops`, which must make the same calls with the same arguments whenever `shape_key` is the same. The back end
   // may record them once and replay the recording.
   virtual void Replay(int64_t shape_key, const std::function<void()>& ops) = 0;
 
-  // Sets row r of the residual to row tokens[r] of the table. A negative entry e stands for sampled[~e], so that a
-  // step can start before the host has seen the tokens of the one before; kNonFiniteLogits there counts as token 0.
-  virtual void Embed(const Weight& table, const int32_t* tokens, const int32_t* sampled, Residual& residual) = 0;
+  // Sets row r of the residual to `scale` times row tokens[r] of the table. A negative entry e stands for sampled[~e],
+  // so that a step can start before the host has seen the tokens of the one before; kNonFiniteLogits there counts as 0.
+  virtual void Embed(const Weight& table, const int32_t* tokens, const int32_t* sampled, float scale,
+                     Residual& residual) = 0;
 
-  // Projects the normalised residual to queries, keys and values (the weight's three parts), rotates the first two,
-  // and stores the last two in the cache. `queries` is [rows, heads · head_dim].
-  virtual void NormQkvRopeStore(Residual& residual, RmsNorm norm, Linear qkv, RopeTable rope, const StepView& step,
-                                const PagedKv& kv, Matrix queries) = 0;
+  // Projects the normalised residual to queries, keys and values (in that order in the weight), transforms the first
+  // two, and stores the last two in the cache. `queries` is [rows, heads · head_dim].
+  virtual void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, const HeadTransform& transform,
+                                const StepView& step, const PagedKv& kv, Matrix queries) = 0;
 
   // Query head h reads KV head h / group. `output` has the shape of `queries`.
   virtual void PagedAttention(Matrix queries, const PagedKv& kv, AttentionSettings settings, const StepView& step,
                               Matrix output) = 0;
 
-  // residual += input Wᵀ + bias
-  virtual void LinearAdd(Matrix input, Linear linear, Residual& residual) = 0;
+  // residual += input Wᵀ + bias, which is normalised first if there is a `post_norm`.
+  virtual void LinearAdd(Matrix input, Linear linear, NormWeights post_norm, Residual& residual) = 0;
 
-  // output = silu(gate) · up, where gate and up (the weight's two parts) project the normalised residual.
-  virtual void NormGatedLinear(Residual& residual, RmsNorm norm, Linear gate_up, Matrix output) = 0;
+  // output = activation(gate) · up, where gate and up (the weight's two halves) project the normalised residual. A
+  // weight with only as many outputs as `output` has no up.
+  virtual void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Activation activation,
+                               Matrix output) = 0;
 
-  // Row i of `logits` (float32) projects the normalised residual row picked_rows[i]. The residual is spent afterwards.
-  virtual void NormLogits(Residual& residual, const int32_t* picked_rows, RmsNorm norm, const Weight& head,
-                          Matrix logits) = 0;
+  // Row i of `output` (float32) projects the normalised residual row picked_rows[i], under a soft cap unless that is 0.
+  // A weight that is n times as wide as the residual takes n picked rows, joined, for each output row. A quantised
+  // weight meets every row in one arithmetic. The residual is spent afterwards.
+  virtual void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& weight,
+                           float soft_cap, Matrix output) = 0;
+
+  [[nodiscard]] virtual size_t Conv2dWorkspaceBytes(const ConvShape& shape, DType dtype) const = 0;
+  virtual void Conv2d(const Convolution& convolution) = 0;
 
   // Chooses tokens[i] from row i of `logits`, which it may overwrite, and fills logprobs[i] as far as rows[i] asks.
   virtual void Sample(Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,

@@ -19,6 +19,7 @@ struct TokenRow {
   int32_t last_key = -1;
   int32_t page_table = 0;    // Where its sequence's page numbers start in StepView::pages.
   int32_t settled_keys = 0;  // Its sequence's keys below this were stored by earlier steps, so may be read early.
+  int32_t rope_offset = 0;   // Added to the position to give its row of the RoPE table, which may hold two tables.
 
   [[nodiscard]] ROTE_HOST_DEVICE bool is_padding() const { return last_key < 0; }
 };

@@ -25,15 +25,18 @@ ROTE_HOST_DEVICE constexpr T RoundUp(T value, T multiple) {
   return CeilDiv(value, multiple) * multiple;
 }
 
-// A dense row-major matrix in host memory, as a model file stores it. `data` may have any alignment.
+// A row-major matrix in host memory, as a model file stores it. `data` may have any alignment.
 struct HostMatrix {
   const std::byte* data = nullptr;
   DType dtype = DType::kF32;
   int rows = 0;
   int cols = 0;
+  int row_step = 1;  // 2 takes every other stored row.
 
-  [[nodiscard]] size_t row_bytes() const { return SizeOf(dtype) * cols; }
+  [[nodiscard]] size_t row_bytes() const { return BytesOf(dtype, cols); }
   [[nodiscard]] size_t bytes() const { return row_bytes() * rows; }
+  [[nodiscard]] size_t row_stride() const { return row_bytes() * row_step; }
+  [[nodiscard]] const std::byte* row(int index) const { return data + row_stride() * index; }
 };
 
 // A dense row-major matrix in a back end's memory. It owns nothing.

@@ -58,24 +58,25 @@ void Decoder::PreparePositions(int count) {
 
 void Decoder::Forward(const DecoderStep& step) {
   const int rows = step.view.row_count();
-  Residual residual{.stream = {residual_.data(), DType::kF32, rows, spec_->hidden}};
+  Residual residual{.stream = {residual_.data(), DType::kF32, rows, spec_->hidden},
+                    .generated_rows = step.view.generated_rows};
   const Matrix queries{queries_.data(), activations_, rows, spec_->heads.query_width()};
   const Matrix attended{attended_.data(), activations_, rows, spec_->heads.query_width()};
   const Matrix gated{gated_.data(), activations_, rows, spec_->ffn};
-  const RopeTable rope{rope_table_.data<float>()};
+  const HeadTransform rope{rope_table_.data<float>()};
 
-  backend_->Embed(*weights_.embedding, step.tokens, step.sampled, residual);
+  backend_->Embed(*weights_.embedding, step.tokens, step.sampled, 1, residual);
   for (int index = 0; index < spec_->layers; ++index) {
     const LayerWeights& layer = weights_.layers[index];
     const PagedKv& kv = layer_kv_[index];
     backend_->NormQkvRopeStore(residual, layer.attention_norm, layer.qkv, rope, step.view, kv, queries);
     backend_->PagedAttention(queries, kv, {.scale = spec_->attention_scale}, step.view, attended);
-    backend_->LinearAdd(attended, layer.attention_output, residual);
-    backend_->NormGatedLinear(residual, layer.mlp_norm, layer.gate_up, gated);
-    backend_->LinearAdd(gated, layer.down, residual);
+    backend_->LinearAdd(attended, layer.attention_output, {}, residual);
+    backend_->NormGatedLinear(residual, layer.mlp_norm, layer.gate_up, Activation::kSilu, gated);
+    backend_->LinearAdd(gated, layer.down, {}, residual);
   }
   if (step.logits.rows > 0) {
-    backend_->NormLogits(residual, step.picked_rows, weights_.final_norm, *weights_.head, step.logits);
+    backend_->NormProject(residual, step.picked_rows, weights_.final_norm, *weights_.head, 0, step.logits);
   }
 }
 

@@ -7,7 +7,7 @@ std::string LayerPrefix(const ModelSpec& spec, int layer) {
   return spec.names.layer_prefix + std::to_string(layer) + ".";
 }
 
-RmsNorm LoadNorm(const ModelSpec& spec, const std::string& name, WeightStore& store) {
+NormWeights LoadNorm(const ModelSpec& spec, const std::string& name, WeightStore& store) {
   return {.scale = store.LoadVector({{name, spec.hidden}}), .epsilon = spec.norm_epsilon};
 }
 

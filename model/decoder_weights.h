@@ -9,10 +9,10 @@
 namespace rote {
 
 struct LayerWeights {
-  RmsNorm attention_norm;
+  NormWeights attention_norm;
   Linear qkv;
   Linear attention_output;
-  RmsNorm mlp_norm;
+  NormWeights mlp_norm;
   Linear gate_up;
   Linear down;
 };
@@ -21,7 +21,7 @@ struct LayerWeights {
 struct DecoderWeights {
   const Weight* embedding = nullptr;
   std::vector<LayerWeights> layers;
-  RmsNorm final_norm;
+  NormWeights final_norm;
   const Weight* head = nullptr;
 };
 

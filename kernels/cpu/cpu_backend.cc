@@ -81,7 +81,7 @@ class CpuBackend final : public Backend {
     cpu::Embed(workers_, table, tokens, sampled, residual.stream);
   }
 
-  void NormQkvRopeStore(Residual& residual, RmsNorm norm, Linear qkv, RopeTable rope, const StepView& step,
+  void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, RopeTable rope, const StepView& step,
                         const PagedKv& kv, Matrix queries) override {
     RopeStore(workers_, NormLinear(residual.stream, norm, qkv), rope, step, kv, queries);
   }
@@ -95,12 +95,12 @@ class CpuBackend final : public Backend {
     MatMul(workers_, input, linear, Product::kAdd, residual.stream);
   }
 
-  void NormGatedLinear(Residual& residual, RmsNorm norm, Linear gate_up, Matrix output) override {
+  void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Matrix output) override {
     GatedActivation(workers_, NormLinear(residual.stream, norm, gate_up), output);
   }
 
-  void NormLogits(Residual& residual, const int32_t* picked_rows, RmsNorm norm, const Weight& head,
-                  Matrix logits) override {
+  void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& head,
+                   Matrix logits) override {
     const Matrix normalised = MatrixIn(normalised_, logits.rows, residual.stream.cols);
     Normalise(workers_, residual.stream, picked_rows, norm, normalised);
     MatMul(workers_, normalised, {.weight = &head}, Product::kStore, logits);
@@ -114,7 +114,7 @@ class CpuBackend final : public Backend {
 
  private:
   // The result is in the workspace.
-  Matrix NormLinear(Matrix input, RmsNorm norm, Linear linear) {
+  Matrix NormLinear(Matrix input, NormWeights norm, Linear linear) {
     const Matrix normalised = MatrixIn(normalised_, input.rows, input.cols);
     const Matrix projected = MatrixIn(projected_, input.rows, linear.weight->outputs);
     Normalise(workers_, input, nullptr, norm, normalised);

@@ -40,7 +40,7 @@ void DecodeWeights(const HostMatrix& weights, int row, int first_col, int count,
 void Embed(Workers& workers, const Weight& table, const int32_t* tokens, const int32_t* sampled, Matrix output);
 
 // Row i of `output` is row picked_rows[i] of `input`, or row i if that is null, normalised.
-void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, RmsNorm norm, Matrix output);
+void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, NormWeights norm, Matrix output);
 
 enum class Product : uint8_t { kStore, kAdd };
 int MatMulScratchFloats();

@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace rote::cpu::HWY_NAMESPACE {
 namespace {
 
-void NormaliseRow(const float* input, int width, RmsNorm norm, float* output) {
+void NormaliseRow(const float* input, int width, NormWeights norm, float* output) {
   Vector squares = hn::Zero(kFloats);
   for (int i = 0; i < width; i += kLanes) {
     const Vector x = LoadUpTo(input + i, width - i);
@@ -36,7 +36,7 @@ namespace rote::cpu {
 
 HWY_EXPORT(NormaliseRow);
 
-void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, RmsNorm norm, Matrix output) {
+void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, NormWeights norm, Matrix output) {
   workers.ForEachRow(output.rows, [&](int row) {
     const float* source = input.row<float>(picked_rows == nullptr ? row : picked_rows[row]);
     HWY_DYNAMIC_DISPATCH(NormaliseRow)(source, input.cols, norm, output.row<float>(row));

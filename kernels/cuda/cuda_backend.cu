@@ -92,7 +92,7 @@ class CudaBackend final : public Backend {
     residual = {.stream = residual.stream};
   }
 
-  void NormQkvRopeStore(Residual& residual, RmsNorm norm, Linear qkv, RopeTable rope, const StepView& step,
+  void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, RopeTable rope, const StepView& step,
                         const PagedKv& kv, Matrix queries) override {
     const Matrix weight = MatrixOf(*qkv.weight);
     const QkvTargets targets{qkv.bias, rope, step.rows, step.pages, kv, queries.data};
@@ -122,7 +122,7 @@ class CudaBackend final : public Backend {
     residual.addend_bias = linear.bias;
   }
 
-  void NormGatedLinear(Residual& residual, RmsNorm norm, Linear gate_up, Matrix output) override {
+  void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Matrix output) override {
     const Matrix weight = MatrixOf(*gate_up.weight);
     if (Fuses(output.rows, weight)) {
       FusedLinearGated(stream_, FusedNorm(residual, norm, weight), weight, gate_up.bias, output);
@@ -131,7 +131,7 @@ class CudaBackend final : public Backend {
     }
   }
 
-  void NormLogits(Residual& residual, const int32_t* picked_rows, RmsNorm norm, const Weight& head,
+  void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& head,
                   Matrix logits) override {
     const Matrix weight = MatrixOf(head);
     // The head has so many tiles that repeating the norm in each would cost more than a launch.
@@ -156,7 +156,7 @@ class CudaBackend final : public Backend {
     return cublas_.SumsInOrder(weight) && SuitsFusedLinear(rows, weight.cols);
   }
 
-  Matrix Norm(Residual& residual, const int32_t* picked_rows, int rows, RmsNorm norm, Matrix weight) {
+  Matrix Norm(Residual& residual, const int32_t* picked_rows, int rows, NormWeights norm, Matrix weight) {
     const Matrix output{normalised_.data(), weight.dtype, rows, weight.cols};
     AddRmsNorm(stream_, residual, picked_rows, norm, output);
     residual = {.stream = residual.stream};
@@ -164,13 +164,13 @@ class CudaBackend final : public Backend {
   }
 
   // Every block of a fused kernel repeats its norm, which pays for one row with no sum pending.
-  FusedInput FusedNorm(Residual& residual, RmsNorm norm, Matrix weight) {
+  FusedInput FusedNorm(Residual& residual, NormWeights norm, Matrix weight) {
     const int rows = residual.stream.rows;
     if (rows == 1 && residual.addend == nullptr) return {.matrix = residual.stream, .norm = norm};
     return {.matrix = Norm(residual, nullptr, rows, norm, weight)};
   }
 
-  Matrix NormAndMultiply(Residual& residual, RmsNorm norm, Matrix weight) {
+  Matrix NormAndMultiply(Residual& residual, NormWeights norm, Matrix weight) {
     const Matrix product{product_.data(), weight.dtype, residual.stream.rows, weight.rows};
     cublas_.MultiplyRows(Norm(residual, nullptr, product.rows, norm, weight), weight, product);
     return product;

@@ -9,7 +9,7 @@ namespace rote::cuda {
 
 struct FusedInput {
   Matrix matrix;  // Of the weight's type, or float32 if there is a norm.
-  RmsNorm norm;   // None if its scale is null.
+  NormWeights norm;   // None if its scale is null.
 };
 
 // Whether so few rows suit the kernel. It also needs a weight for which cuBLAS sums in order.

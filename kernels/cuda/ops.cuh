@@ -11,7 +11,7 @@ void Embed(Stream& stream, Matrix table, const int32_t* tokens, const int32_t* s
 
 // Adds the residual's pending addend to it and normalises the sum. With `picked_rows`, output row i comes from row
 // picked_rows[i], and the residual stays as it was.
-void AddRmsNorm(Stream& stream, const Residual& residual, const int32_t* picked_rows, RmsNorm norm, Matrix output);
+void AddRmsNorm(Stream& stream, const Residual& residual, const int32_t* picked_rows, NormWeights norm, Matrix output);
 
 // Where a QKV projection's results go.
 struct QkvTargets {

@@ -7,7 +7,7 @@ namespace {
 // One block per output row.
 template <typename T, int kPack>
 __global__ void __launch_bounds__(kNormThreads)
-    AddRmsNormKernel(Residual residual, const int32_t* picked_rows, RmsNorm norm, T* output) {
+    AddRmsNormKernel(Residual residual, const int32_t* picked_rows, NormWeights norm, T* output) {
   using Floats = Pack<float, kPack>;
   FollowLastKernel();
   const int width = residual.stream.cols;
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kNormThreads)
 
 }  // namespace
 
-void AddRmsNorm(Stream& stream, const Residual& residual, const int32_t* picked_rows, RmsNorm norm, Matrix output) {
+void AddRmsNorm(Stream& stream, const Residual& residual, const int32_t* picked_rows, NormWeights norm, Matrix output) {
   WithType(output.dtype, [&]<typename T>(T) {
     stream.Launch(output.cols % 4 == 0 ? AddRmsNormKernel<T, 4> : AddRmsNormKernel<T, 1>,
                   {dim3(output.rows), kNormThreads}, residual, picked_rows, norm, output.row<T>(0));

@@ -12,7 +12,7 @@ inline constexpr int kNormThreads = 256;
 // bit. Thread t takes packs t, t + 256, ... of kPack columns. `load(column)` returns a pack of the row, and
 // `store(column, input, output)` takes a pack's result.
 template <int kPack, typename Load, typename Store>
-__device__ void NormaliseRow(int width, RmsNorm norm, const Load& load, const Store& store) {
+__device__ void NormaliseRow(int width, NormWeights norm, const Load& load, const Store& store) {
   using Floats = Pack<float, kPack>;
   constexpr int kStride = kNormThreads * kPack;
   constexpr int kHeld = 4;  // Packs that stay in registers; those of a wider row are read twice.

@@ -84,7 +84,7 @@ Layer::Layer(Backend& on, const LayerShape& sizes, DType weight_type)
 Table Layer::Logits(Residual& residual, const std::vector<int32_t>& picked_rows) const {
   const Buffer picked = ToDevice(backend, picked_rows);
   const DeviceTable logits(backend, DType::kF32, static_cast<int>(picked_rows.size()), shape.vocab);
-  backend.NormLogits(residual, picked.data<int32_t>(), norm(), *head.linear().weight, logits.matrix());
+  backend.NormProject(residual, picked.data<int32_t>(), norm(), *head.linear().weight, logits.matrix());
   return logits.Read();
 }
 
@@ -116,7 +116,7 @@ std::vector<Table> Layer::Decode(bool replay) const {
       backend.LinearAdd(rows_of(attended), attention_output.linear(), residual);
       backend.NormGatedLinear(residual, norm(), gate_up.linear(), rows_of(gated));
       backend.LinearAdd(rows_of(gated), down.linear(), residual);
-      backend.NormLogits(residual, picked_rows.data<int32_t>(), norm(), *head.linear().weight, logits.matrix());
+      backend.NormProject(residual, picked_rows.data<int32_t>(), norm(), *head.linear().weight, logits.matrix());
     };
     std::vector<int32_t> ids;
     for (const TokenRow& row : step.rows()) ids.push_back((row.position * 7 + row.page_table) % shape.vocab);

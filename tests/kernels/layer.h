@@ -45,7 +45,7 @@ struct Layer {
 
   Layer(Backend& on, const LayerShape& sizes, DType weight_type);
 
-  [[nodiscard]] RmsNorm norm() const { return {device_norm_scale.data<float>(), kEpsilon}; }
+  [[nodiscard]] NormWeights norm() const { return {device_norm_scale.data<float>(), kEpsilon}; }
   [[nodiscard]] RopeTable rope() const { return {device_cos_sin.data<float>()}; }
 
   [[nodiscard]] Table Logits(Residual& residual, const std::vector<int32_t>& picked_rows) const;

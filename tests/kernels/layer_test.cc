@@ -26,7 +26,7 @@ constexpr std::array<LayerShape, 2> kLargeShapes = {{
 
 enum class NormOp : uint8_t { kQkvOfPrompt, kQkvOfGenerated, kGated, kLogits };
 constexpr std::array kNormOpNames = {"NormQkvRopeStore of prompt rows", "NormQkvRopeStore of generated rows",
-                                     "NormGatedLinear", "NormLogits"};
+                                     "NormGatedLinear", "NormProject"};
 
 std::vector<double> Widen(std::span<const float> values) { return {values.begin(), values.end()}; }
 
