@@ -38,7 +38,7 @@ class DecodeAttention {
 // loops over tiles by the rows' positions, so a graph cannot replay it.
 class GeneralAttention {
  public:
-  GeneralAttention(BufferPool& pool, HeadShape shape);
+  void Reserve(BufferPool& pool, HeadShape shape);
   void Run(Stream& stream, Cublas& cublas, const AttentionCall& call, std::span<const TokenRow> host_rows);
 
  private:

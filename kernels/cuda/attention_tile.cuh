@@ -70,7 +70,8 @@ struct AttentionTile {
 
   // Takes in keys first_key..first_key + kKeys - 1 and their values from shared memory.
   template <int kKeys>
-  __device__ void Attend(const T* keys, const T* values, int first_key, const VisibleKeys (&visible)[2], float scale) {
+  __device__ void Attend(const T* keys, const T* values, int first_key, const VisibleKeys (&visible)[2],
+                         const AttentionSettings& settings) {
     const int lane = threadIdx.x % kWarpSize;
     constexpr int kStride = kKvStride<kHeadDim>;
 
@@ -84,6 +85,17 @@ struct AttentionTile {
         Mma<T>(scores[n], queries[2 * i], key[0], key[1]);
         Mma<T>(scores[n], queries[2 * i + 1], key[2], key[3]);
       }
+    }
+
+    float scale = settings.scale;
+    if (settings.soft_cap != 0) {
+      const float steepness = 2 * std::numbers::log2e_v<float> * scale / settings.soft_cap;
+#pragma unroll
+      for (int i = 0; i < kKeys / 2; ++i) {
+        float& score = scores[i / 4][i % 4];
+        score = 1 - __fdividef(2, 1 + Exp2(score * steepness));  // tanh
+      }
+      scale = settings.soft_cap;
     }
 
 #pragma unroll

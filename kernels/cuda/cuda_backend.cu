@@ -3,24 +3,20 @@
 #include <utility>
 
 #include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/conv2d.cuh"
 #include "kernels/cuda/cublas.cuh"
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/fused_linear.cuh"
 #include "kernels/cuda/graphs.cuh"
 #include "kernels/cuda/ops.cuh"
-#include "kernels/cuda/transfers.cuh"
+#include "kernels/cuda/weight.cuh"
 #include "kernels/error.h"
 
 namespace rote {
 namespace cuda {
 namespace {
 
-struct CudaWeight : Weight {
-  Buffer memory;
-  Matrix matrix;
-};
-
-Matrix MatrixOf(const Weight& weight) { return static_cast<const CudaWeight&>(weight).matrix; }
+const CudaWeight& Own(const Weight& weight) { return static_cast<const CudaWeight&>(weight); }
 
 BufferPool::Allocator DeviceAllocator() {
   const auto allocate = [](size_t bytes) {
@@ -32,7 +28,7 @@ BufferPool::Allocator DeviceAllocator() {
   return {.allocate = allocate, .release = [](void* block, size_t) { cudaFree(block); }};
 }
 
-// Chooses, for each op, between one fused kernel (few rows) and separate kernels around cuBLAS.
+// Chooses, for each op, between one fused kernel (few rows) and separate kernels around a matmul.
 class CudaBackend final : public Backend {
  public:
   CudaBackend(int device, std::string name) : name_(std::move(name)), stream_(device) {}
@@ -41,106 +37,124 @@ class CudaBackend final : public Backend {
 
   DeviceInfo Info() const override {
     DeviceInfo info{.kind = "cuda", .name = name_, .queues_work = true};
-    MakeCurrent();
     Check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "asking the device");
     return info;
   }
 
-  BufferPool& pool() override {
-    MakeCurrent();
-    return pool_;
-  }
+  BufferPool& pool() override { return pool_; }
 
-  DType ActivationType(DType weights) const override { return weights; }
+  DType ActivationType(DType weights) const override { return IsQuantised(weights) ? DType::kF16 : weights; }
 
   std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType activations) override {
-    auto weight = std::make_unique<CudaWeight>();
-    weight->inputs = parts.front().cols;
-    for (const HostMatrix& part : parts) weight->outputs += part.rows;
-    weight->memory = pool().Acquire(SizeOf(activations) * weight->outputs * weight->inputs);
-    weight->matrix = {weight->memory.data(), activations, weight->outputs, weight->inputs};
-    transfers_.UploadWeight(weight->memory.data(), activations, parts);
-    return weight;
+    return LoadWeight(pool_, transfers_, parts, activations);
   }
 
-  void Reserve(const WorkLimits& limits) override {
-    const size_t rows = RoundUp(std::max(limits.rows, limits.sampled_rows), kRowTile);
-    const size_t element = SizeOf(limits.activations);
+  void Reserve(std::span<const WorkLimits> stacks) override {
     graphs_ = {};
-    normalised_ = pool().Acquire(element * rows * limits.hidden);
-    product_ = pool_.Acquire(element * rows * std::max(limits.heads.qkv_width(), 2 * limits.ffn));
-    addend_ = pool_.Acquire(sizeof(float) * rows * limits.hidden);
-    general_attention_.reset();
+    for (const WorkLimits& limits : stacks) {
+      const size_t rows = RoundUp(limits.rows, kRowTile);
+      const size_t picked_rows = size_t{1} * RoundUp(limits.sampled_rows, kRowTile) * limits.joined_rows;
+      const size_t element = SizeOf(limits.activations);
+      const size_t widest = std::max(limits.heads.qkv_width(), 2 * limits.ffn);
+      Grow(pool_, normalised_, element * std::max(rows, picked_rows) * limits.hidden);
+      Grow(pool_, product_, element * rows * widest);
+      Grow(pool_, addend_, sizeof(float) * rows * limits.hidden);
+      if (limits.quantised) Grow(pool_, dequantised_, element * widest * limits.hidden);
+      if (limits.general_attention || !HasFusedAttention(limits.activations, limits.heads.head_dim)) {
+        general_attention_.Reserve(pool_, limits.heads);
+      }
+    }
+    const WorkLimits& decoder = stacks.front();
+    always_general_ = decoder.general_attention;
     decode_attention_.reset();
-    if (limits.general_attention || !HasFusedAttention(limits.activations, limits.heads.head_dim)) {
-      general_attention_.emplace(pool_, limits.heads);
-    } else {
-      decode_attention_.emplace(stream_, pool_, limits.heads, limits.generated_rows);
+    if (!always_general_ && HasFusedAttention(decoder.activations, decoder.heads.head_dim)) {
+      decode_attention_.emplace(stream_, pool_, decoder.heads, decoder.generated_rows);
     }
   }
 
   void Upload(void* to, std::span<const std::byte> host) override { transfers_.Upload(to, host); }
   void StartDownload(std::span<std::byte> host, const void* from) override { transfers_.StartDownload(host, from); }
   void FinishDownloads() override { transfers_.FinishDownloads(); }
+  void Copy(void* to, const void* from, size_t bytes) override {
+    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_.handle()), "copying");
+    stream_.Fence();
+  }
 
   void Replay(int64_t shape_key, const std::function<void()>& ops) override {
-    general_attention_ ? ops() : graphs_.Replay(stream_, shape_key, ops);
+    decode_attention_ ? graphs_.Replay(stream_, shape_key, ops) : ops();
   }
 
-  void Embed(const Weight& table, const int32_t* tokens, const int32_t* sampled, Residual& residual) override {
-    cuda::Embed(stream_, MatrixOf(table), tokens, sampled, residual.stream);
-    residual = {.stream = residual.stream};
-  }
-
-  void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, RopeTable rope, const StepView& step,
-                        const PagedKv& kv, Matrix queries) override {
-    const Matrix weight = MatrixOf(*qkv.weight);
-    const QkvTargets targets{qkv.bias, rope, step.rows, step.pages, kv, queries.data};
-    if (Fuses(queries.rows, weight) && kv.shape.head_dim % 16 == 0) {
-      FusedLinearRopeStore(stream_, FusedNorm(residual, norm, weight), weight, targets);
+  void Embed(const Weight& table, const int32_t* tokens, const int32_t* sampled, float scale,
+             Residual& residual) override {
+    const CudaWeight& weight = Own(table);
+    if (weight.packed) {
+      cuda::Embed(stream_, *weight.packed, tokens, sampled, scale, residual.stream);
     } else {
-      RopeStore(stream_, NormAndMultiply(residual, norm, weight), targets);
+      cuda::Embed(stream_, weight.matrix, tokens, sampled, scale, residual.stream);
     }
+    residual.addend = residual.addend_bias = nullptr;
+  }
+
+  void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, const HeadTransform& transform,
+                        const StepView& step, const PagedKv& kv, Matrix queries) override {
+    const CudaWeight& weight = Own(*qkv.weight);
+    QkvTargets targets{qkv.bias, transform.cos_sin, step.rows, step.pages, kv, queries.data};
+    const bool has_head_norm = transform.query_norm.scale != nullptr;
+    const bool can_fuse = !has_head_norm && kv.shape.head_dim % 16 == 0;
+    if (can_fuse && Fuses(residual, weight)) return NormAndFuse(residual, norm, weight, targets);
+    const Matrix product = NormAndMultiply(residual, norm, weight);
+    if (has_head_norm) HeadNorm(stream_, product, std::exchange(targets.bias, nullptr), transform, kv.shape);
+    RopeStore(stream_, product, targets);
   }
 
   void PagedAttention(Matrix queries, const PagedKv& kv, AttentionSettings settings, const StepView& step,
                       Matrix output) override {
     const AttentionCall call{queries, kv, settings, step.rows, step.pages, output.data};
-    if (general_attention_) return general_attention_->Run(stream_, cublas_, call, step.host_rows);
+    if (always_general_ || !HasFusedAttention(queries.dtype, kv.shape.head_dim)) {
+      return general_attention_.Run(stream_, cublas_, call, step.host_rows);
+    }
     if (step.generated_rows > 0) decode_attention_->Run(stream_, call, step.generated_rows);
     if (!step.host_prompt_chunks.empty()) PromptAttention(stream_, call, step);
   }
 
-  void LinearAdd(Matrix input, Linear linear, Residual& residual) override {
+  void LinearAdd(Matrix input, Linear linear, NormWeights post_norm, Residual& residual) override {
     Require(residual.addend == nullptr, "a norm comes between two sums");
-    const Matrix weight = MatrixOf(*linear.weight);
-    if (Fuses(input.rows, weight)) {
-      return FusedLinearFloat(stream_, {.matrix = input}, weight, linear.bias, residual.stream, /*add=*/true);
+    const CudaWeight& weight = Own(*linear.weight);
+    if (post_norm.scale == nullptr && Fuses(residual, weight)) {
+      return Fuse({input}, weight, PlainTargets{residual.stream, linear.bias, /*add=*/true});
     }
-    cublas_.MultiplyRows(input, weight, {addend_.data(), DType::kF32, input.rows, weight.rows});
+    const Matrix addend{addend_.data(), DType::kF32, input.rows, weight.outputs};
+    Multiply(input, residual.generated_rows, weight, addend);
+    if (post_norm.scale != nullptr) PostNorm(stream_, addend, std::exchange(linear.bias, nullptr), post_norm);
     residual.addend = addend_.data<float>();
     residual.addend_bias = linear.bias;
   }
 
-  void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Matrix output) override {
-    const Matrix weight = MatrixOf(*gate_up.weight);
-    if (Fuses(output.rows, weight)) {
-      FusedLinearGated(stream_, FusedNorm(residual, norm, weight), weight, gate_up.bias, output);
-    } else {
-      GatedActivation(stream_, NormAndMultiply(residual, norm, weight), gate_up.bias, output);
-    }
+  void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Activation activation,
+                       Matrix output) override {
+    const CudaWeight& weight = Own(*gate_up.weight);
+    const GatedTargets targets{gate_up.bias, activation, output};
+    // A gate and its up meet in one lane, so they must have one layout.
+    const bool can_fuse = weight.outputs == 2 * output.cols && output.cols % 8 == 0 &&
+                          (!weight.packed || weight.packed->segment_count == 1);
+    if (can_fuse && Fuses(residual, weight)) return NormAndFuse(residual, norm, weight, targets);
+    GatedActivation(stream_, NormAndMultiply(residual, norm, weight), targets);
   }
 
-  void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& head,
-                  Matrix logits) override {
-    const Matrix weight = MatrixOf(head);
-    // The head has so many tiles that repeating the norm in each would cost more than a launch.
-    const Matrix input = Norm(residual, picked_rows, logits.rows, norm, weight);
-    if (Fuses(logits.rows, weight)) {
-      FusedLinearFloat(stream_, {.matrix = input}, weight, nullptr, logits, /*add=*/false);
-    } else {
-      cublas_.MultiplyRows(input, weight, logits);
-    }
+  void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& projection,
+                   float soft_cap, Matrix output) override {
+    const CudaWeight& weight = Own(projection);
+    const int joined_rows = weight.inputs / residual.stream.cols;
+    const Matrix picked = Norm(residual, picked_rows, output.rows * joined_rows, norm, weight.matrix.dtype);
+    Multiply({picked.data, picked.dtype, output.rows, weight.inputs}, /*generated_rows=*/output.rows, weight, output);
+    if (soft_cap != 0) SoftCap(stream_, output, soft_cap);
+  }
+
+  size_t Conv2dWorkspaceBytes(const ConvShape& shape, DType dtype) const override {
+    return cuda::Conv2dWorkspaceBytes(shape, dtype);
+  }
+  void Conv2d(const Convolution& convolution) override {
+    cuda::Conv2d(stream_, convolution, Own(*convolution.filters.weight).matrix.data);
   }
 
   void Sample(Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
@@ -149,30 +163,51 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  // The back end may be used on another thread than the one that made it. Every use starts with Info or the pool.
-  void MakeCurrent() const { Check(cudaSetDevice(stream_.device()), "opening the device"); }
-
-  bool Fuses(int rows, Matrix weight) const {
-    return cublas_.SumsInOrder(weight) && SuitsFusedLinear(rows, weight.cols);
+  bool FusesDense(int rows, const CudaWeight& weight) const {
+    return !weight.packed && cublas_.SumsInOrder(weight.matrix) && SuitsFusedLinear(rows, weight.inputs);
   }
 
-  Matrix Norm(Residual& residual, const int32_t* picked_rows, int rows, NormWeights norm, Matrix weight) {
-    const Matrix output{normalised_.data(), weight.dtype, rows, weight.cols};
+  bool Fuses(const Residual& residual, const CudaWeight& weight) const {
+    const int rows = residual.stream.rows;
+    return weight.packed ? residual.generated_rows == rows && rows <= kMaxFusedPackedRows : FusesDense(rows, weight);
+  }
+
+  void Fuse(const FusedInput& input, const CudaWeight& weight, const LinearTargets& targets) {
+    if (weight.packed) return PackedLinear(stream_, input.matrix, *weight.packed, targets);
+    FusedLinear(stream_, input, weight.matrix, targets);
+  }
+
+  // Of a packed weight, generated rows meet the packed form and prompt rows a copy in f16.
+  void Multiply(Matrix input, int generated_rows, const CudaWeight& weight, Matrix output) {
+    if (FusesDense(input.rows, weight)) return Fuse({input}, weight, PlainTargets{output});
+    if (!weight.packed) return cublas_.MultiplyRows(input, weight.matrix, output);
+    if (generated_rows < input.rows) {
+      Dequantise(stream_, *weight.packed, dequantised_.data());
+      cublas_.MultiplyRows(input, {dequantised_.data(), DType::kF16, weight.outputs, weight.inputs}, output);
+    }
+    input.rows = generated_rows;
+    if (generated_rows > 0) Fuse({input}, weight, PlainTargets{output});
+  }
+
+  Matrix Norm(Residual& residual, const int32_t* picked_rows, int rows, NormWeights norm, DType dtype) {
+    const Matrix output{normalised_.data(), dtype, rows, residual.stream.cols};
     AddRmsNorm(stream_, residual, picked_rows, norm, output);
-    residual = {.stream = residual.stream};
+    residual.addend = residual.addend_bias = nullptr;
     return output;
   }
 
-  // Every block of a fused kernel repeats its norm, which pays for one row with no sum pending.
-  FusedInput FusedNorm(Residual& residual, NormWeights norm, Matrix weight) {
+  void NormAndFuse(Residual& residual, NormWeights norm, const CudaWeight& weight, const LinearTargets& targets) {
+    // Every block would repeat a fused norm, which pays only for one row beside 16-bit weights.
     const int rows = residual.stream.rows;
-    if (rows == 1 && residual.addend == nullptr) return {.matrix = residual.stream, .norm = norm};
-    return {.matrix = Norm(residual, nullptr, rows, norm, weight)};
+    if (rows == 1 && !weight.packed && residual.addend == nullptr && norm.shift == nullptr) {
+      return Fuse({residual.stream, norm}, weight, targets);
+    }
+    Fuse({Norm(residual, nullptr, rows, norm, weight.matrix.dtype)}, weight, targets);
   }
 
-  Matrix NormAndMultiply(Residual& residual, NormWeights norm, Matrix weight) {
-    const Matrix product{product_.data(), weight.dtype, residual.stream.rows, weight.rows};
-    cublas_.MultiplyRows(Norm(residual, nullptr, product.rows, norm, weight), weight, product);
+  Matrix NormAndMultiply(Residual& residual, NormWeights norm, const CudaWeight& weight) {
+    const Matrix product{product_.data(), weight.matrix.dtype, residual.stream.rows, weight.outputs};
+    Multiply(Norm(residual, nullptr, product.rows, norm, product.dtype), residual.generated_rows, weight, product);
     return product;
   }
 
@@ -185,8 +220,10 @@ class CudaBackend final : public Backend {
   Buffer normalised_;
   Buffer product_;
   Buffer addend_;
-  std::optional<DecodeAttention> decode_attention_;
-  std::optional<GeneralAttention> general_attention_;
+  Buffer dequantised_;
+  bool always_general_ = false;
+  std::optional<DecodeAttention> decode_attention_;  // Absent if the decoder takes the general path.
+  GeneralAttention general_attention_;
 };
 
 }  // namespace

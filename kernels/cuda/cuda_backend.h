@@ -23,7 +23,7 @@ struct CudaSurvey {
 
 CudaSurvey SurveyCudaDevices();
 
-// Throws SystemError if that device is absent or unusable.
+// Throws SystemError if that device is absent or unusable. Use the back end on the thread that made it.
 std::unique_ptr<Backend> MakeCudaBackend(int device);
 
 }  // namespace rote

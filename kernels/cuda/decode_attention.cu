@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(kWarps<kHeadDim>* kWarpSize)
       __syncwarp();
       const T* stage = stages + turn % 2 * 2 * kPageElements;
       tile.template Attend<kPageTokens>(stage, stage + kPageElements, page_at(turn) * kPageTokens, visible,
-                                        call.settings.scale);
+                                        call.settings);
       __syncwarp();
       load(turn + 2);
     }

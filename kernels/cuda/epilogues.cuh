@@ -56,44 +56,64 @@ struct GatedEpilogue {
     T* target;
     float2 bias;
   };
-  const float* bias;
-  T* output;
-  int width;
+  GatedTargets targets;
 
-  __device__ int2 Columns(int pair) const { return {pair, width + pair}; }
+  __device__ int2 Columns(int pair) const { return {pair, targets.output.cols + pair}; }
   __device__ Prepared Prepare(int row, int pair) const {
-    return {output + row * width + pair, LoadBias(bias, Columns(pair))};
+    return {static_cast<T*>(targets.output.data) + row * targets.output.cols + pair,
+            LoadBias(targets.bias, Columns(pair))};
   }
   __device__ void Fetch(Prepared&) const {}
   __device__ void Finish(const Prepared& prepared, float2 sums) const {
-    const float2 values = RoundAndAddBias<T>(sums, bias, prepared.bias);
-    *prepared.target = static_cast<T>(SiluTimes(values.x, values.y));
+    const float2 values = RoundAndAddBias<T>(sums, targets.bias, prepared.bias);
+    *prepared.target = static_cast<T>(Activate(targets.activation, values.x) * values.y);
   }
 };
 
-struct FloatEpilogue {
+// Any number of outputs: columns past the last stand for the last, and are not written.
+template <typename T>
+struct PlainEpilogue {
   struct Prepared {
-    float* target;
+    int64_t offset;
+    int columns_left;
     float2 bias;
     float2 before;
   };
-  const float* bias;
-  float* output;
-  int width;
-  bool add;
+  PlainTargets targets;
 
-  __device__ int2 Columns(int pair) const { return {pair / 8 * 16 + pair % 8, pair / 8 * 16 + pair % 8 + 8}; }
+  __device__ int2 Columns(int pair) const {
+    const int first = pair / 8 * 16 + pair % 8;
+    return {min(first, targets.output.cols - 1), min(first + 8, targets.output.cols - 1)};
+  }
   __device__ Prepared Prepare(int row, int pair) const {
-    return {output + int64_t{row} * width + Columns(pair).x, LoadBias(bias, Columns(pair))};
+    const int first = pair / 8 * 16 + pair % 8;
+    return {int64_t{row} * targets.output.cols + first, targets.output.cols - first,
+            LoadBias(targets.bias, Columns(pair))};
   }
   __device__ void Fetch(Prepared& prepared) const {
-    if (add) prepared.before = {prepared.target[0], prepared.target[8]};
+    const float* before = static_cast<const float*>(targets.output.data) + prepared.offset;
+    if (targets.add && prepared.columns_left > 0) prepared.before.x = before[0];
+    if (targets.add && prepared.columns_left > 8) prepared.before.y = before[8];
   }
   __device__ void Finish(const Prepared& prepared, float2 sums) const {
-    prepared.target[0] = prepared.before.x + (sums.x + prepared.bias.x);
-    prepared.target[8] = prepared.before.y + (sums.y + prepared.bias.y);
+    if (prepared.columns_left > 0) Store(prepared.offset, prepared.before.x, sums.x, prepared.bias.x);
+    if (prepared.columns_left > 8) Store(prepared.offset + 8, prepared.before.y, sums.y, prepared.bias.y);
+  }
+  __device__ void Store(int64_t offset, float before, float sum, float bias) const {
+    if (targets.output.dtype == DType::kF32) {
+      static_cast<float*>(targets.output.data)[offset] = before + (sum + bias);
+    } else {
+      static_cast<T*>(targets.output.data)[offset] = static_cast<T>(sum);
+    }
   }
 };
+
+template <typename T, typename Function>
+void WithEpilogue(const LinearTargets& targets, const Function& function) {
+  if (const auto* qkv = std::get_if<QkvTargets>(&targets)) return function(RopeStoreEpilogue<T>{*qkv});
+  if (const auto* gated = std::get_if<GatedTargets>(&targets)) return function(GatedEpilogue<T>{*gated});
+  function(PlainEpilogue<T>{std::get<PlainTargets>(targets)});
+}
 
 }  // namespace rote::cuda
 

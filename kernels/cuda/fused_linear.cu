@@ -30,7 +30,7 @@ __device__ void StageInput(const FusedInput& input, T* staged) {
     using Floats = Pack<float, 4>;
     const float* source = static_cast<const float*>(input.matrix.data) + row * width;
     NormaliseRow<4>(
-        width, input.norm, [&](int column) { return Floats::Load(source + column); },
+        width, input.norm, 0, [&](int column) { return Floats::Load(source + column); },
         [&](int column, const Floats&, const Floats& normalised) { StoreRounded(normalised, staged + column); });
   }
   EndCopyGroup();
@@ -149,20 +149,9 @@ bool SuitsFusedLinear(int rows, int inputs) {
   return rows <= kMaxRows && rows * inputs <= kMaxStagedElements;
 }
 
-void FusedLinearRopeStore(Stream& stream, const FusedInput& input, Matrix weight, const QkvTargets& targets) {
-  WithHalfType(weight.dtype, [&]<typename T>(T) { Launch<T>(stream, input, weight, RopeStoreEpilogue<T>{targets}); });
-}
-
-void FusedLinearGated(Stream& stream, const FusedInput& input, Matrix weight, const float* bias, Matrix output) {
+void FusedLinear(Stream& stream, const FusedInput& input, Matrix weight, const LinearTargets& targets) {
   WithHalfType(weight.dtype, [&]<typename T>(T) {
-    Launch<T>(stream, input, weight, GatedEpilogue<T>{bias, output.row<T>(0), output.cols});
-  });
-}
-
-void FusedLinearFloat(Stream& stream, const FusedInput& input, Matrix weight, const float* bias, Matrix output,
-                      bool add) {
-  WithHalfType(weight.dtype, [&]<typename T>(T) {
-    Launch<T>(stream, input, weight, FloatEpilogue{bias, output.row<float>(0), output.cols, add});
+    WithEpilogue<T>(targets, [&](const auto& epilogue) { Launch<T>(stream, input, weight, epilogue); });
   });
 }
 

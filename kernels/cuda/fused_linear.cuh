@@ -8,19 +8,14 @@
 namespace rote::cuda {
 
 struct FusedInput {
-  Matrix matrix;  // Of the weight's type, or float32 if there is a norm.
-  NormWeights norm;   // None if its scale is null.
+  Matrix matrix;     // Of the weight's type, or float32 if there is a norm.
+  NormWeights norm;  // An RMSNorm; none if its scale is null.
 };
 
 // Whether so few rows suit the kernel. It also needs a weight for which cuBLAS sums in order.
 bool SuitsFusedLinear(int rows, int inputs);
 
-// The head size must be a multiple of 16.
-void FusedLinearRopeStore(Stream& stream, const FusedInput& input, Matrix weight, const QkvTargets& targets);
-void FusedLinearGated(Stream& stream, const FusedInput& input, Matrix weight, const float* bias, Matrix output);
-// Sets the float32 `output`, or adds to it.
-void FusedLinearFloat(Stream& stream, const FusedInput& input, Matrix weight, const float* bias, Matrix output,
-                      bool add);
+void FusedLinear(Stream& stream, const FusedInput& input, Matrix weight, const LinearTargets& targets);
 
 }  // namespace rote::cuda
 

@@ -60,8 +60,8 @@ __global__ void GatherKvKernel(PagedKv kv, const int32_t* page_table, int first_
 }
 
 // Turns a query's scores into weights under its new maximum, and rescales what it summed under the old.
-__global__ void SoftmaxStepKernel(HeadShape shape, float scale, const float* mask, float* scores, float* sums,
-                                  SoftmaxState* states) {
+__global__ void SoftmaxStepKernel(HeadShape shape, AttentionSettings settings, const float* mask, float* scores,
+                                  float* sums, SoftmaxState* states) {
   FollowLastKernel();
   const BlockQuery query(shape, {});
   using Floats = Pack<float, kTileKeys / kThreads>;
@@ -72,7 +72,9 @@ __global__ void SoftmaxStepKernel(HeadShape shape, float scale, const float* mas
 
   float max_score = before.max_score;
   for (int i = 0; i < kTileKeys / kThreads; ++i) {
-    values.at[i] = values.at[i] * scale + masks.at[i];
+    const float score = values.at[i] * settings.scale;
+    values.at[i] =
+        (settings.soft_cap != 0 ? settings.soft_cap * tanhf(score / settings.soft_cap) : score) + masks.at[i];
     max_score = fmaxf(max_score, values.at[i]);
   }
   max_score = BlockReduce<kThreads>(max_score, Max{});
@@ -100,14 +102,15 @@ __global__ void FinishTileKernel(AttentionCall call, RowRange tile, const float*
 
 }  // namespace
 
-GeneralAttention::GeneralAttention(BufferPool& pool, HeadShape shape)
-    : queries_(pool.Acquire(sizeof(float) * kTileTokens * shape.query_width())),
-      keys_(pool.Acquire(sizeof(float) * kTileKeys * shape.kv_width())),
-      values_(pool.Acquire(sizeof(float) * kTileKeys * shape.kv_width())),
-      mask_(pool.Acquire(sizeof(float) * kTileTokens * kTileKeys)),
-      scores_(pool.Acquire(sizeof(float) * kTileTokens * shape.heads * kTileKeys)),
-      sums_(pool.Acquire(sizeof(float) * kTileTokens * shape.query_width())),
-      softmax_state_(pool.Acquire(sizeof(SoftmaxState) * kTileTokens * shape.heads)) {}
+void GeneralAttention::Reserve(BufferPool& pool, HeadShape shape) {
+  Grow(pool, queries_, sizeof(float) * kTileTokens * shape.query_width());
+  Grow(pool, keys_, sizeof(float) * kTileKeys * shape.kv_width());
+  Grow(pool, values_, sizeof(float) * kTileKeys * shape.kv_width());
+  Grow(pool, mask_, sizeof(float) * kTileTokens * kTileKeys);
+  Grow(pool, scores_, sizeof(float) * kTileTokens * shape.heads * kTileKeys);
+  Grow(pool, sums_, sizeof(float) * kTileTokens * shape.query_width());
+  Grow(pool, softmax_state_, sizeof(SoftmaxState) * kTileTokens * shape.heads);
+}
 
 void GeneralAttention::Run(Stream& stream, Cublas& cublas, const AttentionCall& call,
                            std::span<const TokenRow> host_rows) {
@@ -154,7 +157,7 @@ void GeneralAttention::RunTile(Stream& stream, Cublas& cublas, const AttentionCa
     CausalMask(stream, call.rows + tile.first, tile.count, first_key, window,
                {mask_.data(), DType::kF32, kTileTokens, kTileKeys});
     cublas.Multiply(score_product, queries_.data(), keys_.data(), scores_.data());
-    stream.Launch(SoftmaxStepKernel, per_query, shape, call.settings.scale, mask_.data<float>(), scores_.data<float>(),
+    stream.Launch(SoftmaxStepKernel, per_query, shape, call.settings, mask_.data<float>(), scores_.data<float>(),
                   sums_.data<float>(), states);
     cublas.Multiply(value_product, scores_.data(), values_.data(), sums_.data());
   }

@@ -97,9 +97,15 @@ __device__ inline uint32_t SharedAddress(const void* pointer) {
 }
 
 // Starts a 16-byte copy to shared memory. If `wanted` is false it reads nothing and writes zeros.
-__device__ inline void CopyAsync16(void* to, const void* from, bool wanted = true) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(SharedAddress(to)), "l"(from), "r"(wanted ? 16 : 0)
-               : "memory");
+template <bool kReadAgain = false>
+__device__ void CopyAsync16(void* to, const void* from, bool wanted = true) {
+  const uint32_t address = SharedAddress(to);
+  const int bytes = wanted ? 16 : 0;
+  if constexpr (kReadAgain) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
+  }
 }
 
 __device__ inline void EndCopyGroup() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kHeadDim <= 64 ? 2 : 1)
     const int first_key = key_block * kKeys;
     if (warp_has_queries && first_key <= warp_keys.last && first_key + kKeys > warp_keys.first) {
       const T* keys = stages + key_block % 2 * 2 * kBlockElements;
-      tile.template Attend<kKeys>(keys, keys + kBlockElements, first_key, visible, call.settings.scale);
+      tile.template Attend<kKeys>(keys, keys + kBlockElements, first_key, visible, call.settings);
     }
   }
 

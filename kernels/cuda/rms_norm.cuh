@@ -10,9 +10,9 @@ inline constexpr int kNormThreads = 256;
 
 // Normalises one row with a block of kNormThreads. The fused and the separate norm both call this, so they agree to the
 // bit. Thread t takes packs t, t + 256, ... of kPack columns. `load(column)` returns a pack of the row, and
-// `store(column, input, output)` takes a pack's result.
+// `store(column, input, output)` takes a pack's result. `mean` is 0 for RMSNorm.
 template <int kPack, typename Load, typename Store>
-__device__ void NormaliseRow(int width, NormWeights norm, const Load& load, const Store& store) {
+__device__ void NormaliseRow(int width, NormWeights norm, float mean, const Load& load, const Store& store) {
   using Floats = Pack<float, kPack>;
   constexpr int kStride = kNormThreads * kPack;
   constexpr int kHeld = 4;  // Packs that stay in registers; those of a wider row are read twice.
@@ -30,16 +30,18 @@ __device__ void NormaliseRow(int width, NormWeights norm, const Load& load, cons
   float squares = 0;
   const auto add_squares = [&](const Floats& input) {
 #pragma unroll
-    for (const float value : input.at) squares = fmaf(value, value, squares);
+    for (const float value : input.at) squares = fmaf(value - mean, value - mean, squares);
   };
 #pragma unroll
-  for (const Floats& input : inputs) add_squares(input);
+  for (int i = 0; i < kHeld; ++i) {
+    if (first + i * kStride < width) add_squares(inputs[i]);
+  }
   for (int column = first + kHeld * kStride; column < width; column += kStride) add_squares(load(column));
 
   const float factor = rsqrtf(BlockReduce<kNormThreads>(squares, Sum{}) / static_cast<float>(width) + norm.epsilon);
   const auto finish = [&](int column, const Floats& input, Floats scale) {
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) scale.at[i] *= input.at[i] * factor;
+    for (int i = 0; i < kPack; ++i) scale.at[i] *= (input.at[i] - mean) * factor;
     store(column, input, scale);
   };
 #pragma unroll

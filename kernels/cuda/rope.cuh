@@ -15,7 +15,7 @@ __device__ inline int FirstColumnOfPair(int pair, int head_dim) {
 template <typename T>
 struct PairTarget {
   T* first = nullptr;               // Null if the pair is not stored. The second is head_dim / 2 further on.
-  const float2* cos_sin = nullptr;  // Null for values, which are not rotated.
+  const float2* cos_sin = nullptr;  // Null if the pair is not rotated.
 };
 
 template <typename T>
@@ -25,8 +25,8 @@ __device__ PairTarget<T> LocatePair(const QkvTargets& targets, int row, int pair
   const int head = pair / half;
   const int within = pair % half;
   const TokenRow token = targets.rows[row];
-  const float2* cos_sin =
-      reinterpret_cast<const float2*>(targets.rope.cos_sin) + int64_t{token.position} * half + within;
+  const auto* cos_sin = reinterpret_cast<const float2*>(targets.cos_sin);
+  if (cos_sin != nullptr) cos_sin += int64_t{token.rope_offset + token.position} * half + within;
   if (head < shape.heads) {
     return {static_cast<T*>(targets.queries) + (int64_t{row} * shape.heads + head) * shape.head_dim + within, cos_sin};
   }

@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/primitives.cuh"
 #include "kernels/cuda/transfers.cuh"
+#include "kernels/tensor.h"
 
 namespace rote::cuda {
 namespace {
@@ -87,40 +88,27 @@ void Transfers::StartDownload(std::span<std::byte> host, const void* from) {
   }
 }
 
-void Transfers::UploadWeight(void* to, DType dtype, std::span<const HostMatrix> parts) {
-  struct Slice {
-    const std::byte* from;
-    DType from_type;
-    std::byte* to;
-    size_t elements;
-  };
-  std::vector<Slice> slices;
-  auto* next_target = static_cast<std::byte*>(to);
-  const size_t slice_elements = loaders_.front().slot_bytes() / SizeOf(dtype);
-  for (const HostMatrix& part : parts) {
-    const size_t elements = static_cast<size_t>(part.rows) * part.cols;
-    for (size_t first = 0; first < elements; first += slice_elements) {
-      const size_t count = std::min(slice_elements, elements - first);
-      slices.push_back({part.data + first * SizeOf(part.dtype), part.dtype, next_target, count});
-      next_target += count * SizeOf(dtype);
-    }
-  }
-
-  std::atomic<size_t> next_slice = 0;
+void Transfers::UploadRows(void* to, int rows, size_t row_bytes,
+                           const std::function<void(int, std::byte*)>& write_row) {
+  // Slices are small enough that every thread gets one, but not so small that queueing them is most of the work.
+  const size_t slice_bytes =
+      std::clamp<size_t>(rows * row_bytes / loaders_.size(), 256 << 10, loaders_.front().slot_bytes());
+  const int slice_rows = std::max<int>(slice_bytes / row_bytes, 1);
+  std::atomic<int> next_row = 0;
   const auto load = [&](StagingRing& ring) {
     Check(cudaSetDevice(stream_->device()), "opening the device");
-    for (size_t index = next_slice++; index < slices.size(); index = next_slice++) {
-      const Slice& slice = slices[index];
+    for (int first = next_row.fetch_add(slice_rows); first < rows; first = next_row.fetch_add(slice_rows)) {
+      const int count = std::min(slice_rows, rows - first);
       StagingRing::Slot& slot = ring.Next();
-      Convert(slice.from, slice.from_type, slot.host, dtype, slice.elements);
-      Check(cudaMemcpyAsync(slice.to, slot.host, slice.elements * SizeOf(dtype), cudaMemcpyHostToDevice,
-                            stream_->handle()),
+      for (int i = 0; i < count; ++i) write_row(first + i, slot.host + i * row_bytes);
+      Check(cudaMemcpyAsync(static_cast<std::byte*>(to) + first * row_bytes, slot.host, count * row_bytes,
+                            cudaMemcpyHostToDevice, stream_->handle()),
             "loading weights");
       Check(cudaEventRecord(slot.copied.get(), stream_->handle()), "loading weights");
     }
   };
   std::vector<std::future<void>> helpers;
-  for (size_t i = 1; i < std::min(loaders_.size(), slices.size()); ++i) {
+  for (size_t i = 1; i < std::min<size_t>(loaders_.size(), CeilDiv(rows, slice_rows)); ++i) {
     helpers.push_back(std::async(std::launch::async, load, std::ref(loaders_[i])));
   }
   load(loaders_.front());

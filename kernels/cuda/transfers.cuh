@@ -1,11 +1,11 @@
 #ifndef ROTE_KERNELS_CUDA_TRANSFERS_CUH_
 #define ROTE_KERNELS_CUDA_TRANSFERS_CUH_
 
+#include <functional>
 #include <span>
 #include <vector>
 
 #include "kernels/cuda/stream.cuh"
-#include "kernels/tensor.h"
 
 namespace rote::cuda {
 
@@ -41,8 +41,9 @@ class Transfers {
   explicit Transfers(Stream& stream);
 
   void Upload(void* to, std::span<const std::byte> host);
-  // Stacks `parts` as `dtype`, on several threads: one alone cannot read a mapped file as fast as the bus takes it.
-  void UploadWeight(void* to, DType dtype, std::span<const HostMatrix> parts);
+  // Uploads rows that `write_row(index, to)` makes, on several threads: one alone cannot read a mapped file, let alone
+  // repack it, as fast as the bus takes it. A row is at most 2 MiB.
+  void UploadRows(void* to, int rows, size_t row_bytes, const std::function<void(int index, std::byte* to)>& write_row);
 
   void StartDownload(std::span<std::byte> host, const void* from);
   void FinishDownloads() { downloads_.FinishDownloads(); }
