@@ -27,6 +27,7 @@ cc_library(
     name = "cpu",
     srcs = [
         "attention.cc",
+        "conv2d.cc",
         "cpu_backend.cc",
         "embed.cc",
         "gated_activation.cc",

@@ -94,14 +94,15 @@ void Scale(float* elements, int count, float factor) {
 }
 
 // Turns the scores of `keys` into weights, and brings the query's running sums to the same highest score.
-void Weigh(Query& query, KeyRange keys, float scale, int head_dim, BlockScores& scores) {
+void Weigh(Query& query, KeyRange keys, AttentionSettings settings, int head_dim, BlockScores& scores) {
   const int first = keys.first % kBlockKeys;
   const int end = first + keys.end - keys.first;
   const int aligned_first = first - first % kLanes;
   Vector highest = hn::Set(kFloats, query.highest_score);
   for (int i = aligned_first; i < end; i += kLanes) {
     const auto visible = hn::AndNot(hn::FirstN(kFloats, std::max(first - i, 0)), hn::FirstN(kFloats, end - i));
-    const Vector scaled = hn::Mul(hn::LoadU(kFloats, &scores[i]), hn::Set(kFloats, scale));
+    Vector scaled = hn::Mul(hn::LoadU(kFloats, &scores[i]), hn::Set(kFloats, settings.scale));
+    if (settings.soft_cap != 0) scaled = SoftCapped(scaled, settings.soft_cap);
     const Vector score = hn::IfThenElse(visible, scaled, hn::Set(kFloats, kMasked));
     hn::StoreU(score, kFloats, &scores[i]);
     highest = hn::Max(highest, score);
@@ -164,9 +165,10 @@ HWY_NOINLINE void AddValues(const Query* queries, const Cache& cache, KeyRange k
 
 // Takes the first kQueries of `queries`, or all if there are fewer, through one block of keys.
 template <int kQueries = kTileRows>
-void AttendTile(std::span<Query> queries, const Cache& cache, KeyRange block, float scale, BlockScores* scores) {
+void AttendTile(std::span<Query> queries, const Cache& cache, KeyRange block, AttentionSettings settings,
+                BlockScores* scores) {
   if constexpr (kQueries > 1) {
-    if (queries.size() < kQueries) return AttendTile<kQueries - 1>(queries, cache, block, scale, scores);
+    if (queries.size() < kQueries) return AttendTile<kQueries - 1>(queries, cache, block, settings, scores);
   }
   const KeyRange needed = SeenByAny(queries.first(kQueries)).Within(block);
   if (needed.empty()) return;
@@ -179,7 +181,7 @@ void AttendTile(std::span<Query> queries, const Cache& cache, KeyRange block, fl
   if (shared.empty()) shared = {block.end, block.end};
   for (int i = 0; i < kQueries; ++i) {
     const KeyRange own = queries[i].visible.Within(block);
-    if (!own.empty()) Weigh(queries[i], own, scale, cache.kv.shape.head_dim, scores[i]);
+    if (!own.empty()) Weigh(queries[i], own, settings, cache.kv.shape.head_dim, scores[i]);
     AddValues<1>(&queries[i], cache, own.Within({block.first, shared.first}), &scores[i]);
   }
   AddValues<kQueries>(queries.data(), cache, shared, scores);
@@ -188,14 +190,14 @@ void AttendTile(std::span<Query> queries, const Cache& cache, KeyRange block, fl
   }
 }
 
-void AttendQueries(std::span<Query> queries, const Cache& cache, float scale) {
+void AttendQueries(std::span<Query> queries, const Cache& cache, AttentionSettings settings) {
   const int head_dim = cache.kv.shape.head_dim;
   for (const Query& query : queries) std::fill_n(query.output, head_dim, 0.0F);
   HWY_ALIGN std::array<BlockScores, kTileRows> scores{};
   const KeyRange keys = SeenByAny(queries);
   for (int first = keys.first - keys.first % kBlockKeys; first < keys.end; first += kBlockKeys) {
     for (size_t query = 0; query < queries.size(); query += kTileRows) {
-      AttendTile(queries.subspan(query), cache, {first, first + kBlockKeys}, scale, scores.data());
+      AttendTile(queries.subspan(query), cache, {first, first + kBlockKeys}, settings, scores.data());
     }
   }
   for (const Query& query : queries) Scale(query.output, head_dim, 1 / query.total_weight);
@@ -235,7 +237,7 @@ void AttendInTasks(Workers& workers, Matrix queries, const PagedKv& kv, Attentio
             queries.row<float>(row) + offset, output.row<float>(row) + offset, {visible.first, visible.last + 1}};
       }
     }
-    AttendQueries({list.data(), count}, {kv, step.pages + step.rows[span.first].page_table, kv_head}, settings.scale);
+    AttendQueries({list.data(), count}, {kv, step.pages + step.rows[span.first].page_table, kv_head}, settings);
   });
 }
 

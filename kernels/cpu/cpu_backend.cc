@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "kernels/cpu/machine.h"
@@ -57,14 +58,23 @@ class CpuBackend final : public Backend {
     return weight;
   }
 
-  void Reserve(const WorkLimits& limits) override {
+  void Reserve(std::span<const WorkLimits> stacks) override {
+    size_t normalised_floats = 0;
+    size_t projected_floats = 0;
+    int scratch_floats = MatMulScratchFloats();
+    for (const WorkLimits& limits : stacks) {
+      const size_t rows = limits.rows;
+      const size_t picked_rows = static_cast<size_t>(limits.sampled_rows) * limits.joined_rows;
+      normalised_floats = std::max(normalised_floats, std::max(rows, picked_rows) * limits.hidden);
+      projected_floats = std::max(projected_floats, rows * std::max(limits.heads.qkv_width(), 2 * limits.ffn));
+      scratch_floats = std::max(scratch_floats, RoundUp(SampleScratchFloats(limits.vocab), 16));
+      row_spans_.reserve(rows);
+    }
     const int threads = workers_.threads.threads();
-    const int scratch_floats = RoundUp(std::max(MatMulScratchFloats(), SampleScratchFloats(limits.vocab)), 16);
-    normalised_ = pool_.Acquire(sizeof(float) * std::max(limits.rows, limits.sampled_rows) * limits.hidden);
-    projected_ = pool_.Acquire(sizeof(float) * limits.rows * std::max(limits.heads.qkv_width(), 2 * limits.ffn));
+    normalised_ = pool_.Acquire(sizeof(float) * normalised_floats);
+    projected_ = pool_.Acquire(sizeof(float) * projected_floats);
     scratch_ = pool_.Acquire(sizeof(float) * threads * scratch_floats);
     workers_.scratch = MatrixIn(scratch_, threads, scratch_floats);
-    row_spans_.reserve(limits.rows);
   }
 
   void Upload(void* to, std::span<const std::byte> host) override {
@@ -74,16 +84,18 @@ class CpuBackend final : public Backend {
     std::copy_n(static_cast<const std::byte*>(from), host.size(), host.begin());
   }
   void FinishDownloads() override {}
+  void Copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
 
   void Replay(int64_t /*shape_key*/, const std::function<void()>& ops) override { ops(); }
 
-  void Embed(const Weight& table, const int32_t* tokens, const int32_t* sampled, Residual& residual) override {
-    cpu::Embed(workers_, table, tokens, sampled, residual.stream);
+  void Embed(const Weight& table, const int32_t* tokens, const int32_t* sampled, float scale,
+             Residual& residual) override {
+    cpu::Embed(workers_, table, tokens, sampled, scale, residual.stream);
   }
 
-  void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, RopeTable rope, const StepView& step,
-                        const PagedKv& kv, Matrix queries) override {
-    RopeStore(workers_, NormLinear(residual.stream, norm, qkv), rope, step, kv, queries);
+  void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, const HeadTransform& transform,
+                        const StepView& step, const PagedKv& kv, Matrix queries) override {
+    RopeStore(workers_, NormLinear(residual.stream, norm, qkv), transform, step, kv, queries);
   }
 
   void PagedAttention(Matrix queries, const PagedKv& kv, AttentionSettings settings, const StepView& step,
@@ -91,20 +103,32 @@ class CpuBackend final : public Backend {
     Attend(workers_, queries, kv, settings, step, row_spans_, output);
   }
 
-  void LinearAdd(Matrix input, Linear linear, Residual& residual) override {
-    MatMul(workers_, input, linear, Product::kAdd, residual.stream);
+  void LinearAdd(Matrix input, Linear linear, NormWeights post_norm, Residual& residual) override {
+    if (post_norm.scale == nullptr) return MatMul(workers_, input, linear, Product::kAdd, residual.stream);
+    const Matrix product = MatrixIn(normalised_, input.rows, residual.stream.cols);
+    MatMul(workers_, input, linear, Product::kStore, product);
+    Normalise(workers_, product, nullptr, post_norm, Product::kAdd, residual.stream);
   }
 
-  void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Matrix output) override {
-    GatedActivation(workers_, NormLinear(residual.stream, norm, gate_up), output);
+  void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Activation activation,
+                       Matrix output) override {
+    GatedActivation(workers_, NormLinear(residual.stream, norm, gate_up), activation, output);
   }
 
-  void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& head,
-                   Matrix logits) override {
-    const Matrix normalised = MatrixIn(normalised_, logits.rows, residual.stream.cols);
-    Normalise(workers_, residual.stream, picked_rows, norm, normalised);
-    MatMul(workers_, normalised, {.weight = &head}, Product::kStore, logits);
+  void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& weight,
+                   float soft_cap, Matrix output) override {
+    const int hidden = residual.stream.cols;
+    const Matrix normalised = MatrixIn(normalised_, output.rows * (weight.inputs / hidden), hidden);
+    Normalise(workers_, residual.stream, picked_rows, norm, Product::kStore, normalised);
+    MatMul(workers_, MatrixIn(normalised_, output.rows, weight.inputs), {.weight = &weight}, Product::kStore, output);
+    if (soft_cap != 0) SoftCap(workers_, soft_cap, output);
   }
+
+  [[nodiscard]] size_t Conv2dWorkspaceBytes(const ConvShape& shape, DType /*dtype*/) const override {
+    return workers_.threads.threads() * Conv2dBytesPerThread(shape);
+  }
+
+  void Conv2d(const Convolution& convolution) override { cpu::Conv2d(workers_.threads, convolution); }
 
   void Sample(Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
               SampleLogprobs* logprobs) override {
@@ -117,7 +141,7 @@ class CpuBackend final : public Backend {
   Matrix NormLinear(Matrix input, NormWeights norm, Linear linear) {
     const Matrix normalised = MatrixIn(normalised_, input.rows, input.cols);
     const Matrix projected = MatrixIn(projected_, input.rows, linear.weight->outputs);
-    Normalise(workers_, input, nullptr, norm, normalised);
+    Normalise(workers_, input, nullptr, norm, Product::kStore, normalised);
     MatMul(workers_, normalised, linear, Product::kStore, projected);
     return projected;
   }

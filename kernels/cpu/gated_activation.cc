@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/targets.h"
 
@@ -11,15 +13,31 @@ HWY_BEFORE_NAMESPACE();
 namespace rote::cpu::HWY_NAMESPACE {
 namespace {
 
-void GateRow(const float* gate_up, int width, float* output) {
+// Written with exp(-|x|), which cannot overflow.
+HWY_INLINE Vector Sigmoid(Vector x) {
   const Vector one = hn::Set(kFloats, 1.0F);
+  const Vector decay = ExpOfNonPositive(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::IsNegative(x), decay, one), hn::Add(one, decay));
+}
+
+// GELU is x (1 + tanh u) / 2 with u = sqrt(2 / π) (x + 0.044715 x³), and (1 + tanh u) / 2 is the sigmoid of 2 u.
+HWY_INLINE Vector Activate(Vector x, Activation activation) {
+  if (activation == Activation::kSilu) return hn::Mul(x, Sigmoid(x));
+  constexpr float kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const Vector slope = hn::MulAdd(hn::Mul(x, x), hn::Set(kFloats, kLinear * 0.044715F), hn::Set(kFloats, kLinear));
+  return hn::Mul(x, Sigmoid(hn::Mul(x, slope)));
+}
+
+// `up` may be null.
+void GateRow(const float* gate, const float* up, int width, Activation activation, float* output) {
   for (int i = 0; i < width; i += kLanes) {
-    const Vector gate = LoadUpTo(gate_up + i, width - i);
-    // Written with exp(-|gate|), which cannot overflow.
-    const Vector decay = ExpOfNonPositive(hn::Neg(hn::Abs(gate)));
-    const Vector sigmoid = hn::Div(hn::IfThenElse(hn::IsNegative(gate), decay, one), hn::Add(one, decay));
-    StoreUpTo(hn::Mul(hn::Mul(gate, sigmoid), LoadUpTo(gate_up + width + i, width - i)), output + i, width - i);
+    const Vector active = Activate(LoadUpTo(gate + i, width - i), activation);
+    StoreUpTo(up == nullptr ? active : hn::Mul(active, LoadUpTo(up + i, width - i)), output + i, width - i);
   }
+}
+
+void CapRow(float cap, int width, float* row) {
+  for (int i = 0; i < width; i += kLanes) StoreUpTo(SoftCapped(LoadUpTo(row + i, width - i), cap), row + i, width - i);
 }
 
 }  // namespace
@@ -30,11 +48,19 @@ HWY_AFTER_NAMESPACE();
 namespace rote::cpu {
 
 HWY_EXPORT(GateRow);
+HWY_EXPORT(CapRow);
 
-void GatedActivation(Workers& workers, Matrix gate_up, Matrix output) {
+void GatedActivation(Workers& workers, Matrix gate_up, Activation activation, Matrix output) {
   workers.ForEachRow(output.rows, [&](int row) {
-    HWY_DYNAMIC_DISPATCH(GateRow)(gate_up.row<float>(row), output.cols, output.row<float>(row));
+    const float* gate = gate_up.row<float>(row);
+    const float* up = gate_up.cols == output.cols ? nullptr : gate + output.cols;
+    HWY_DYNAMIC_DISPATCH(GateRow)(gate, up, output.cols, activation, output.row<float>(row));
   });
+}
+
+void SoftCap(Workers& workers, float cap, Matrix logits) {
+  workers.ForEachRow(logits.rows,
+                     [&](int row) { HWY_DYNAMIC_DISPATCH(CapRow)(cap, logits.cols, logits.row<float>(row)); });
 }
 
 }  // namespace rote::cpu

@@ -33,7 +33,7 @@ struct Block {
 // Elements [first, first + depth) of each of the block's weight rows.
 struct Slice {
   const std::byte* data;
-  size_t row_bytes;
+  size_t row_stride;
   int first;
   int depth;
 };
@@ -56,8 +56,8 @@ void MultiplyTiles(const Block& block, const Slice& slice, int first_row, int fi
     const int count = std::min(kTileCols, end_col - col);
     TileCols cols;  // A short tile repeats its last row.
     HWY_UNROLL(4)
-    for (int i = 0; i < kTileCols; ++i) cols[i] = slice.data + (col + std::min(i, count - 1)) * slice.row_bytes;
-    const auto dots = DotTile<kType, kRows, kPrefetch>(rows, cols, slice.depth, kTileCols * slice.row_bytes);
+    for (int i = 0; i < kTileCols; ++i) cols[i] = slice.data + (col + std::min(i, count - 1)) * slice.row_stride;
+    const auto dots = DotTile<kType, kRows, kPrefetch>(rows, cols, slice.depth, kTileCols * slice.row_stride);
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) {
       float* output = block.output + int64_t{first_row + row} * block.output_stride + col;
@@ -74,7 +74,7 @@ void MultiplyStreaming(const Block& block) {
   const HostMatrix& weights = block.weights;
   for (int col = 0; col < weights.rows; col += kTileCols) {
     for (int first = 0; first < weights.cols; first += kSliceDepth) {
-      const Slice slice = {weights.data + first * SizeOf(kType), weights.row_bytes(), first,
+      const Slice slice = {weights.data + first * SizeOf(kType), weights.row_stride(), first,
                            std::min(kSliceDepth, weights.cols - first)};
       MultiplyTiles<kType, true>(block, slice, 0, col, std::min(col + kTileCols, weights.rows));
     }
@@ -89,7 +89,7 @@ void DecodeAs(const std::byte* row, int first_col, int count, float* decoded) {
 }
 
 void DecodeRow(const HostMatrix& weights, int row, int first_col, int count, float* decoded) {
-  const std::byte* stored = weights.data + row * weights.row_bytes();
+  const std::byte* stored = weights.row(row);
   if (weights.dtype == DType::kBF16) return DecodeAs<DType::kBF16>(stored, first_col, count, decoded);
   if (weights.dtype == DType::kF16) return DecodeAs<DType::kF16>(stored, first_col, count, decoded);
   DecodeAs<DType::kF32>(stored, first_col, count, decoded);
@@ -115,25 +115,36 @@ void MultiplyBlock(const Block& block, float* panel) {
   MultiplyStreaming<DType::kF32>(block);
 }
 
+// Outputs [first_output, end_output), which must fit a panel if there are more input rows than a tile has.
+void MultiplyOutputs(Matrix input, Linear linear, Product product, Matrix output, int first_output, int end_output,
+                     float* panel) {
+  int part_start = 0;
+  for (const HostMatrix& part : PartsOf(*linear.weight)) {
+    const int first = std::max(first_output, part_start);
+    const int end = std::min(end_output, part_start + part.rows);
+    if (first < end) {
+      const HostMatrix weights = {part.row(first - part_start), part.dtype, end - first, part.cols, part.row_step};
+      const float* bias = linear.bias == nullptr ? nullptr : linear.bias + first;
+      MultiplyBlock({input, weights, bias, product, output.row<float>(0) + first, output.cols}, panel);
+    }
+    part_start += part.rows;
+  }
+}
+
 void MultiplyInBlocks(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
   // Streaming wants long runs of memory, and a few for each thread to even out their speeds.
   const int share = RoundUp(CeilDiv(output.cols, 2 * workers.threads.threads()), 16);
   const int block_rows = input.rows > kTileRows ? std::min(share, kPanelRows) : share;
   workers.threads.Run(CeilDiv(output.cols, block_rows), [&](int task, int thread) {
-    int part_start = 0;
-    for (const HostMatrix& part : PartsOf(*linear.weight)) {
-      const int first = std::max(task * block_rows, part_start);
-      const int end = std::min((task + 1) * block_rows, part_start + part.rows);
-      if (first < end) {
-        const HostMatrix weights = {part.data + (first - part_start) * part.row_bytes(), part.dtype, end - first,
-                                    part.cols};
-        const float* bias = linear.bias == nullptr ? nullptr : linear.bias + first;
-        MultiplyBlock({input, weights, bias, product, output.row<float>(0) + first, output.cols},
-                      workers.scratch.row<float>(thread));
-      }
-      part_start += part.rows;
-    }
+    MultiplyOutputs(input, linear, product, output, task * block_rows, (task + 1) * block_rows,
+                    workers.scratch.row<float>(thread));
   });
+}
+
+void MultiplyAlone(Matrix input, Linear linear, Product product, Matrix output, float* panel) {
+  for (int first = 0; first < output.cols; first += kPanelRows) {
+    MultiplyOutputs(input, linear, product, output, first, first + kPanelRows, panel);
+  }
 }
 
 }  // namespace
@@ -145,6 +156,7 @@ namespace rote::cpu {
 
 HWY_EXPORT(DecodeRow);
 HWY_EXPORT(MultiplyInBlocks);
+HWY_EXPORT(MultiplyAlone);
 
 void DecodeWeights(const HostMatrix& weights, int row, int first_col, int count, float* decoded) {
   HWY_DYNAMIC_DISPATCH(DecodeRow)(weights, row, first_col, count, decoded);
@@ -154,6 +166,10 @@ int MatMulScratchFloats() { return HWY_NAMESPACE::kPanelRows * HWY_NAMESPACE::kS
 
 void MatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
   HWY_DYNAMIC_DISPATCH(MultiplyInBlocks)(workers, input, linear, product, output);
+}
+
+void MatMulOnThisThread(Matrix input, Linear linear, Product product, Matrix output, float* scratch) {
+  HWY_DYNAMIC_DISPATCH(MultiplyAlone)(input, linear, product, output, scratch);
 }
 
 }  // namespace rote::cpu

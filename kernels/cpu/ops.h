@@ -37,24 +37,37 @@ struct Workers {
 // Writes elements [first_col, first_col + count) of a row as float32.
 void DecodeWeights(const HostMatrix& weights, int row, int first_col, int count, float* decoded);
 
-void Embed(Workers& workers, const Weight& table, const int32_t* tokens, const int32_t* sampled, Matrix output);
+void Embed(Workers& workers, const Weight& table, const int32_t* tokens, const int32_t* sampled, float scale,
+           Matrix output);
 
-// Row i of `output` is row picked_rows[i] of `input`, or row i if that is null, normalised.
-void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, NormWeights norm, Matrix output);
-
+// What becomes of a result and the output that was there.
 enum class Product : uint8_t { kStore, kAdd };
+
+// `output` may be `input`.
+void NormaliseVector(const float* input, int width, NormWeights norm, Product product, float* output);
+// Row i of `output` takes row picked_rows[i] of `input`, or row i if that is null, normalised.
+void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, NormWeights norm, Product product,
+               Matrix output);
+
 int MatMulScratchFloats();
 void MatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output);
+void MatMulOnThisThread(Matrix input, Linear linear, Product product, Matrix output, float* scratch);
 
-// `qkv` is [rows, queries | keys | values].
-void RopeStore(Workers& workers, Matrix qkv, RopeTable rope, const StepView& step, const PagedKv& kv, Matrix queries);
+size_t Conv2dBytesPerThread(const ConvShape& shape);
+void Conv2d(ThreadPool& threads, const Convolution& convolution);
+
+// `qkv` is [rows, queries | keys | values], and is spent.
+void RopeStore(Workers& workers, Matrix qkv, const HeadTransform& transform, const StepView& step, const PagedKv& kv,
+               Matrix queries);
 
 // `row_spans` is working space with capacity for the step's rows.
 void Attend(Workers& workers, Matrix queries, const PagedKv& kv, AttentionSettings settings, const StepView& step,
             std::vector<RowRange>& row_spans, Matrix output);
 
-// `gate_up` is [rows, gate | up].
-void GatedActivation(Workers& workers, Matrix gate_up, Matrix output);
+// `gate_up` is [rows, gate | up], or the gate alone.
+void GatedActivation(Workers& workers, Matrix gate_up, Activation activation, Matrix output);
+
+void SoftCap(Workers& workers, float cap, Matrix logits);
 
 int SampleScratchFloats(int vocab);
 void Sample(Workers& workers, Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,

@@ -13,17 +13,29 @@ HWY_BEFORE_NAMESPACE();
 namespace rote::cpu::HWY_NAMESPACE {
 namespace {
 
-void NormaliseRow(const float* input, int width, NormWeights norm, float* output) {
+float Mean(const float* input, int width) {
+  Vector sums = hn::Zero(kFloats);
+  for (int i = 0; i < width; i += kLanes) sums = hn::Add(sums, LoadUpTo(input + i, width - i));
+  return hn::ReduceSum(kFloats, sums) / static_cast<float>(width);
+}
+
+void NormaliseRow(const float* input, int width, NormWeights norm, Product product, float* output) {
+  const Vector mean = hn::Set(kFloats, norm.shift == nullptr ? 0 : Mean(input, width));
   Vector squares = hn::Zero(kFloats);
   for (int i = 0; i < width; i += kLanes) {
-    const Vector x = LoadUpTo(input + i, width - i);
+    const Vector x = hn::IfThenElseZero(hn::FirstN(kFloats, std::min(width - i, kLanes)),
+                                        hn::Sub(LoadUpTo(input + i, width - i), mean));
     squares = hn::MulAdd(x, x, squares);
   }
   const float mean_square = hn::ReduceSum(kFloats, squares) / static_cast<float>(width);
   const Vector factor = hn::Set(kFloats, 1 / std::sqrt(mean_square + norm.epsilon));
   for (int i = 0; i < width; i += kLanes) {
-    const Vector unit = hn::Mul(LoadUpTo(input + i, width - i), factor);
-    StoreUpTo(hn::Mul(unit, LoadUpTo(norm.scale + i, width - i)), output + i, width - i);
+    const int count = width - i;
+    const Vector unit = hn::Mul(hn::Sub(LoadUpTo(input + i, count), mean), factor);
+    Vector result = hn::Mul(unit, LoadUpTo(norm.scale + i, count));
+    if (norm.shift != nullptr) result = hn::Add(result, LoadUpTo(norm.shift + i, count));
+    if (product == Product::kAdd) result = hn::Add(result, LoadUpTo(output + i, count));
+    StoreUpTo(result, output + i, count);
   }
 }
 
@@ -36,10 +48,15 @@ namespace rote::cpu {
 
 HWY_EXPORT(NormaliseRow);
 
-void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, NormWeights norm, Matrix output) {
+void NormaliseVector(const float* input, int width, NormWeights norm, Product product, float* output) {
+  HWY_DYNAMIC_DISPATCH(NormaliseRow)(input, width, norm, product, output);
+}
+
+void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, NormWeights norm, Product product,
+               Matrix output) {
   workers.ForEachRow(output.rows, [&](int row) {
     const float* source = input.row<float>(picked_rows == nullptr ? row : picked_rows[row]);
-    HWY_DYNAMIC_DISPATCH(NormaliseRow)(source, input.cols, norm, output.row<float>(row));
+    NormaliseVector(source, input.cols, norm, product, output.row<float>(row));
   });
 }
 

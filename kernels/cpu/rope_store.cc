@@ -37,23 +37,30 @@ namespace rote::cpu {
 
 HWY_EXPORT(RotateHead);
 
-void RopeStore(Workers& workers, Matrix qkv, RopeTable rope, const StepView& step, const PagedKv& kv, Matrix queries) {
+void RopeStore(Workers& workers, Matrix qkv, const HeadTransform& transform, const StepView& step, const PagedKv& kv,
+               Matrix queries) {
   const int head_dim = kv.shape.head_dim;
   workers.ForEachRow(qkv.rows, [&](int row) {
     const TokenRow& token = step.rows[row];
     if (token.is_padding()) return;
-    const auto rotate = [&](const float* head, float* rotated) {
-      HWY_DYNAMIC_DISPATCH(RotateHead)(head, rope.cos_sin + int64_t{token.position} * head_dim, head_dim / 2, rotated);
+    const auto store_transformed = [&](float* head, NormWeights norm, float* to) {
+      if (norm.scale != nullptr) NormaliseVector(head, head_dim, norm, Product::kStore, head);
+      if (transform.cos_sin == nullptr) {
+        std::copy_n(head, head_dim, to);
+      } else {
+        const float* cos_sin = transform.cos_sin + (int64_t{token.position} + token.rope_offset) * head_dim;
+        HWY_DYNAMIC_DISPATCH(RotateHead)(head, cos_sin, head_dim / 2, to);
+      }
     };
-    const float* query = qkv.row<float>(row);
-    const float* key = query + kv.shape.query_width();
+    float* query = qkv.row<float>(row);
+    float* key = query + kv.shape.query_width();
     const float* value = key + kv.shape.kv_width();
     for (int head = 0; head < kv.shape.heads; ++head) {
-      rotate(query + head * head_dim, queries.row<float>(row) + head * head_dim);
+      store_transformed(query + head * head_dim, transform.query_norm, queries.row<float>(row) + head * head_dim);
     }
     for (int head = 0; head < kv.shape.kv_heads; ++head) {
       const int64_t slot = kv.Offset(step.pages + token.page_table, token.position, head);
-      rotate(key + head * head_dim, static_cast<float*>(kv.keys) + slot);
+      store_transformed(key + head * head_dim, transform.key_norm, static_cast<float*>(kv.keys) + slot);
       std::copy_n(value + head * head_dim, head_dim, static_cast<float*>(kv.values) + slot);
     }
   });

@@ -66,6 +66,12 @@ HWY_INLINE Vector ExpOfNonPositive(Vector x) {
   return hn::IfThenElse(hn::IsNaN(x), x, result);
 }
 
+// cap · tanh(x / cap). It keeps NaN, which Highway's tanh may not.
+HWY_INLINE Vector SoftCapped(Vector x, float cap) {
+  const Vector capped = hn::Mul(hn::Tanh(kFloats, hn::Mul(x, hn::Set(kFloats, 1 / cap))), hn::Set(kFloats, cap));
+  return hn::IfThenElse(hn::IsNaN(x), x, capped);
+}
+
 template <typename Tag>
 HWY_INLINE Quad AddQuads(Tag /*tag*/, hn::Vec<Tag> quads) {
   if constexpr (hn::MaxLanes(Tag()) == 4) {
