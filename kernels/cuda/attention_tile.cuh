@@ -24,10 +24,10 @@ __device__ inline float Exp2(float exponent) {
 }
 
 // Starts one warp's copy of a page's keys and values for one head. Slots outside `wanted` become zeros: they may hold
-// NaN, which a weight of zero would not hide.
-template <typename T, int kHeadDim>
+// NaN, which a weight of zero would not hide. `place(slot, column)` is where an element goes in `keys` and `values`.
+template <typename T, int kHeadDim, typename Place>
 __device__ void CopyPage(const PagedKv& kv, const int32_t* page_table, int page_index, int kv_head, VisibleKeys wanted,
-                         T* keys, T* values) {
+                         T* keys, T* values, const Place& place) {
   const int first_key = page_index * kPageTokens;
   const bool any_wanted = first_key <= wanted.last && first_key + kPageTokens > wanted.first;
   const int64_t start = any_wanted ? kv.Offset(page_table, first_key, kv_head) : 0;
@@ -35,7 +35,7 @@ __device__ void CopyPage(const PagedKv& kv, const int32_t* page_table, int page_
   for (int pass = 0; pass < kPageTokens * kHeadDim / (8 * kWarpSize); ++pass) {
     const int element = (pass * kWarpSize + threadIdx.x % kWarpSize) * 8;
     const int slot = element / kHeadDim;
-    const int to = slot * kKvStride<kHeadDim> + element % kHeadDim;
+    const int to = place(slot, element % kHeadDim);
     CopyAsync16(keys + to, static_cast<const T*>(kv.keys) + start + element, wanted.Contains(first_key + slot));
     CopyAsync16(values + to, static_cast<const T*>(kv.values) + start + element, wanted.Contains(first_key + slot));
   }
@@ -87,6 +87,27 @@ struct AttentionTile {
       }
     }
 
+    uint32_t weights[kKeys / 16][4];
+    Weigh(scores, first_key, visible, settings, weights);
+
+#pragma unroll
+    for (int n = 0; n < kKeys / 16; ++n) {
+#pragma unroll
+      for (int i = 0; i < kHeadDim / 16; ++i) {
+        uint32_t value[4];
+        LoadMatricesTransposed(value, values + (n * 16 + lane % 16) * kStride + i * 16 + lane / 16 * 8);
+        Mma<T>(sums[2 * i], weights[n], value[0], value[1]);
+        Mma<T>(sums[2 * i + 1], weights[n], value[2], value[3]);
+      }
+    }
+  }
+
+  // From raw scores to the operand that multiplies the values.
+  template <int kFragments>
+  __device__ void Weigh(float (&scores)[kFragments][4], int first_key, const VisibleKeys (&visible)[2],
+                        const AttentionSettings& settings, uint32_t (&weights)[kFragments / 2][4]) {
+    constexpr int kKeys = kFragments * 8;
+    const int lane = threadIdx.x % kWarpSize;
     float scale = settings.scale;
     if (settings.soft_cap != 0) {
       const float steepness = 2 * std::numbers::log2e_v<float> * scale / settings.soft_cap;
@@ -111,19 +132,8 @@ struct AttentionTile {
     SoftmaxStep(scores, scale * std::numbers::log2e_v<float>);
 
 #pragma unroll
-    for (int n = 0; n < kKeys / 16; ++n) {
-      const float(&low)[4] = scores[2 * n];
-      const float(&high)[4] = scores[2 * n + 1];
-      const uint32_t weights[4] = {PackPair<T>(low[0], low[1]), PackPair<T>(low[2], low[3]),
-                                   PackPair<T>(high[0], high[1]), PackPair<T>(high[2], high[3])};
-#pragma unroll
-      for (int i = 0; i < kHeadDim / 16; ++i) {
-        uint32_t value[4];
-        LoadMatricesTransposed(value, values + (n * 16 + lane % 16) * kStride + i * 16 + lane / 16 * 8);
-        Mma<T>(sums[2 * i], weights, value[0], value[1]);
-        Mma<T>(sums[2 * i + 1], weights, value[2], value[3]);
-      }
-    }
+    for (int i = 0; i < kFragments * 2; ++i)
+      weights[i / 4][i % 4] = PackPair<T>(scores[i / 2][i % 2 * 2], scores[i / 2][i % 2 * 2 + 1]);
   }
 
   // Turns scores into weights under the new maximum, and rescales what was summed under the old.

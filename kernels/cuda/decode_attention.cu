@@ -115,7 +115,8 @@ __global__ void __launch_bounds__(kWarps<kHeadDim>* kWarpSize)
       if (const int page = page_at(turn); page <= last_page) {
         if ((page + 1) * kPageTokens > row.settled_keys) WaitForLastKernel();
         T* stage = stages + turn % 2 * 2 * kPageElements;
-        CopyPage<T, kHeadDim>(call.kv, call.pages + row.page_table, page, kv_head, keys, stage, stage + kPageElements);
+        CopyPage<T, kHeadDim>(call.kv, call.pages + row.page_table, page, kv_head, keys, stage, stage + kPageElements,
+                              [](int slot, int column) { return slot * kKvStride<kHeadDim> + column; });
       }
       EndCopyGroup();
     };

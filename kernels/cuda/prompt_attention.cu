@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "kernels/cuda/attention_tile.cuh"
+#include "kernels/cuda/warpgroup_attention.cuh"
 
 namespace rote::cuda {
 namespace {
@@ -8,19 +8,27 @@ namespace {
 constexpr int kWarps = 8;
 constexpr int kBlockQueries = 16 * kWarps;
 
+#if __CUDA_ARCH__ == 900
+constexpr bool kHasWgmma = true;
+#else
+constexpr bool kHasWgmma = false;
+#endif
+
 template <int kHeadDim>
 constexpr int kBlockKeys = kHeadDim <= 128 ? 64 : 32;
 
 // A chunk's queries for one KV head are numbered token by token, so the heads of a group share each load of keys. A
 // block takes 128 of them, 16 per warp, and walks the keys in blocks at fixed positions, loading one while it uses
 // another. Grid: (KV heads × chunks, tiles), the tiles with the most keys first.
-template <typename T, int kHeadDim>
+template <typename T, int kHeadDim, bool kKnob>
 __global__ void __launch_bounds__(kWarps* kWarpSize, kHeadDim <= 64 ? 2 : 1)
     PromptAttentionKernel(AttentionCall call, const RowRange* chunks) {
   constexpr int kKeys = kBlockKeys<kHeadDim>;
-  constexpr int kBlockElements = kKeys * kKvStride<kHeadDim>;
-  extern __shared__ __align__(128) std::byte shared[];
-  T* stages = reinterpret_cast<T*>(shared);  // [2 stages, keys then values, kKeys, kKvStride]
+  constexpr bool kWarpgroups = kKnob && kHasWgmma && kKeys == kPanelSide && kHeadDim % kPanelSide == 0;
+  constexpr int kTeamQueries = kWarpgroups ? 64 : 16;  // Those that take or skip a block of keys together.
+  constexpr int kBlockElements = kKeys * (kWarpgroups ? kHeadDim : kKvStride<kHeadDim>);
+  extern __shared__ __align__(1024) std::byte shared[];
+  T* stages = reinterpret_cast<T*>(shared);  // [2 stages, keys then values, kBlockElements]
 
   FollowLastKernel();
   const HeadShape shape = call.kv.shape;
@@ -40,14 +48,18 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kHeadDim <= 64 ? 2 : 1)
     return keys;
   };
   const VisibleKeys block_keys = visible_to(first_query, kBlockQueries);
-  const VisibleKeys warp_keys = visible_to(first_query + warp * 16, 16);
+  const int team_query = first_query + warp * 16 / kTeamQueries * kTeamQueries;
+  const VisibleKeys team_keys = visible_to(team_query, kTeamQueries);
   const int32_t* page_table = call.pages + call.rows[chunk.first].page_table;
 
   const auto load = [&](int key_block) {
     if (warp < kKeys / kPageTokens && key_block * kKeys <= block_keys.last) {
-      T* keys = stages + key_block % 2 * 2 * kBlockElements + warp * kPageTokens * kKvStride<kHeadDim>;
+      T* keys = stages + key_block % 2 * 2 * kBlockElements;
       CopyPage<T, kHeadDim>(call.kv, page_table, key_block * (kKeys / kPageTokens) + warp, kv_head, block_keys, keys,
-                            keys + kBlockElements);
+                            keys + kBlockElements, [&](int slot, int column) {
+                              const int row = warp * kPageTokens + slot;
+                              return kWarpgroups ? SwizzledOffset(row, column) : row * kKvStride<kHeadDim> + column;
+                            });
     }
     EndCopyGroup();
   };
@@ -65,15 +77,19 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kHeadDim <= 64 ? 2 : 1)
     tile.LoadQuery(half, static_cast<const T*>(call.queries.data) + offset_of(lane_query + 8 * half));
   }
 
-  const bool warp_has_queries = first_query + warp * 16 < chunk_queries;
   for (int key_block = block_keys.first / kKeys; key_block * kKeys <= block_keys.last; ++key_block) {
     WaitForCopyGroups<0>();
+    if constexpr (kWarpgroups) PublishToTensorCores();
     __syncthreads();
     load(key_block + 1);
     const int first_key = key_block * kKeys;
-    if (warp_has_queries && first_key <= warp_keys.last && first_key + kKeys > warp_keys.first) {
+    if (team_query < chunk_queries && first_key <= team_keys.last && first_key + kKeys > team_keys.first) {
       const T* keys = stages + key_block % 2 * 2 * kBlockElements;
-      tile.template Attend<kKeys>(keys, keys + kBlockElements, first_key, visible, call.settings);
+      if constexpr (kWarpgroups) {
+        AttendAsWarpgroup(tile, keys, keys + kBlockElements, first_key, visible, call.settings);
+      } else {
+        tile.template Attend<kKeys>(keys, keys + kBlockElements, first_key, visible, call.settings);
+      }
     }
   }
 
@@ -99,8 +115,8 @@ void PromptAttention(Stream& stream, const AttentionCall& call, const StepView& 
                   CeilDiv(longest_chunk * shape.group(), kBlockQueries));
   WithAttentionShape(call, [&]<typename T, int kHeadDim>(T, std::integral_constant<int, kHeadDim>) {
     const size_t shared_bytes = sizeof(T) * 4 * kBlockKeys<kHeadDim> * kKvStride<kHeadDim>;
-    stream.Launch(PromptAttentionKernel<T, kHeadDim>, {grid, kWarps * kWarpSize, shared_bytes}, call,
-                  step.prompt_chunks);
+    stream.Launch(getenv("NOWG") ? PromptAttentionKernel<T, kHeadDim, false> : PromptAttentionKernel<T, kHeadDim, true>,
+                  {grid, kWarps * kWarpSize, shared_bytes}, call, step.prompt_chunks);
   });
 }
 

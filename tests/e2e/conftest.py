@@ -15,7 +15,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 MODELS = ROOT / "tests/data/models"
-COMMANDS_WITH_DEVICE = {"run", "chat", "score"}
+COMMANDS_WITH_DEVICE = {"run", "chat", "score", "bench"}
 TIMEOUT_SECONDS = 600
 
 

@@ -4,13 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cmath>
 #include <random>
 #include <vector>
 
 #include "kernels/cuda/cuda_backend.h"
-#include "kernels/error.h"
+#include "tools/bench/timing.h"
 
 namespace rote {
 namespace {
@@ -73,23 +72,20 @@ double SampledError(const Case& test, const Values& input, const Values& filters
 }
 
 // A large copy before each call empties the L2 cache and keeps calls from overlapping. Its time is taken off.
-double MedianSeconds(Backend& backend, int calls, const std::function<void()>& call) {
+double ColdSeconds(Backend& backend, int calls, const std::function<void()>& call) {
   constexpr size_t kFlushBytes = 128 << 20;
   const Buffer flush = backend.pool().Acquire(2 * kFlushBytes);
   const auto time = [&](bool with_call) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < calls; ++i) {
-      backend.Copy(flush.data(), flush.data<std::byte>() + kFlushBytes, kFlushBytes);
-      if (with_call) call();
-    }
-    int32_t word = 0;
-    Download(backend, std::span(&word, 1), flush.data());
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
+    return MedianSeconds([&] {
+      for (int i = 0; i < calls; ++i) {
+        backend.Copy(flush.data(), flush.data<std::byte>() + kFlushBytes, kFlushBytes);
+        if (with_call) call();
+      }
+      int32_t word = 0;
+      Download(backend, std::span(&word, 1), flush.data());
+    });
   };
-  std::array<double, 7> seconds = {};
-  for (double& round : seconds) round = time(true) - time(false);
-  std::ranges::sort(seconds);
-  return seconds[seconds.size() / 2];
+  return (time(true) - time(false)) / calls;
 }
 
 void Measure(Backend& backend, const Case& test) {
@@ -107,7 +103,7 @@ void Measure(Backend& backend, const Case& test) {
   const Buffer device_output = backend.pool().Acquire(output.stored.size());
   const Buffer workspace = backend.pool().Acquire(backend.Conv2dWorkspaceBytes(shape, test.dtype));
   backend.Upload(device_input.data(), input.stored);
-  const double seconds = MedianSeconds(backend, test.dtype == DType::kF32 ? 4 : 50, [&] {
+  const double seconds = ColdSeconds(backend, test.dtype == DType::kF32 ? 4 : 50, [&] {
     backend.Conv2d({.shape = shape,
                     .dtype = test.dtype,
                     .input = device_input.data(),

@@ -3,6 +3,7 @@ cc_library(
     srcs = [
         "answer.cc",
         "answer.h",
+        "bench.cc",
         "chat.cc",
         "command_line.cc",
         "command_line.h",
@@ -41,6 +42,7 @@ cc_library(
         "//kernels/cuda",
         "//model",
         "//model/formats:file",
+        "//tools/bench",
         "//tools/build:edit",
         "//tools/build:spdlog",
     ],

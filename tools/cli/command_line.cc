@@ -60,6 +60,13 @@ Examples:
   echo '[19556]' | rote tokenize --decode
   echo '{"messages":[{"role":"user","content":"Hi"}]}' | rote tokenize --chat --text)";
 
+constexpr const char* kBenchNotes =
+    R"(Prints `name: value` lines: tokens per second for one prompt, one sequence and a batch, on random
+token ids. Each ceiling is what the device's memory and arithmetic allow, as two long matmuls measure them.
+
+Example:
+  rote bench --depth 4096 --batch 1)";
+
 constexpr const char* kInfoNotes = R"(
 A model that is not on this machine is downloaded first.
 
@@ -200,6 +207,21 @@ CLI::App& AddTokenize(CLI::App& app, TokenizeOptions& options) {
   return command;
 }
 
+CLI::App& AddBench(CLI::App& app, BenchOptions& options) {
+  CLI::App& command = AddCommand(app, "bench", "Measure a model's speed beside this device's ceilings", kBenchNotes);
+  const auto add_count = [&](const char* name, int max, std::string_view help, int& count) {
+    AddValue(command, name, "N", help,
+             [name, max, &count](const std::string& text) { count = ParseInteger(text, 1, max, name); });
+  };
+  add_count("--prompt", 1 << 24, "Tokens to prefill (default: 2048 on a GPU, 256 on the CPU)", options.prompt);
+  add_count("--depth", 1 << 24, "Tokens of context while decoding (default: 256)", options.depth);
+  add_count("--batch", 1 << 12, "Sequences in the batch (default: 256 on a GPU, 16 on the CPU)", options.batch);
+  AddEngineFlags(command, options.engine);
+  for (const char* name : {"--max-batch", "--no-prefix-cache", "--stats"})
+    command.remove_option(command.get_option(name));
+  return command;
+}
+
 CLI::App& AddInfo(CLI::App& app, std::string& model) {
   CLI::App& command = AddCommand(app, "info", "Describe this build, the devices and a model", kInfoNotes);
   AddModelFlag(command, model);
@@ -250,6 +272,7 @@ int RunCommandLine(std::span<const char* const> arguments) {
   ChatCommandOptions chat;
   ScoreOptions score;
   TokenizeOptions tokenize;
+  BenchOptions bench;
   std::string described_model;
   std::string pulled_model;
   int exit_code = kExitDone;
@@ -258,6 +281,7 @@ int RunCommandLine(std::span<const char* const> arguments) {
   AddChat(app, chat).callback([&] { exit_code = Chat(chat); });
   AddScore(app, score).callback([&] { exit_code = Score(score); });
   AddTokenize(app, tokenize).callback([&] { exit_code = Tokenize(tokenize); });
+  AddBench(app, bench).callback([&] { exit_code = Bench(bench); });
   AddInfo(app, described_model).callback([&] { exit_code = Info(described_model); });
   AddPull(app, pulled_model).callback([&] { exit_code = Pull(pulled_model); });
 

@@ -52,6 +52,14 @@ struct TokenizeOptions {
 };
 int Tokenize(const TokenizeOptions& options);
 
+struct BenchOptions {
+  EngineFlags engine;
+  int prompt = 0;  // 0: the device's default.
+  int depth = 256;
+  int batch = 0;  // 0: the device's default.
+};
+int Bench(const BenchOptions& options);
+
 // `model` may be empty.
 int Info(const std::string& model);
 

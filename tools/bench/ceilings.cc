@@ -1,0 +1,78 @@
+#include "tools/bench/ceilings.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "model/decoder.h"
+#include "tools/bench/timing.h"
+
+namespace rote {
+namespace {
+
+constexpr int kWidth = 4096;
+
+// Magnitudes between 1/128 and 1/64: zeros would run faster than real weights do.
+std::vector<uint16_t> RandomBf16(size_t count) {
+  std::vector<uint16_t> values(count);
+  for (size_t i = 0; i < count; ++i) values[i] = 0x3c00 | (MixBits(i) & 0x807f);
+  return values;
+}
+
+// Of one product of [rows, kWidth] with [outputs, kWidth].
+double MatmulSeconds(Backend& backend, std::span<const uint16_t> values, int rows, int outputs, int repeats) {
+  const DType type = backend.ActivationType(DType::kBF16);
+  const HostMatrix matrix{std::as_bytes(values).data(), DType::kBF16, outputs, kWidth};
+  const std::unique_ptr<Weight> weight = backend.PrepareWeight({&matrix, 1}, type);
+  const WorkLimits limits{.activations = type, .rows = rows, .hidden = outputs, .heads = {1, 1, 64}};
+  backend.Reserve({&limits, 1});
+
+  std::vector<std::byte> input(SizeOf(type) * rows * kWidth);
+  Convert(values.data(), DType::kBF16, input.data(), type, size_t{kWidth} * rows);
+  const Buffer device_input = backend.pool().Acquire(SizeOf(type) * RoundUp(rows, kRowTile) * kWidth);
+  const Buffer sums = backend.pool().Acquire(sizeof(float) * RoundUp(rows, kRowTile) * outputs);
+  backend.Upload(device_input.data(), input);
+  return MedianSeconds([&] {
+           for (int i = 0; i < repeats; ++i) {
+             Residual residual{.stream = {sums.data(), DType::kF32, rows, outputs}};
+             backend.LinearAdd({device_input.data(), type, rows, kWidth}, {.weight = weight.get()}, {}, residual);
+           }
+           float first = 0;
+           Download(backend, std::span(&first, 1), sums.data());
+         }) /
+         repeats;
+}
+
+}  // namespace
+
+double Ceilings::PrefillRate(int tokens) const {
+  return flops / (2 * layer_parameters + attention_flops_per_key * tokens / 2);
+}
+
+double Ceilings::DecodeRate(int batch, int depth) const {
+  const double parameters = layer_parameters + head_parameters;
+  const double reading = (parameters * bytes_per_parameter + kv_bytes_per_token * depth * batch) / bytes_per_second;
+  return batch / std::max(reading, 2 * parameters * batch / flops);
+}
+
+Ceilings MeasureCeilings(Backend& backend, const Model& model) {
+  constexpr int kStreamedRows = 65536;  // 512 MiB, which no cache holds.
+  const std::vector<uint16_t> values = RandomBf16(size_t{kStreamedRows} * kWidth);
+  const bool gpu = backend.Info().queues_work;
+  const int rows = gpu ? 4096 : 256;
+  const int outputs = gpu ? 8192 : 2048;
+  const int repeats = gpu ? 20 : 1;
+  const ModelSpec& spec = model.spec;
+  const double layer_widths = spec.heads.qkv_width() + spec.heads.query_width() + 3.0 * spec.ffn;
+  const Ceilings ceilings{
+      .bytes_per_second = 2.0 * kStreamedRows * kWidth / MatmulSeconds(backend, values, 1, kStreamedRows, repeats),
+      .flops = 2.0 * rows * outputs * kWidth / MatmulSeconds(backend, values, rows, outputs, repeats),
+      .layer_parameters = layer_widths * spec.hidden * spec.layers,
+      .head_parameters = 1.0 * spec.vocab * spec.hidden,
+      .bytes_per_parameter = static_cast<double>(model.weights.bytes) / static_cast<double>(model.weights.parameters),
+      .kv_bytes_per_token = static_cast<double>(KvBytesPerToken(spec, backend.ActivationType(model.weights.dtype))),
+      .attention_flops_per_key = 4.0 * spec.heads.query_width() * spec.layers};
+  backend.pool().Trim();
+  return ceilings;
+}
+
+}  // namespace rote
