@@ -4,65 +4,94 @@
 #include <utf8proc.h>
 
 #include <array>
-#include <bit>
+#include <utility>
 
 #include "kernels/error.h"
 
 namespace rote {
 namespace {
 
-std::string Utf16ToUtf8(std::string_view bytes, std::endian order, std::string_view source) {
+void AppendCharacter(int character, std::string& text) {
+  std::array<utf8proc_uint8_t, 4> encoded = {};
+  text.append(encoded.begin(), encoded.begin() + utf8proc_encode_char(character, encoded.data()));
+}
+
+}  // namespace
+
+std::string Utf16Filter::Convert(std::string_view bytes, bool last) {
+  held_ += bytes;
+  if (offset_ == 0) {
+    if (!last && (held_ == "\xFF" || held_ == "\xFE")) return "";
+    if (held_.starts_with("\xFF\xFE")) order_ = std::endian::little;
+    if (held_.starts_with("\xFE\xFF")) order_ = std::endian::big;
+  }
+  if (!order_) {
+    offset_ += held_.size();
+    return std::exchange(held_, "");
+  }
+
   size_t next = 0;
   const auto invalid = [&] {
-    return InputError(fmt::format("{} is not valid UTF-16 near byte {}; save it as UTF-8", source, next));
+    return InputError(fmt::format("{} is not valid UTF-16 near byte {}; save it as UTF-8", source_, offset_ + next));
   };
   const auto read_unit = [&] {
-    if (bytes.size() - next < 2) throw invalid();
-    const auto first = static_cast<uint8_t>(bytes[next++]);
-    const auto second = static_cast<uint8_t>(bytes[next++]);
-    return order == std::endian::big ? first << 8 | second : second << 8 | first;
+    const auto first = static_cast<uint8_t>(held_[next++]);
+    const auto second = static_cast<uint8_t>(held_[next++]);
+    return order_ == std::endian::big ? first << 8 | second : second << 8 | first;
   };
   constexpr int kHighSurrogates = 0xD800;
   constexpr int kLowSurrogates = 0xDC00;
   constexpr int kSurrogateBits = 0x3FF;
 
   std::string text;
-  while (next < bytes.size()) {
-    int character = read_unit();
-    if ((character & ~kSurrogateBits) == kLowSurrogates) throw invalid();
-    if ((character & ~kSurrogateBits) == kHighSurrogates) {
-      const int low = read_unit();
-      if ((low & ~kSurrogateBits) != kLowSurrogates) throw invalid();
-      character = 0x10000 + ((character & kSurrogateBits) << 10 | (low & kSurrogateBits));
+  while (held_.size() - next >= 2) {
+    const int unit = read_unit();
+    const bool is_low = (unit & ~kSurrogateBits) == kLowSurrogates;
+    if (is_low != (high_surrogate_ != 0)) throw invalid();
+    if (is_low) {
+      AppendCharacter(0x10000 + ((high_surrogate_ & kSurrogateBits) << 10 | (unit & kSurrogateBits)), text);
+      high_surrogate_ = 0;
+    } else if ((unit & ~kSurrogateBits) == kHighSurrogates) {
+      high_surrogate_ = unit;
+    } else {
+      AppendCharacter(unit, text);
     }
-    std::array<utf8proc_uint8_t, 4> encoded = {};
-    text.append(encoded.begin(), encoded.begin() + utf8proc_encode_char(character, encoded.data()));
   }
+  if (last && (next < held_.size() || high_surrogate_ != 0)) throw invalid();
+  held_.erase(0, next);
+  offset_ += next;
   return text;
 }
 
-std::string ToUtf8(std::string_view bytes, std::string_view source) {
-  if (bytes.starts_with("\xFF\xFE")) return Utf16ToUtf8(bytes, std::endian::little, source);
-  if (bytes.starts_with("\xFE\xFF")) return Utf16ToUtf8(bytes, std::endian::big, source);
-  CheckUtf8(bytes, source);
-  return std::string(bytes);
+std::string Windows1252ToUtf8(std::string_view bytes) {
+  // The bytes 0x80 to 0x9F. All others are their own code points.
+  constexpr std::u16string_view kExtras = u"€\uFFFD‚ƒ„…†‡ˆ‰Š‹Œ\uFFFDŽ\uFFFD\uFFFD‘’“”•–—˜™š›œ\uFFFDžŸ";
+  std::string text;
+  for (const uint8_t byte : bytes) AppendCharacter(byte >= 0x80 && byte < 0xA0 ? kExtras[byte - 0x80] : byte, text);
+  return text;
 }
 
-}  // namespace
-
-void CheckUtf8(std::string_view text, std::string_view source) {
+size_t ValidUtf8Size(std::string_view text) {
   const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  for (utf8proc_ssize_t offset = 0; offset < std::ssize(text);) {
+  utf8proc_ssize_t offset = 0;
+  while (offset < std::ssize(text)) {
     utf8proc_int32_t character = 0;
     const utf8proc_ssize_t length = utf8proc_iterate(bytes + offset, std::ssize(text) - offset, &character);
-    if (length < 0) throw InputError(fmt::format("{} is not UTF-8 at byte {}; convert it to UTF-8", source, offset));
+    if (length < 0) break;
     offset += length;
   }
+  return offset;
+}
+
+void CheckUtf8(std::string_view text, std::string_view source) {
+  const size_t valid = ValidUtf8Size(text);
+  if (valid < text.size())
+    throw InputError(fmt::format("{} is not UTF-8 at byte {}; convert it to UTF-8", source, valid));
 }
 
 std::string DecodeTextFile(std::string_view bytes, std::string_view source) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  const std::string decoded = ToUtf8(bytes, source);
+  const std::string decoded = Utf16Filter(source).Convert(bytes, /*last=*/true);
+  CheckUtf8(decoded, source);
   if (const size_t offset = decoded.find('\0'); offset != std::string::npos) {
     throw InputError(fmt::format("{} has a NUL at byte {}, so it is not text or not UTF-8", source, offset));
   }

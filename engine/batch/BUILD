@@ -7,6 +7,25 @@ cc_library(
     deps = [
         "//engine:json",
         "//model/formats:digest",
+    ],
+)
+
+cc_library(
+    name = "row_reader",
+    srcs = [
+        "row_reader.cc",
+        "sheet.cc",
+        "text_stream.cc",
+    ],
+    hdrs = [
+        "row_reader.h",
+        "sheet.h",
+        "text_stream.h",
+    ],
+    deps = [
+        "//engine:text_input",
+        "//kernels:error",
+        "//model/formats:file",
         "//model/formats:json",
     ],
 )

@@ -1,0 +1,261 @@
+#include "engine/batch/row_reader.h"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <tuple>
+#include <utility>
+
+namespace rote {
+namespace {
+
+void CheckText(std::string_view text) {
+  CheckUtf8(text, "the row");
+  if (text.find('\0') != std::string_view::npos) throw InputError("the row has a NUL byte, so it is not text");
+}
+
+// The keys that say whose row this is, as far as they come before the fault in a broken object.
+Json SalvageIdentity(std::string_view text) {
+  Json identity = Json::object();
+  std::string key;
+  const auto keep = [&](int depth, Json::parse_event_t event, Json& value) {
+    using Event = Json::parse_event_t;
+    if (depth > kMaxJsonDepth) throw InputError("too deep");
+    if (depth != 1 || event == Event::object_start || event == Event::array_start) return true;
+    if (event == Event::key) {
+      key = value.get<std::string>();
+    } else if (key == "id" || key == "custom_id" || key == "metadata") {
+      identity[key] = value;
+    }
+    return true;
+  };
+  try {
+    return Json::parse(text, keep, /*allow_exceptions=*/false).is_discarded() ? identity : Json::object();
+  } catch (const InputError&) {
+    return identity;
+  }
+}
+
+}  // namespace
+
+RowReader::RowReader(const std::string& path, const RowOptions& options) : stream_(path), format_(FormatOf(path)) {
+  ParseTemplate(options);
+  if (!stream_.can_rewind()) return;
+  // JSON is Unicode by its standard, so other bytes there are faults of their rows.
+  if (format_ != Format::kJsonLines && format_ != Format::kJson && stream_.DetectWindows1252()) {
+    warnings_.push_back(fmt::format("{} is not UTF-8; reading it as Windows-1252", path));
+  }
+  Start();
+  if (sheet_) {
+    if (sheet_->has_title())
+      warnings_.push_back(fmt::format("{}: skipping the text above the header on line {}", path, stream_.line()));
+    for (const char* name : {"id", "image"}) std::ignore = sheet_->FindColumn(name);  // Throws if there are two.
+  }
+  Row row;
+  while (sheet_ ? sheet_->Next().has_value()
+                : (format_ == Format::kJson ? NextJsonValue(row) : NextLine(row)).has_value()) {
+  }
+  Start();
+}
+
+RowReader::Format RowReader::FormatOf(const std::string& path) const {
+  const std::string extension = AsciiLowerCase(std::filesystem::path(path).extension().string());
+  if (extension == ".jsonl" || extension == ".ndjson" || path == "-") return Format::kJsonLines;
+  if (!stream_.can_rewind()) {
+    if (extension.empty()) return Format::kJsonLines;
+    throw InputError(fmt::format("{} is a pipe, which can carry only JSON Lines; save it to a file first", path));
+  }
+  if (extension == ".json") return Format::kJson;
+  if (extension == ".csv") return Format::kCsv;
+  if (extension == ".tsv" || extension == ".tab") return Format::kTsv;
+  if (extension == ".txt") return Format::kText;
+  throw InputError(
+      fmt::format("cannot tell the format of {}; its name must end in .jsonl, .json, .csv, .tsv or .txt", path));
+}
+
+void RowReader::ParseTemplate(const RowOptions& options) {
+  const std::string& text = options.prompt_template;
+  if (!text.empty() && !options.column.empty()) throw InputError("give only one of --column and --prompt-template");
+  CheckUtf8(text, "--prompt-template");
+  literals_ = {""};
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool is_brace = text[i] == '{' || text[i] == '}';
+    if (!is_brace || text[i + 1] == text[i]) {
+      literals_.back() += text[is_brace ? ++i : i];
+      continue;
+    }
+    const size_t end = text.find_first_of("{}", i + 1);
+    if (text[i] == '}' || end == std::string::npos || text[end] == '{' || end == i + 1) {
+      throw InputError(fmt::format(
+          "--prompt-template has a stray {} at byte {}; write {{name}} for a column, and {{{{ or }}}} for a brace",
+          text[i], i));
+    }
+    names_.emplace_back(Trimmed(std::string_view(text).substr(i + 1, end - i - 1)));
+    literals_.emplace_back();
+    i = end;
+  }
+  if (names_.empty() && !text.empty())
+    throw InputError("--prompt-template has no {name}, so all prompts would be the same");
+  const bool is_json = format_ == Format::kJsonLines || format_ == Format::kJson;
+  if (text.empty() && !(is_json && options.column.empty())) {
+    names_ = {options.column.empty() ? "prompt" : options.column};
+    literals_.emplace_back();
+  }
+  for (const std::string& name : names_) {
+    if (format_ != Format::kText || name == "text" || name == "prompt") continue;
+    throw InputError(
+        fmt::format("{} is plain text, so it has no column \"{}\"; its line is {{text}}", stream_.name(), name));
+  }
+}
+
+void RowReader::Start() {
+  stream_.Rewind();
+  if (format_ == Format::kCsv || format_ == Format::kTsv)
+    sheet_.emplace(stream_, format_ == Format::kCsv ? ',' : '\t', names_);
+}
+
+std::optional<Row> RowReader::Next() {
+  Row row{.number = rows_ + 1};
+  std::optional<SheetRow> cells;
+  std::optional<std::string> text;
+  if (sheet_) {
+    cells = sheet_->Next();
+  } else {
+    text = format_ == Format::kJson ? NextJsonValue(row) : NextLine(row);
+  }
+  Json request = Json::object();
+  try {
+    if (sheet_ && cells) {
+      row.line = cells->line;
+      ReadSheetRow(*sheet_, *cells, request);
+    } else if (!text) {
+      return std::nullopt;
+    } else if (format_ == Format::kText) {
+      CheckText(*text);
+      request["prompt"] = FillTemplate(std::vector(names_.size(), *text));
+    } else {
+      ReadJsonRow(*text, request);
+    }
+  } catch (const InputError& error) {
+    row.error = error;
+  }
+  row.json = DumpJson(request);
+  ++rows_;
+  return row;
+}
+
+std::optional<std::string> RowReader::NextLine(Row& row) {
+  std::optional<std::string> text = stream_.ReadLine();
+  while (text && Trimmed(*text).empty()) text = stream_.ReadLine();
+  row.line = stream_.line();
+  if (text && format_ == Format::kJsonLines && row.line == 1 && Trimmed(*text) == "[") {
+    throw InputError(
+        fmt::format("{} is a JSON array, not JSON Lines; save it with a name that ends in .json", stream_.name()));
+  }
+  return text;
+}
+
+// Cuts out the next element of the array, or the next object of a file that has no array, by brackets and quotes alone.
+std::optional<std::string> RowReader::NextJsonValue(Row& row) {
+  const auto broken = [&](std::string_view fault, int64_t line) {
+    return InputError(fmt::format("{} is not a JSON array of requests: {} on line {}", stream_.name(), fault, line));
+  };
+  int byte = stream_.Get();
+  for (;; byte = stream_.Get()) {
+    if (byte == (in_array_ ? ']' : '[')) {
+      in_array_ = !in_array_;
+    } else if (byte != ' ' && byte != '\t' && byte != '\r' && byte != '\n' && byte != ',') {
+      break;
+    }
+  }
+  if (byte == EOF && !in_array_) return std::nullopt;
+  row.line = stream_.line();
+  if (!in_array_ && byte != '{') throw broken("there is other text", row.line);
+
+  std::string text;
+  int64_t depth = 0;
+  bool in_string = false;
+  for (; byte != EOF; byte = stream_.Get()) {
+    if (in_string) {
+      if (byte == '\n') throw broken("a string is not closed", stream_.line());
+      in_string = byte != '"';
+      if (byte == '\\') text += static_cast<char>(std::exchange(byte, stream_.Get()));
+    } else if (depth == 0 && (byte == ',' || byte == ']')) {
+      in_array_ = byte == ',';
+      return text;
+    } else if (byte == '}' || byte == ']') {
+      if (--depth < 0) throw broken("there is a stray }", stream_.line());
+      if (depth == 0) return text + static_cast<char>(byte);
+    } else {
+      in_string = byte == '"';
+      if (byte == '{' || byte == '[') ++depth;
+    }
+    text += static_cast<char>(byte);
+  }
+  throw broken("the file ends inside what starts", row.line);
+}
+
+void RowReader::ReadJsonRow(const std::string& text, Json& request) const {
+  try {
+    CheckText(text);
+    Json value = ParseJson(text);
+    if (!value.is_object()) throw InputError(fmt::format("the row is {}; expected an object", AbridgeJson(value)));
+    request = std::move(value);
+  } catch (const InputError&) {
+    request = SalvageIdentity(text);
+    throw;
+  }
+  if (names_.empty()) return;
+  std::vector<std::string> values;
+  for (const std::string& name : names_) {
+    const Json value = request.value(name, Json());
+    if (value.is_null()) throw InputError(fmt::format("the row has no {} for its prompt", AbridgeJson(name)));
+    values.push_back(value.is_string() ? value.get<std::string>() : DumpJson(value));
+  }
+  // What went into the prompt is data, even if its name is like a setting's. So is a prompt that is replaced.
+  std::vector<std::string> data_keys = names_;
+  data_keys.emplace_back("prompt");
+  for (const std::string& key : data_keys) {
+    const Json metadata = request.value("metadata", Json());
+    const bool has_room = metadata.is_null() || (metadata.is_object() && !metadata.contains(key));
+    if (key == "id" || key == "metadata" || !request.contains(key) || !has_room) continue;
+    Json value = request[key];
+    request.erase(key);
+    request["metadata"][key] = std::move(value);
+  }
+  request["prompt"] = FillTemplate(values);
+}
+
+void RowReader::ReadSheetRow(const Sheet& sheet, const SheetRow& row, Json& request) const {
+  const auto cell = [&](std::string_view name) {
+    const std::optional<size_t> column = sheet.FindColumn(name);
+    return column ? std::string_view(row.cells[*column]) : "";
+  };
+  if (const std::string_view id = Trimmed(cell("id")); !id.empty()) request["id"] = id;
+  Json& metadata = request["metadata"];
+  for (size_t i = 0; i < row.cells.size(); ++i) {
+    std::string name = i < sheet.header().size() ? sheet.header()[i] : "";
+    if (name.empty() && row.cells[i].empty()) continue;
+    if (name.empty() || metadata.contains(name)) name += fmt::format("{}column {}", name.empty() ? "" : ", ", i + 1);
+    metadata[name] = row.cells[i];
+  }
+  if (!row.fault.empty()) throw InputError(row.fault);
+  for (const std::string& text : row.cells) CheckText(text);
+
+  std::vector<std::string> values;
+  bool blank = true;
+  for (const std::string& name : names_) blank &= Trimmed(values.emplace_back(cell(name))).empty();
+  if (blank)
+    throw InputError(fmt::format("the prompt is empty: there is nothing in the column {}", AbridgeJson(names_[0])));
+  request["prompt"] = FillTemplate(values);
+  if (const std::string_view image = Trimmed(cell("image")); !image.empty()) request["images"] = Json::array({image});
+}
+
+std::string RowReader::FillTemplate(const std::vector<std::string>& values) const {
+  std::string prompt = literals_[0];
+  for (size_t i = 0; i < values.size(); ++i) prompt += values[i] + literals_[i + 1];
+  return prompt;
+}
+
+}  // namespace rote

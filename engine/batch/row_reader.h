@@ -1,0 +1,67 @@
+#ifndef ROTE_ENGINE_BATCH_ROW_READER_H_
+#define ROTE_ENGINE_BATCH_ROW_READER_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/batch/sheet.h"
+#include "engine/batch/text_stream.h"
+#include "kernels/error.h"
+#include "model/formats/json.h"
+
+namespace rote {
+
+struct Row {
+  int64_t number = 0;  // Among the data rows, from 1.
+  int64_t line = 0;    // Where it starts.
+  // The request, always a valid JSON object. With an error, it holds what id and metadata could be read.
+  std::string json;
+  std::optional<InputError> error;
+};
+
+struct RowOptions {
+  std::string column;  // Each is empty if not given.
+  std::string prompt_template;
+};
+
+// The requests of a file, whose extension gives its format, or of JSON Lines on stdin ("-") or a pipe. It holds one
+// row at a time. Faults that make the whole file doubtful throw InputError: the constructor reads a file through to
+// find them, so Next throws only for stdin, a pipe or a file that has changed.
+class RowReader {
+ public:
+  RowReader(const std::string& path, const RowOptions& options);
+
+  // Waits for input, but for none beyond the row's own line.
+  std::optional<Row> Next();
+
+  // What was assumed about the file, for the user to see.
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+
+ private:
+  enum class Format : uint8_t { kJsonLines, kJson, kCsv, kTsv, kText };
+
+  [[nodiscard]] Format FormatOf(const std::string& path) const;
+  void ParseTemplate(const RowOptions& options);
+  void Start();
+  std::optional<std::string> NextLine(Row& row);
+  std::optional<std::string> NextJsonValue(Row& row);
+  void ReadJsonRow(const std::string& text, Json& request) const;
+  void ReadSheetRow(const Sheet& sheet, const SheetRow& row, Json& request) const;
+  [[nodiscard]] std::string FillTemplate(const std::vector<std::string>& values) const;
+
+  TextStream stream_;
+  Format format_;
+  // The prompt is literals_[0], the value of names_[0], literals_[1] and so on. No names: rows have their own prompts.
+  std::vector<std::string> literals_;
+  std::vector<std::string> names_;
+  std::optional<Sheet> sheet_;
+  bool in_array_ = false;
+  int64_t rows_ = 0;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_BATCH_ROW_READER_H_

@@ -1,0 +1,144 @@
+#include "engine/batch/sheet.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "kernels/error.h"
+
+namespace rote {
+namespace {
+
+constexpr int kMaxTitleRows = 20;
+constexpr char kNoSeparator = '\n';  // No line holds it.
+
+bool IsBlank(const std::string& cell) { return Trimmed(cell).empty(); }
+
+}  // namespace
+
+Sheet::Sheet(TextStream& stream, char usual_separator, std::span<const std::string> needed) : stream_(stream) {
+  std::string first = AsciiLowerCase(stream.ReadLine().value_or(""));
+  std::erase(first, '"');
+  const bool declared = first.starts_with("sep=") && first.size() > 4;
+  const std::string separators = declared ? first.substr(4, 1) : usual_separator + std::string(",;\t|");
+  for (int title_rows = 0; title_rows <= kMaxTitleRows; ++title_rows) {
+    for (const char separator : separators) {
+      separator_ = separator;
+      if (!FindHeader(needed, declared ? 1 : 0, title_rows)) continue;
+      has_title_ = title_rows > 0;
+      // Spreadsheets quote only their own separator, and a lone column does not show which that is.
+      if (header_.size() == 1) separator_ = kNoSeparator;
+      return;
+    }
+  }
+  std::string names;
+  for (const std::string& name : needed) names += fmt::format("{}\"{}\"", names.empty() ? "" : " and ", name);
+  throw InputError(
+      fmt::format("{} has no header with the column {}; add one, or name yours with --column or --prompt-template",
+                  stream.name(), names));
+}
+
+bool Sheet::FindHeader(std::span<const std::string> needed, int lines_to_skip, int rows_to_skip) {
+  stream_.Rewind();
+  for (int i = 0; i < lines_to_skip; ++i) stream_.ReadLine();
+  header_.clear();
+  try {
+    for (int i = 0; i < rows_to_skip; ++i) ReadRow();
+    const std::optional<SheetRow> row = ReadRow();
+    if (!row || !row->fault.empty()) return false;
+    for (const std::string& cell : row->cells) header_.emplace_back(Trimmed(cell));
+  } catch (const InputError&) {
+    return false;  // Quotes make no sense under the wrong separator.
+  }
+  return std::ranges::all_of(needed, [&](const std::string& name) { return FindColumn(name).has_value(); });
+}
+
+std::optional<size_t> Sheet::FindColumn(std::string_view name) const {
+  if (std::ranges::count(header_, name) == 1) return std::ranges::find(header_, name) - header_.begin();
+  std::optional<size_t> found;
+  for (size_t i = 0; i < header_.size(); ++i) {
+    if (AsciiLowerCase(header_[i]) != AsciiLowerCase(name)) continue;
+    if (found) throw InputError(fmt::format("{} has two columns named \"{}\"; rename one", stream_.name(), name));
+    found = i;
+  }
+  return found;
+}
+
+std::optional<SheetRow> Sheet::Next() {
+  std::optional<SheetRow> row = ReadRow();
+  while (row && header_.size() > 1 && row->cells == header_) row = ReadRow();  // Joined files repeat their header.
+  if (!row) return row;
+  std::vector<std::string>& cells = row->cells;
+  const bool too_many =
+      cells.size() > header_.size() && !std::ranges::all_of(std::span(cells).subspan(header_.size()), IsBlank);
+  const bool too_few =
+      cells.size() < header_.size() && !std::ranges::all_of(std::span(header_).subspan(cells.size()), IsBlank);
+  if (row->fault.empty() && (too_many || too_few)) {
+    row->fault = fmt::format(
+        "the row has {} cells and the header has {}; put quotes around a cell that holds a separator or a line break",
+        cells.size(), header_.size());
+  }
+  cells.resize(std::max(cells.size(), header_.size()));
+  return row;
+}
+
+std::optional<SheetRow> Sheet::ReadRow() {
+  while (true) {
+    std::optional<std::string> line = stream_.ReadLine();
+    if (!line) return std::nullopt;
+    SheetRow row{.line = stream_.line()};
+    std::string& text = *line;
+    for (size_t next = 0; next <= text.size(); ++next) {
+      const size_t start = text.find_first_not_of(' ', next);
+      if (start != std::string::npos && text[start] == '"') {
+        size_t end = start;
+        if (std::optional<std::string> cell = ReadQuotedCell(text, end)) {
+          row.cells.push_back(std::move(*cell));
+          next = end;
+          continue;
+        }
+        // Many programs write tab-separated text with no quoting at all.
+        if (separator_ != '\t')
+          row.fault = "a cell goes on after its closing quote; quote the whole cell and double the quotes inside it";
+      }
+      const size_t end = std::min(text.find(separator_, next), text.size());
+      row.cells.push_back(text.substr(next, end - next));
+      next = end;
+    }
+    if (!std::ranges::all_of(row.cells, IsBlank)) return row;
+  }
+}
+
+// Moves `next` from the opening quote to the cell's end, replacing `text` with later lines as needed. Gives nothing if
+// the quote closes on its own line but the cell does not end there.
+std::optional<std::string> Sheet::ReadQuotedCell(std::string& text, size_t& next) {
+  const int64_t first_line = stream_.line();
+  const auto unclosed = [&] {
+    return InputError(fmt::format("{} has an unclosed quote on line {}; close it, and double the quotes inside a cell",
+                                  stream_.name(), first_line));
+  };
+  std::string cell;
+  bool spans_lines = false;
+  for (++next;;) {
+    const size_t quote = text.find('"', next);
+    cell.append(text, next, quote - next);
+    if (quote == std::string::npos) {
+      std::optional<std::string> line = stream_.ReadLine();
+      if (!line) throw unclosed();
+      text = std::move(*line);
+      cell += '\n';
+      next = 0;
+      spans_lines = true;
+    } else if (text[quote + 1] == '"') {
+      cell += '"';
+      next = quote + 2;
+    } else {
+      next = std::min(text.find_first_not_of(' ', quote + 1), text.size());
+      if (next == text.size() || text[next] == separator_) return cell;
+      if (spans_lines) throw unclosed();  // It has probably met the opening quote of a later row.
+      return std::nullopt;
+    }
+  }
+}
+
+}  // namespace rote

@@ -1,0 +1,61 @@
+#ifndef ROTE_ENGINE_BATCH_TEXT_STREAM_H_
+#define ROTE_ENGINE_BATCH_TEXT_STREAM_H_
+
+#include <cstdint>
+#include <cstdio>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "engine/text_input.h"
+#include "model/formats/file.h"
+
+namespace rote {
+
+// A file or stdin ("-"), read a piece at a time, with UTF-16 turned to UTF-8 and LF for every line end. Bytes that are
+// not UTF-8 pass, so that they cost only their own row. Throws InputError.
+class TextStream {
+ public:
+  explicit TextStream(const std::string& path);
+
+  // A byte, or EOF.
+  int Get();
+  // Without its line end or a byte-order mark. Never waits for input beyond the line end.
+  std::optional<std::string> ReadLine();
+
+  // These two are for a stream that can_rewind(), and leave it at its start.
+  void Rewind();
+  // Reads the whole file to decide. If true, the stream converts it from now on.
+  bool DetectWindows1252();
+
+  [[nodiscard]] bool can_rewind() const { return can_rewind_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
+  // The line of the last byte read, from 1.
+  [[nodiscard]] int64_t line() const { return line_; }
+
+ private:
+  bool Fill();
+  void InspectStart();
+
+  std::string name_;
+  std::optional<FileDescriptor> file_;  // Absent for stdin.
+  bool can_rewind_ = false;
+  bool windows_1252_ = false;
+  bool cr_ends_lines_ = false;
+
+  Utf16Filter utf16_;
+  std::string buffer_;
+  size_t next_ = 0;
+  int64_t line_ = 0;
+  bool at_line_start_ = true;
+  bool started_ = false;
+  bool ended_ = false;
+};
+
+// Without the spaces, tabs and line ends around it.
+std::string_view Trimmed(std::string_view text);
+std::string AsciiLowerCase(std::string_view text);
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_BATCH_TEXT_STREAM_H_
