@@ -92,7 +92,7 @@ class Evaluator {
 
   Text Run(const Node& root, Variables variables, std::chrono::year_month_day date) {
     const auto define = [&](const char* name, Function function) {
-      variables.try_emplace(name, std::move(function), Value());
+      variables.emplace(name, Value(std::move(function), Value()));
     };
     define("range", Range);
     define("dict", MakeDict);

@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <list>
 #include <optional>
 
 #include "model/chat/members.h"
@@ -188,9 +189,9 @@ struct Keyed {
   Value item;
 };
 
-std::vector<Keyed> WithKeys(const Value& items, bool case_sensitive, const Value& path, Budget& budget) {
+std::list<Keyed> WithKeys(const Value& items, bool case_sensitive, const Value& path, Budget& budget) {
   if (path.is(Type::kString) && Find(path.text(), Decode(",")) != kNotFound) Unsupported("a key of several attributes");
-  std::vector<Keyed> keyed;
+  std::list<Keyed> keyed;
   for (const Value& item : items.Iterate(budget)) {
     Value key = Follow(item, path, budget);
     SpendOn(key, budget);
@@ -200,14 +201,14 @@ std::vector<Keyed> WithKeys(const Value& items, bool case_sensitive, const Value
   return keyed;
 }
 
-std::vector<Keyed> WithKeys(const Value& items, Call& call) {
+std::list<Keyed> WithKeys(const Value& items, Call& call) {
   const bool case_sensitive = call.Take("case_sensitive", Value(false)).IsTrue();
   return WithKeys(items, case_sensitive, call.Take("attribute", Value()), call.budget());
 }
 
-Value Sorted(std::vector<Keyed> keyed, bool reverse, Budget& budget) {
-  std::ranges::stable_sort(
-      keyed, [&](const Keyed& a, const Keyed& b) { return Compare(reverse ? ">" : "<", a.key, b.key, budget); });
+Value Sorted(std::list<Keyed> keyed, bool reverse, Budget& budget) {
+  // A list sorts stably, and stays in bounds even if NaN leaves the keys unordered.
+  keyed.sort([&](const Keyed& a, const Keyed& b) { return Compare(reverse ? ">" : "<", a.key, b.key, budget); });
   Values items(keyed.size());
   std::ranges::transform(keyed, items.begin(), &Keyed::item);
   return Value(std::move(items));
@@ -229,7 +230,7 @@ Value DictSort(const Value& value, Call& call) {
 
 template <bool kLargest>
 Value Extreme(const Value& value, Call& call) {
-  const std::vector<Keyed> keyed = WithKeys(value, call);
+  const std::list<Keyed> keyed = WithKeys(value, call);
   const auto best = std::ranges::min_element(keyed, [&](const Keyed& a, const Keyed& b) {
     return Compare(kLargest ? ">" : "<", a.key, b.key, call.budget());
   });

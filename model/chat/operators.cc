@@ -97,8 +97,9 @@ Value CalculateSequences(std::string_view op, const Value& a, const Value& b, Bu
   }
   if (op == "*" && a.is_integer()) return CalculateSequences(op, b, a, budget);
   if (op == "*" && b.is_integer() && a.is(Type::kString)) return Value(Repeat(a.text(), b.integer(), kMaxSize));
-  if (op == "*" && b.is_integer() && IsListOrTuple(a))
+  if (op == "*" && b.is_integer() && IsListOrTuple(a)) {
     return Value(Repeat(a.items(), b.integer(), kMaxItems), a.type());
+  }
   FailOnOperands(op, a, b);
 }
 

@@ -331,8 +331,9 @@ class Parser {
     if (Accept("true") || Accept("True")) return Literal(Value(true));
     if (Accept("false") || Accept("False")) return Literal(Value(false));
     if (Accept("none") || Accept("None")) return Literal(Value());
-    if (in_macro_ && Sees({"varargs", "kwargs", "caller"}))
+    if (in_macro_ && Sees({"varargs", "kwargs", "caller"})) {
       Unsupported(fmt::format("'{}' in a macro", Peek().spelling));
+    }
     if (Peek().kind == Token::Kind::kName) return Make(Kind::kVariable, Name());
     if (Accept("(")) {
       Node node = Sees({")"}) ? Make(Kind::kTuple) : Tuple(&Parser::Expression);

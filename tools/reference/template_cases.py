@@ -39,7 +39,7 @@ def conversations() -> dict[str, Object]:
     system = say("system", " Answer briefly.\n")
     question = say("user", "Is it warm in Zürich? 😀 <b>'\"")
     turns = [say("user", " Hi\n"), say("assistant", "\nHello. "), question]
-    properties = {"city": {"type": "string", "description": "It's <a> \"name\""}, "days": {"default": 1.0, "enum": []}}
+    properties = {"city": {"type": "string", "description": 'It\'s <a> "name"'}, "days": {"default": 1.0, "enum": []}}
     function = {"name": "weather", "description": "Météo", "parameters": {"type": "object", "properties": properties}}
     tools = [{"type": "function", "function": function}, {"type": "function", "function": {"name": "time"}}]
 
@@ -84,7 +84,8 @@ def conversations() -> dict[str, Object]:
 def render(template: str, messages: list[Object], arguments: Object) -> Object:
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), **SPECIAL_TOKENS)
     options = {"add_generation_prompt": True, **arguments}
-    with mock.patch("transformers.utils.chat_template_utils.datetime", **{"now.return_value": NOW}):
+    with mock.patch("transformers.utils.chat_template_utils.datetime") as clock:
+        clock.now.return_value = NOW
         try:
             return {"text": tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, **options)}
         except (TemplateError, TypeError, ValueError, LookupError, ArithmeticError, SyntaxError) as error:
