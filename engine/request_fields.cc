@@ -38,7 +38,7 @@ bool IsPenalty(const Json& value) { return IsNumber(value, -1e6, 1e6); }
 bool IsStopString(const Json& value) { return value.is_string() && !value.get_ref<const std::string&>().empty(); }
 
 bool IsListOf(const Json& value, bool (*accepts)(const Json&)) {
-  return value.is_array() && std::all_of(value.begin(), value.end(), accepts);
+  return value.is_array() && std::ranges::all_of(value.get_ref<const Json::array_t&>(), accepts);
 }
 
 // The chat template checks the content's own form.
@@ -180,8 +180,9 @@ void CheckField(std::string_view key, const Json& value, std::string_view name) 
 }
 
 Json CheckedFields(const Json& request, const Json& defaults) {
-  if (!request.is_object())
+  if (!request.is_object()) {
     throw InputError(fmt::format("the request is {}; expected an object", AbridgeJson(request)));
+  }
   Json fields = defaults;
   for (const auto& [key, value] : request.items()) {
     if (value.is_null()) continue;
