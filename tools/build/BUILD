@@ -34,9 +34,19 @@ cc_library(
 )
 
 cc_library(
+    name = "jpeg",
+    linkopts = ["-ljpeg"],
+)
+
+cc_library(
     name = "pcre2",
     defines = ["PCRE2_CODE_UNIT_WIDTH=8"],
     linkopts = ["-lpcre2-8"],
+)
+
+cc_library(
+    name = "png",
+    linkopts = ["-lpng"],
 )
 
 cc_library(
@@ -61,6 +71,11 @@ cc_library(
 cc_library(
     name = "utf8proc",
     linkopts = ["-lutf8proc"],
+)
+
+cc_library(
+    name = "webp",
+    linkopts = ["-lwebpdemux"],
 )
 
 # Who may depend on each layer: tools -> engine -> model -> kernels.

@@ -1,0 +1,113 @@
+#include "model/image/source.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cerrno>
+
+#include "kernels/error.h"
+#include "model/formats/file.h"
+#include "model/image/formats.h"
+
+namespace rote {
+namespace {
+
+constexpr size_t kMaxFileBytes = size_t{256} << 20;
+
+// The value of each base64 digit, and -1 for other bytes.
+constexpr auto kBase64Digits = [] {
+  constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::array<int, 256> digits = {};
+  digits.fill(-1);
+  for (int value = 0; value < 64; ++value) digits[kAlphabet[value]] = value;
+  return digits;
+}();
+
+std::string ShortLine(std::string_view text, size_t limit) {
+  std::string line(text.substr(0, limit));
+  std::ranges::replace_if(line, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
+  return text.size() > limit ? line + "..." : line;
+}
+
+bool EqualsIgnoringCase(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && strncasecmp(a.data(), b.data(), a.size()) == 0;
+}
+
+bool IsUrl(std::string_view source) {
+  const auto scheme_end =
+      std::ranges::find_if(source, [](unsigned char c) { return std::isalnum(c) == 0 && c != '+' && c != '-'; });
+  return std::string_view(scheme_end, source.end()).starts_with("://");
+}
+
+void CheckSize(std::string_view name, size_t size) {
+  if (size > kMaxFileBytes) {
+    throw InvalidImage(name, fmt::format("it is larger than {}; scale it down", FormatBytes(kMaxFileBytes)));
+  }
+}
+
+ImageFile ReadDataUrl(std::string_view url) {
+  constexpr std::string_view kEncoding = ";base64,";
+  ImageFile file = {ShortLine(url, 40)};
+  const size_t start = url.find(',') + 1;  // 0 if there is no comma.
+  if (start < kEncoding.size() ||
+      !EqualsIgnoringCase(url.substr(start - kEncoding.size(), kEncoding.size()), kEncoding)) {
+    throw InvalidImage(file.name, "a data: URL must have the form data:image/png;base64,DATA");
+  }
+  const size_t end = url.find_last_not_of("= \t\r\n") + 1;
+  CheckSize(file.name, (end - start) * 3 / 4);
+  uint32_t bits = 0;
+  int bit_count = 0;
+  for (size_t i = start; i < end; ++i) {
+    const auto c = static_cast<uint8_t>(url[i]);
+    if (kBase64Digits[c] < 0) {
+      if (std::isspace(c) != 0) continue;  // Encoders wrap their lines.
+      throw InvalidImage(file.name, fmt::format("character {} of the URL is not base64", i + 1));
+    }
+    bits = bits << 6 | kBase64Digits[c];
+    bit_count += 6;
+    if (bit_count >= 8) {
+      bit_count -= 8;
+      file.bytes.push_back(static_cast<char>(bits >> bit_count));
+    }
+  }
+  if (bit_count == 6) throw InvalidImage(file.name, "its base64 is cut short");
+  return file;
+}
+
+// Not mapped, because a file that shrinks meanwhile must fail its own request and not the process.
+ImageFile ReadFile(const std::filesystem::path& path) {
+  ImageFile file = {ShortLine(path.native(), 400)};
+  if (path.native().find('\0') != std::string::npos) throw InvalidImage(file.name, "its path has a NUL character");
+  const FileDescriptor descriptor(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);  // A pipe must not wait for a writer.
+  struct stat status = {};
+  if (descriptor.get() < 0 || fstat(descriptor.get(), &status) != 0) throw InvalidImage(file.name, LastSystemError());
+  if (!S_ISREG(status.st_mode)) throw InvalidImage(file.name, "it is a folder, pipe or device, not a file");
+  CheckSize(file.name, status.st_size);
+  file.bytes.resize(status.st_size);
+  for (size_t done = 0; done < file.bytes.size();) {
+    const ssize_t count = read(descriptor.get(), &file.bytes[done], file.bytes.size() - done);
+    if (count == 0) throw InvalidImage(file.name, "it shrank while it was being read");
+    if (count < 0 && errno != EINTR) throw InvalidImage(file.name, LastSystemError());
+    done += std::max<ssize_t>(count, 0);
+  }
+  return file;
+}
+
+}  // namespace
+
+ImageFile ReadImageSource(std::string_view source, const std::filesystem::path& base_folder) {
+  if (source.empty()) throw InvalidImage("\"\"", "give a file's path or a data: URL");
+  if (EqualsIgnoringCase(source.substr(0, 5), "data:")) return ReadDataUrl(source);
+  if (IsUrl(source)) {
+    throw InvalidImage(ShortLine(source, 100), "rote never fetches a URL; give a file's path or a data: URL");
+  }
+  return ReadFile(base_folder / source);
+}
+
+}  // namespace rote
