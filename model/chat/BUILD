@@ -11,6 +11,7 @@ cc_library(
     implementation_deps = [
         ":jinja",
         "//kernels:error",
+        "//model/formats:checkpoint",
         "//tools/build:fmt",
     ],
     deps = [

@@ -202,15 +202,19 @@ class FolderTemplate final : public ChatTemplate {
   std::optional<ParsedTemplate> tool_use_;
 };
 
-}  // namespace
-
-std::unique_ptr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& folder) {
-  const std::map<std::string, TemplateSource> sources = ReadTemplates(folder);
+template <typename Files>
+std::unique_ptr<ChatTemplate> LoadFrom(const Files& files) {
+  const std::map<std::string, TemplateSource> sources = ReadTemplates(files);
   if (sources.empty()) return nullptr;
   if (!sources.contains("default")) {
     throw ModelError(fmt::format("{}: no chat template is named 'default'", sources.begin()->second.file.string()));
   }
-  return std::make_unique<FolderTemplate>(sources, ReadSpecialTokens(folder));
+  return std::make_unique<FolderTemplate>(sources, ReadSpecialTokens(files));
 }
+
+}  // namespace
+
+std::unique_ptr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& folder) { return LoadFrom(folder); }
+std::unique_ptr<ChatTemplate> ChatTemplate::Load(const GgufFile& file) { return LoadFrom(file); }
 
 }  // namespace rote

@@ -10,6 +10,8 @@
 
 namespace rote {
 
+class GgufFile;
+
 struct ChatOptions {
   std::chrono::year_month_day date = std::chrono::year{2025} / 1 / 1;  // What strftime_now sees.
   bool allow_special = false;                                          // Leaves the messages' text unmarked.
@@ -18,8 +20,9 @@ struct ChatOptions {
 // A model's Jinja chat template, rendered as transformers' apply_chat_template does.
 class ChatTemplate {
  public:
-  // Null if the folder has no template. Throws ModelError if it has one that cannot be parsed.
+  // Null if the model has no template. Throws ModelError if it has one that cannot be parsed.
   static std::unique_ptr<ChatTemplate> Load(const std::filesystem::path& folder);
+  static std::unique_ptr<ChatTemplate> Load(const GgufFile& file);
 
   virtual ~ChatTemplate() = default;
 

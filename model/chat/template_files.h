@@ -5,6 +5,8 @@
 #include <map>
 #include <string>
 
+#include "model/formats/gguf.h"
+
 namespace rote {
 
 struct TemplateSource {
@@ -12,11 +14,13 @@ struct TemplateSource {
   std::string text;
 };
 
-// A folder's templates by name, empty if it has none. A lone template is called "default". Throws ModelError.
+// A model's templates by name, empty if it has none. A lone template is called "default". Throws ModelError.
 std::map<std::string, TemplateSource> ReadTemplates(const std::filesystem::path& folder);
+std::map<std::string, TemplateSource> ReadTemplates(const GgufFile& file);
 
 // bos_token and the like, by name. Throws ModelError.
 std::map<std::string, std::string> ReadSpecialTokens(const std::filesystem::path& folder);
+std::map<std::string, std::string> ReadSpecialTokens(const GgufFile& file);
 
 }  // namespace rote
 

@@ -26,9 +26,13 @@ cc_library(
 
 cc_library(
     name = "checkpoint",
-    srcs = ["safetensors.cc"],
+    srcs = [
+        "gguf.cc",
+        "safetensors.cc",
+    ],
     hdrs = [
         "checkpoint.h",
+        "gguf.h",
         "safetensors.h",
     ],
     deps = [

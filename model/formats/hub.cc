@@ -11,6 +11,7 @@
 
 #include "kernels/error.h"
 #include "model/formats/file.h"
+#include "model/formats/gguf.h"
 #include "model/formats/hub_cache.h"
 #include "model/formats/hub_client.h"
 #include "model/formats/hub_text.h"
@@ -32,6 +33,7 @@ constexpr std::array kOptionalFiles = {
 struct HubName {
   std::string repository;
   std::string revision;
+  std::string gguf = {};
 };
 
 bool IsRepositoryPart(std::string_view part) {
@@ -41,18 +43,24 @@ bool IsRepositoryPart(std::string_view part) {
          !part.ends_with('-') && part.find("--") == std::string_view::npos && part.find("..") == std::string_view::npos;
 }
 
-// It may have slashes, as in refs/pr/1.
-bool IsRevision(const fs::path& revision) {
-  return !revision.empty() &&
-         std::ranges::all_of(revision, [](const fs::path& part) { return IsPlainFileName(part.string()); });
+// A revision or a file, which may have slashes, as in refs/pr/1.
+bool IsPlainPath(const fs::path& path) {
+  return !path.empty() &&
+         std::ranges::all_of(path, [](const fs::path& part) { return IsPlainFileName(part.string()); });
 }
 
-std::optional<HubName> ParseHubName(const std::string& name) {
+std::optional<HubName> ParseHubName(std::string name) {
+  std::string gguf;
+  if (const size_t colon = name.find(':'); colon != std::string::npos) {
+    gguf = name.substr(colon + 1);
+    name.resize(colon);
+    if (!gguf.ends_with(".gguf") || !IsPlainPath(gguf)) return std::nullopt;
+  }
   const size_t at = name.find('@');
-  HubName parsed = {name.substr(0, at), at == std::string::npos ? "main" : name.substr(at + 1)};
+  HubName parsed = {name.substr(0, at), at == std::string::npos ? "main" : name.substr(at + 1), gguf};
   const size_t slash = parsed.repository.find('/');
   if (slash == std::string::npos || !IsRepositoryPart(parsed.repository.substr(0, slash)) ||
-      !IsRepositoryPart(parsed.repository.substr(slash + 1)) || !IsRevision(parsed.revision)) {
+      !IsRepositoryPart(parsed.repository.substr(slash + 1)) || !IsPlainPath(parsed.revision)) {
     return std::nullopt;
   }
   return parsed;
@@ -85,12 +93,13 @@ class HubModel {
 
   ModelLocation Locate() {
     const std::optional<std::string> cached = cache_.FindCommit(name_.revision);
+    if (!name_.gguf.empty()) return LocateGguf(cached);
     const bool is_usable = cached && HasRequiredFiles(*cached);
     if (is_usable && UnknownFiles(*cached).empty()) return Location(*cached);
 
     RemoteFile config;
     try {
-      config = FindConfig();
+      config = FindFirst(kConfigFile);
     } catch (const Error&) {
       // Another tool filled the cache, and left no record of which files the repository lacks.
       if (!is_usable) throw;
@@ -107,6 +116,20 @@ class HubModel {
   }
 
  private:
+  ModelLocation LocateGguf(std::optional<std::string> commit) {
+    const std::vector<fs::path> parts = GgufParts(name_.gguf);
+    const auto is_cached = [&](const fs::path& part) { return FileExists(cache_.Snapshot(*commit) / part); };
+    if (!commit || !std::ranges::all_of(parts, is_cached)) {
+      commit = FindFirst(name_.gguf).commit;
+      for (const fs::path& part : parts) {
+        if (is_cached(part) || Fetch(*commit, part)) continue;
+        throw ModelError(fmt::format("{} lacks {}, a part of {}", name_.repository, part.string(), name_.gguf));
+      }
+      cache_.RecordCommit(name_.revision, *commit);
+    }
+    return {cache_.Snapshot(*commit), *commit, cache_.Snapshot(*commit) / parts.front()};
+  }
+
   [[nodiscard]] ModelLocation Location(const std::string& commit) const { return {cache_.Snapshot(commit), commit}; }
 
   [[nodiscard]] bool HasRequiredFiles(const std::string& commit) const {
@@ -126,14 +149,14 @@ class HubModel {
   }
 
   // The first request. Its answer fixes the commit that every other file comes from.
-  RemoteFile FindConfig() {
+  RemoteFile FindFirst(const std::string& file) {
     if (IsOffline()) {
       throw ModelError(fmt::format("{}@{} is not wholly in the cache, and HF_HUB_OFFLINE is set; unset it to download",
                                    name_.repository, name_.revision));
     }
     client_.emplace(name_.repository, HubTokenFile());
-    if (auto config = client_->Find(name_.revision, kConfigFile)) return *config;
-    throw ModelError(fmt::format("the hub has no {} for {}@{} (HTTP 404); check the name and the revision", kConfigFile,
+    if (auto found = client_->Find(name_.revision, file)) return *found;
+    throw ModelError(fmt::format("the hub has no {} for {}@{} (HTTP 404); check the name and the revision", file,
                                  name_.repository, name_.revision));
   }
 
@@ -180,12 +203,15 @@ class HubModel {
 
 ModelLocation LocateModel(const std::string& name, ModelFiles files, const DownloadProgress& progress) {
   if (std::error_code ignored; fs::is_directory(name, ignored)) return {name, ""};
-  if (name.ends_with(".gguf")) throw ModelError(fmt::format("{}: rote does not read GGUF; use safetensors", name));
-  if (FileExists(name)) throw ModelError(fmt::format("{} is a file; name the folder that holds config.json", name));
+  if (name.ends_with(".gguf") && FileExists(name)) return {fs::path(name).parent_path(), "", name};
+  if (name.ends_with(".gguf") && name.find(':') == std::string::npos) {
+    throw ModelError(fmt::format("there is no file '{}'; one on the hub is named org/name:file.gguf", name));
+  }
+  if (FileExists(name)) throw ModelError(fmt::format("{} is a file; name the folder that holds config.json, or a .gguf file", name));
 
   const std::optional<HubName> hub_name = ParseHubName(name);
   if (!hub_name) {
-    throw ModelError(fmt::format("there is no model folder '{}', and it is not a hub name, org/name[@revision]", name));
+    throw ModelError(fmt::format("there is no model folder '{}', and it is not a hub name, org/name[@revision][:file.gguf]", name));
   }
   if (const std::string first_part = name.substr(0, name.find('/')); FileExists(first_part)) {
     throw ModelError(

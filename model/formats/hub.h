@@ -11,7 +11,10 @@ namespace rote {
 
 struct ModelLocation {
   std::filesystem::path folder;
-  std::string revision;  // The hub's commit; empty for a local folder.
+  std::string revision;  // The hub's commit; empty for a local model.
+  std::filesystem::path gguf = {};  // The file that was named, if the model is GGUF.
+
+  [[nodiscard]] const std::filesystem::path& path() const { return gguf.empty() ? folder : gguf; }
 };
 
 enum class ModelFiles : uint8_t { kAll, kWithoutWeights };
@@ -19,8 +22,8 @@ enum class ModelFiles : uint8_t { kAll, kWithoutWeights };
 // Called often while a file downloads, last with done == total. It may throw to stop the download.
 using DownloadProgress = std::function<void(std::string_view file, uint64_t done_bytes, uint64_t total_bytes)>;
 
-// Turns a folder or `org/name[@revision]` into a local folder, downloading what the Hugging Face cache lacks. A name
-// whose first part exists locally is a path. A cached model needs no network.
+// Turns a folder, a .gguf file or `org/name[@revision][:file.gguf]` into local files, downloading what the Hugging Face
+// cache lacks. A name whose first part exists locally is a path. A cached model needs no network.
 ModelLocation LocateModel(const std::string& name, ModelFiles files, const DownloadProgress& progress);
 
 }  // namespace rote

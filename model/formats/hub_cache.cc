@@ -151,7 +151,7 @@ void HubCache::Fetch(const RemoteFile& file, HubClient& client, const DownloadPr
   if (!FileExists(link)) {
     fs::create_directories(link.parent_path());
     fs::remove(link);  // It may be a link to nothing.
-    fs::create_symlink(fs::path("../../blobs") / file.etag, link);
+    fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
   }
   progress(file.name, file.size, file.size);
 }

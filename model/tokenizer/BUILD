@@ -13,11 +13,15 @@ cc_library(
             "*.h",
         ],
         exclude = [
+            "gguf_vocabulary.h",
             "marked_text.h",
             "tokenizer.h",
         ],
     ),
-    hdrs = ["tokenizer.h"],
+    hdrs = [
+        "gguf_vocabulary.h",
+        "tokenizer.h",
+    ],
     implementation_deps = [
         "//kernels:error",
         "//model/formats:json",
@@ -26,5 +30,8 @@ cc_library(
         "//tools/build:sentencepiece",
         "//tools/build:utf8proc",
     ],
-    deps = [":marked_text"],
+    deps = [
+        ":marked_text",
+        "//model/formats:checkpoint",
+    ],
 )

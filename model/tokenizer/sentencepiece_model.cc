@@ -15,14 +15,14 @@ namespace rote {
 namespace {
 
 using sentencepiece::SentencePieceProcessor;
+using enum PieceType;
 
 // Field numbers and values from sentencepiece_model.proto. The library has no accessors for these, and cannot change
 // them once it has loaded a model.
 enum ModelField : uint8_t { kPiece = 1, kTrainer = 2, kNormalizer = 3, kDenormalizer = 5 };
-enum PieceField : uint8_t { kText = 1, kType = 3 };
-enum TrainerField : uint8_t { kModelType = 3, kWhitespaceAsSuffix = 24 };
+enum PieceField : uint8_t { kText = 1, kScore = 2, kType = 3 };
+enum TrainerField : uint8_t { kModelType = 3, kWhitespaceAsSuffix = 24, kByteFallback = 35 };
 enum NormalizerField : uint8_t { kRules = 2, kDummyPrefix = 3, kRemoveExtraSpaces = 4, kEscapeSpaces = 5 };
-enum PieceType : uint8_t { kNormal = 1, kUnknown = 2, kControl = 3, kUnused = 5 };
 enum ModelType : uint8_t { kBpe = 2 };
 enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
 
@@ -66,22 +66,25 @@ Field FindField(std::string_view message, uint64_t number, uint64_t default_valu
   return found;
 }
 
-std::string WithValue(std::string_view message, uint8_t number, uint8_t value) {
-  return std::string(message) + static_cast<char>(number << 3 | kVarint) + static_cast<char>(value);
+std::string Varint(size_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  return bytes + static_cast<char>(value);
+}
+
+template <typename Value>
+std::string WithValue(std::string_view message, uint8_t number, Value value) {
+  return std::string(message) + Varint(number << 3 | kVarint) + Varint(static_cast<size_t>(value));
 }
 
 void AppendMessage(uint8_t number, std::string_view message, std::string& out) {
-  out += static_cast<char>(number << 3 | kBytes);
-  size_t size = message.size();
-  for (; size >= 0x80; size >>= 7) out += static_cast<char>(size | 0x80);
-  out += static_cast<char>(size);
-  out += message;
+  out.append(Varint(number << 3 | kBytes)).append(Varint(message.size())).append(message);
 }
 
 struct Piece {
   std::string_view message;
   std::string_view text;
-  uint64_t type = kNormal;
+  PieceType type = kNormal;
 };
 
 struct ModelFile {
@@ -101,7 +104,8 @@ ModelFile ParseModel(std::string_view bytes) {
     if (number != kPiece) continue;
     const std::string_view text = FindField(message, kText).bytes;
     if (text.empty() || FindInvalidUtf8(text) != std::string_view::npos) RefuseDamage();
-    model.pieces.push_back({.message = message, .text = text, .type = FindField(message, kType, kNormal).value});
+    const auto type = static_cast<PieceType>(FindField(message, kType, static_cast<uint64_t>(kNormal)).value);
+    model.pieces.push_back({.message = message, .text = text, .type = type});
   }
   // These come last, and a file cut between two pieces would otherwise load.
   if (model.trainer.empty() || model.normalizer.empty() || model.pieces.size() > kMaxTokenId) RefuseDamage();
@@ -206,6 +210,20 @@ std::optional<int32_t> FindRole(std::string_view role, const std::string& name, 
 }
 
 }  // namespace
+
+std::string WriteSentencePieceModel(std::span<const ScoredPiece> pieces) {
+  std::string proto;
+  for (const ScoredPiece& piece : pieces) {
+    std::string message = WithValue("", kType, piece.type);
+    AppendMessage(kText, piece.text, message);
+    message.append(Varint(kScore << 3 | kFixed32)).append(reinterpret_cast<const char*>(&piece.score), sizeof(float));
+    AppendMessage(kPiece, message, proto);
+  }
+  const bool has_bytes = std::ranges::count(pieces, kByte, &ScoredPiece::type) > 0;
+  AppendMessage(kTrainer, WithValue(WithValue("", kModelType, kBpe), kByteFallback, has_bytes), proto);
+  AppendMessage(kNormalizer, WithValue("", kRemoveExtraSpaces, 0), proto);
+  return proto;
+}
 
 TokenizerParts ReadSentencePieceModel(std::string_view bytes, const TokenizerConfig& config) {
   const ModelFile model = ParseModel(bytes);

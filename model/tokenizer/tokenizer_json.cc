@@ -14,8 +14,6 @@
 namespace rote {
 namespace {
 
-constexpr std::string_view kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
 // A stage is null, one step, or a Sequence that lists stages under `list_key`.
 std::vector<Setting> Steps(const Setting& stage, std::string_view list_key) {
   if (stage.is_null()) return {};
