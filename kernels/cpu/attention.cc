@@ -55,12 +55,18 @@ struct Cache {
   PagedKv kv;
   const int32_t* page_table;
   int head;
+  int last_key;  // The page table may end here.
 
   [[nodiscard]] const float* key(int position) const {
     return static_cast<const float*>(kv.keys) + kv.Offset(page_table, position, head);
   }
   [[nodiscard]] const float* value(int position) const {
     return static_cast<const float*>(kv.values) + kv.Offset(page_table, position, head);
+  }
+  // The elements from a slot to the same one in the next page, which the hardware's prefetcher cannot guess.
+  [[nodiscard]] int64_t ToNextPage(int position) const {
+    const int next = position + kPageTokens <= last_key ? position + kPageTokens : position;
+    return kv.Offset(page_table, next, head) - kv.Offset(page_table, position, head);
   }
 };
 
@@ -75,15 +81,14 @@ void Score(const Query* queries, const Cache& cache, KeyRange keys, BlockScores*
   for (int query = 0; query < kQueries; ++query) rows[query] = queries[query].vector;
   const int head_dim = cache.kv.shape.head_dim;
   const size_t key_bytes = head_dim * sizeof(float);
-  const ptrdiff_t keys_to_values =
-      reinterpret_cast<intptr_t>(cache.kv.values) - reinterpret_cast<intptr_t>(cache.kv.keys);
   for (int key = keys.first - keys.first % kTileCols; key < keys.end; key += kTileCols) {
     const auto* first = reinterpret_cast<const std::byte*>(cache.key(key));
     const TileCols cols = {first, first + key_bytes, first + 2 * key_bytes, first + 3 * key_bytes};
-    const auto dots = DotTile<DType::kF32, kQueries, true>(rows, cols, head_dim, keys_to_values);
+    const auto dots = DotTile<DType::kF32, kQueries, true>(rows, cols, head_dim, cache.ToNextPage(key) * sizeof(float));
     HWY_UNROLL(8)
-    for (int query = 0; query < kQueries; ++query)
+    for (int query = 0; query < kQueries; ++query) {
       hn::StoreU(dots[query], kFourFloats, &scores[query][key % kBlockKeys]);
+    }
   }
 }
 
@@ -134,14 +139,17 @@ HWY_INLINE void AddValueTile(const Query* queries, const Cache& cache, KeyRange 
   }
   for (int key = keys.first; key < keys.end;) {
     const float* value = cache.value(key) + first_dim;
+    const int64_t ahead = cache.ToNextPage(key);
     const int page_end = std::min(RoundUp(key + 1, kPageTokens), keys.end);
     for (int slot = key % kBlockKeys; key < page_end; ++key, ++slot, value += cache.kv.shape.head_dim) {
       std::array<Vector, kQueries> weight;
       HWY_UNROLL(8)
       for (int query = 0; query < kQueries; ++query) weight[query] = hn::Set(kFloats, weights[query][slot]);
       HWY_UNROLL(4)
-      for (int i = 0; i < kVectors; ++i)
+      for (int i = 0; i < kVectors; ++i) {
+        hwy::Prefetch(value + ahead + i * kLanes);
         AddOuterProduct<kQueries>(weight, LoadUpTo(value + i * kLanes, count), i, sums);
+      }
     }
   }
   HWY_UNROLL(32)
@@ -235,7 +243,9 @@ void AttendInTasks(Workers& workers, Matrix queries, const PagedKv& kv, Attentio
             queries.row<float>(row) + offset, output.row<float>(row) + offset, {visible.first, visible.last + 1}};
       }
     }
-    AttendQueries({list.data(), count}, {kv, step.pages + step.rows[span.first].page_table, kv_head}, settings.scale);
+    const std::span task_queries(list.data(), count);
+    const Cache cache = {kv, step.pages + step.rows[span.first].page_table, kv_head, SeenByAny(task_queries).end - 1};
+    AttendQueries(task_queries, cache, settings.scale);
   });
 }
 

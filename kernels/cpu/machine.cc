@@ -61,7 +61,8 @@ int UsableCores(std::span<const int> cpus, const std::string& root) {
   std::set<std::string> sibling_lists;
   for (const int cpu : cpus) {
     std::string siblings = std::to_string(cpu);
-    std::ifstream(root + "/sys/devices/system/cpu/cpu" + siblings + "/topology/thread_siblings_list") >> siblings;
+    std::ifstream(root + "/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list") >>
+        siblings;
     sibling_lists.insert(siblings);
   }
   auto cores = static_cast<int64_t>(sibling_lists.size());

@@ -173,8 +173,9 @@ class Chain {
     std::vector<Expected> products = linear.Reference(normalised, UnitRoundoff(type));
     for (size_t i = 0; i < products.size(); ++i) {
       // The product may be rounded before its bias is added, after, or both.
-      if (layer_.shape.has_biases)
+      if (layer_.shape.has_biases) {
         products[i].tolerance += UnitRoundoff(type) * std::abs(products[i].value - linear.bias()[i]);
+      }
       products[i] = products[i].StoredAs(type);
     }
     return op_ == NormOp::kGated ? Gate(products) : Rotate(products, position);

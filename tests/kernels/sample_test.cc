@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -37,7 +38,7 @@ constexpr std::array<SamplingSettings, 15> kSettings = {{
 std::vector<int> RankTokens(const std::vector<double>& logits) {
   std::vector<int> ranked(logits.size());
   std::iota(ranked.begin(), ranked.end(), 0);
-  std::ranges::stable_sort(ranked, [&](int a, int b) { return logits[a] > logits[b]; });
+  std::ranges::sort(ranked, [&](int a, int b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; });
   return ranked;
 }
 
@@ -184,7 +185,7 @@ class SampleTest : public OpTest {
 // A few likely tokens and a long tail, around `centre`.
 Table RandomLogits(int rows, int vocab, float centre) {
   Table logits = RandomTable(rows, vocab, vocab);
-  for (float& logit : logits.cells) logit = centre - 2 * std::log(1.7321F - logit);
+  for (float& logit : logits.cells) logit = centre - 2 * std::log(std::numbers::sqrt3_v<float> - logit + 5e-5F);
   return logits;
 }
 
@@ -200,6 +201,27 @@ TEST_F(SampleTest, TiesAreKeptTogetherAndGreedyTakesTheLowestId) {
     for (float& logit : logits.cells) logit = std::round(logit + centre);
     CheckSettings(logits, 0);
   }
+}
+
+TEST_F(SampleTest, CutoffsKeepExactlyTheirTokens) {
+  constexpr std::array kProbabilities = {0.12F, 0.25F, 0.08F, 0.2F, 0.15F, 0.1F, 0.1F};
+  Table logits(kMaxRows, kProbabilities.size());
+  for (size_t i = 0; i < logits.cells.size(); ++i) logits.cells[i] = std::log(kProbabilities[i % logits.cols]);
+  const auto drawn = [&](SamplingSettings settings) {
+    settings.temperature = 1;
+    std::vector<SampleRow> rows(kMaxRows, {.settings = settings});
+    for (int row = 0; row < kMaxRows; ++row) rows[row].seed = row;
+    const std::vector<int32_t> tokens = Sample(logits, rows).tokens;
+    return std::set(tokens.begin(), tokens.end());
+  };
+  EXPECT_EQ(drawn({.top_k = 4}), (std::set{0, 1, 3, 4}));
+  EXPECT_EQ(drawn({.top_k = 5}), (std::set{0, 1, 3, 4, 5, 6}));
+  EXPECT_EQ(drawn({.top_p = 0.599F}), (std::set{1, 3, 4}));
+  EXPECT_EQ(drawn({.top_p = 0.601F}), (std::set{0, 1, 3, 4}));
+  EXPECT_EQ(drawn({.top_k = 3, .top_p = 0.749F}), (std::set{1, 3}));
+  EXPECT_EQ(drawn({.top_k = 3, .top_p = 0.751F}), (std::set{1, 3, 4}));
+  EXPECT_EQ(drawn({.min_p = 0.601F}), (std::set{1, 3}));
+  EXPECT_EQ(drawn({.min_p = 0.599F}), (std::set{1, 3, 4}));
 }
 
 TEST_F(SampleTest, LargeVocabularies) {
