@@ -29,3 +29,33 @@ cc_library(
         "//model/formats:json",
     ],
 )
+
+cc_library(
+    name = "job",
+    srcs = [
+        "job.cc",
+        "journal.cc",
+        "openai.cc",
+        "record_file.cc",
+        "record_stream.cc",
+        "task.cc",
+    ],
+    hdrs = [
+        "channel.h",
+        "job.h",
+        "journal.h",
+        "openai.h",
+        "record_file.h",
+        "record_stream.h",
+        "task.h",
+    ],
+    deps = [
+        ":row_identity",
+        ":row_reader",
+        "//engine",
+        "//engine:json",
+        "//model",
+        "//model/formats:digest",
+        "//model/formats:file",
+    ],
+)

@@ -46,7 +46,7 @@ RowReader::RowReader(const std::string& path, const RowOptions& options) : strea
   if (format_ != Format::kJsonLines && format_ != Format::kJson && stream_.DetectWindows1252()) {
     warnings_.push_back(fmt::format("{} is not UTF-8; reading it as Windows-1252", path));
   }
-  Start();
+  Rewind();
   if (sheet_) {
     if (sheet_->has_title())
       warnings_.push_back(fmt::format("{}: skipping the text above the header on line {}", path, stream_.line()));
@@ -56,7 +56,7 @@ RowReader::RowReader(const std::string& path, const RowOptions& options) : strea
   while (sheet_ ? sheet_->Next().has_value()
                 : (format_ == Format::kJson ? NextJsonValue(row) : NextLine(row)).has_value()) {
   }
-  Start();
+  Rewind();
 }
 
 RowReader::Format RowReader::FormatOf(const std::string& path) const {
@@ -109,8 +109,9 @@ void RowReader::ParseTemplate(const RowOptions& options) {
   }
 }
 
-void RowReader::Start() {
+void RowReader::Rewind() {
   stream_.Rewind();
+  rows_ = 0;
   if (format_ == Format::kCsv || format_ == Format::kTsv)
     sheet_.emplace(stream_, format_ == Format::kCsv ? ',' : '\t', names_);
 }

@@ -36,6 +36,10 @@ class RowReader {
   // Waits for input, but for none beyond the row's own line.
   std::optional<Row> Next();
 
+  // Goes back to the first row, which stdin and pipes cannot.
+  void Rewind();
+  [[nodiscard]] bool can_rewind() const { return stream_.can_rewind(); }
+
   // What was assumed about the file, for the user to see.
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -44,7 +48,6 @@ class RowReader {
 
   [[nodiscard]] Format FormatOf(const std::string& path) const;
   void ParseTemplate(const RowOptions& options);
-  void Start();
   std::optional<std::string> NextLine(Row& row);
   std::optional<std::string> NextJsonValue(Row& row);
   void ReadJsonRow(const std::string& text, Json& request) const;

@@ -12,10 +12,11 @@ from json import loads
 from pathlib import Path
 
 import pytest
+from jobs import Job
 
 ROOT = Path(__file__).resolve().parents[2]
 MODELS = ROOT / "tests/data/models"
-COMMANDS_WITH_DEVICE = {"run", "chat", "score"}
+COMMANDS_WITH_DEVICE = {"run", "chat", "batch", "score"}
 TIMEOUT_SECONDS = 600
 
 
@@ -111,3 +112,8 @@ def default_model():
     if not folder:
         pytest.skip("ROTE_DEFAULT_MODEL_DIR is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def make_job(rote, tiny_llama, tmp_path):
+    return lambda rows, *flags, model=tiny_llama: Job(rote, model, tmp_path, rows, *flags)

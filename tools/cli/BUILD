@@ -3,6 +3,7 @@ cc_library(
     srcs = [
         "answer.cc",
         "answer.h",
+        "batch.cc",
         "chat.cc",
         "command_line.cc",
         "command_line.h",
@@ -37,6 +38,8 @@ cc_library(
         "//engine",
         "//engine:json",
         "//engine:text_input",
+        "//engine/batch:job",
+        "//engine/batch:row_reader",
         "//kernels/cpu",
         "//kernels/cuda",
         "//model",

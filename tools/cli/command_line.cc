@@ -22,6 +22,7 @@ constexpr const char* kOverview = R"(
 Examples:
   rote run "Why is the sky blue?"
   rote chat -m path/to/model
+  rote batch prompts.jsonl -o results.jsonl
   rote run --help
 
 Exit codes: 0 done; 1 done, but a part failed; 2 bad flags or input; 3 the model, device, network or a write failed;
@@ -45,6 +46,16 @@ that does not fit the context is dropped; if stdin is no terminal, the exit code
 Examples:
   rote chat --system "Answer in French."
   printf 'Name a colour.\nAnd another.\n' | rote chat --seed 0)";
+
+constexpr const char* kBatchNotes = R"(
+IN is .jsonl, .json (an array), .csv, .tsv or .txt (a prompt on each line), or - for JSON Lines on stdin. The Prompt and
+Answer flags are the rows' defaults. Running the command again resumes an interrupted job, or runs only the rows that
+failed. A row that fails gets an error record, and the exit code is then 1.
+
+Examples:
+  rote batch prompts.jsonl -o results.jsonl
+  rote batch reviews.csv -o summaries.jsonl --prompt-template 'Summarise: {text}' -n 200
+  rote batch prompts.txt -o part0.jsonl --shard 0/4 --samples 8 --temperature 0.8)";
 
 constexpr const char* kScoreNotes = R"(
 Prints token_ids, logprobs (null for the first token) and perplexity. The text gets the tokenizer's BOS and no chat
@@ -179,6 +190,29 @@ CLI::App& AddChat(CLI::App& app, ChatCommandOptions& options) {
   return command;
 }
 
+CLI::App& AddBatch(CLI::App& app, BatchOptions& options) {
+  CLI::App& command = AddCommand(app, "batch", "Run a file of requests", kBatchNotes);
+  const auto store = [](std::string& value) { return [&value](const std::string& text) { value = text; }; };
+  AddValue(command, "IN", "", "The requests", store(options.input))
+      ->required()
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  CLI::Option* output =
+      AddText(command, "-o,--output", "OUT", "The results, as JSON Lines (default: stdout)", options.output);
+  AddSwitch(command, "--overwrite", "Allow dropping finished records that no row matches", options.overwrite)
+      ->needs(output);
+  AddSwitch(command, "--unordered", "Print records as they finish", options.unordered)->excludes(output);
+  AddValue(command, "--column", "NAME", "The column or key that holds the prompt", store(options.rows.column));
+  AddValue(command, "--prompt-template", "TEXT", "Build prompts from columns or keys, as in 'Summarise: {text}'",
+           store(options.rows.prompt_template));
+  AddText(command, "--samples", "N", "Answer each row N times", options.samples);
+  AddText(command, "--shard", "I/N", "Run every Nth row, starting at row I (from 0)", options.shard);
+  AddEngineFlags(command, options.engine);
+  AddRequestFlags(command, "Prompt", PromptFlags(), options.request);
+  AddRequestFlags(command, "Answer", GenerationFlags(), options.request);
+  command.get_option("--max-tokens")->description("The longest answer (default: 1024)");
+  return command;
+}
+
 CLI::App& AddScore(CLI::App& app, ScoreOptions& options) {
   CLI::App& command = AddCommand(app, "score", "Print a text's log-probabilities and perplexity", kScoreNotes);
   CLI::Option* file = AddText(command, "FILE", "", "The text (default: stdin)", options.file);
@@ -248,6 +282,7 @@ int RunCommandLine(std::span<const char* const> arguments) {
 
   RunOptions run;
   ChatCommandOptions chat;
+  BatchOptions batch;
   ScoreOptions score;
   TokenizeOptions tokenize;
   std::string described_model;
@@ -256,6 +291,7 @@ int RunCommandLine(std::span<const char* const> arguments) {
   // CLI11 calls these once all arguments have been checked.
   AddRun(app, run).callback([&] { exit_code = Run(run); });
   AddChat(app, chat).callback([&] { exit_code = Chat(chat); });
+  AddBatch(app, batch).callback([&] { exit_code = Batch(batch); });
   AddScore(app, score).callback([&] { exit_code = Score(score); });
   AddTokenize(app, tokenize).callback([&] { exit_code = Tokenize(tokenize); });
   AddInfo(app, described_model).callback([&] { exit_code = Info(described_model); });

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/batch/row_reader.h"
 #include "tools/cli/flags.h"
 
 // Each command is in the file of its name, and returns the exit code or throws.
@@ -32,6 +33,19 @@ struct ChatCommandOptions {
   std::vector<GivenFlag> request;
 };
 int Chat(const ChatCommandOptions& options);
+
+struct BatchOptions {
+  EngineFlags engine;
+  std::vector<GivenFlag> request;
+  std::string input;
+  RowOptions rows;
+  std::optional<std::string> output;
+  std::optional<std::string> samples;
+  std::optional<std::string> shard;
+  bool overwrite = false;
+  bool unordered = false;
+};
+int Batch(const BatchOptions& options);
 
 struct ScoreOptions {
   EngineFlags engine;

@@ -29,18 +29,24 @@ size_t TerminalColumns() {
 
 Progress::Progress() : draws_bar_(StderrTakesControlCodes() && IsLogged(LogLevel::kInfo)) {}
 
-Progress::~Progress() {
+Progress::~Progress() { Clear(); }
+
+void Progress::Clear() const {
   if (draws_bar_ && last_shown_) WriteStderr(kClearLine);
 }
 
-void Progress::Update(double fraction, std::string_view status) {
+void Progress::Update(std::optional<double> fraction, std::string_view status) {
   const auto now = std::chrono::steady_clock::now();
   if (last_shown_ && now - *last_shown_ < std::chrono::milliseconds(draws_bar_ ? 100 : 5000)) return;
   last_shown_ = now;
 
-  const auto percent = static_cast<int>(100 * fraction);
-  if (!draws_bar_) return Log(LogLevel::kInfo, fmt::format("{} ({}%)", status, percent));
-  const std::string line = fmt::format("[{:<20}] {:>3}% {}", std::string(percent / 5, '='), percent, status);
+  std::string line(status);
+  if (fraction) {
+    const auto percent = static_cast<int>(100 * *fraction);
+    line = draws_bar_ ? fmt::format("[{:<20}] {:>3}% {}", std::string(percent / 5, '='), percent, status)
+                      : fmt::format("{} ({}%)", status, percent);
+  }
+  if (!draws_bar_) return Log(LogLevel::kInfo, line);
   // A line that wrapped could not be drawn over.
   WriteStderr(fmt::format("{}{}", kClearLine, EscapeControls(line).substr(0, TerminalColumns() - 1)));
 }

@@ -15,8 +15,10 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  // Cheap enough to call often. `fraction` is from 0 to 1.
-  void Update(double fraction, std::string_view status);
+  // Cheap enough to call often. `fraction` is from 0 to 1, if the end is known.
+  void Update(std::optional<double> fraction, std::string_view status);
+  // Takes the bar away until the next update.
+  void Clear() const;
 
  private:
   bool draws_bar_;

@@ -23,6 +23,9 @@ struct Runtime {
 
 Runtime OpenRuntime(const EngineFlags& flags);
 
+// The version and the linker's hash of this executable, since tokens are the same only within one build.
+std::string BuildName();
+
 // Call it once the work is known to be possible, so that a failure stays the only line on stderr.
 void AnnounceDevice(const Runtime& runtime);
 

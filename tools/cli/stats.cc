@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "engine/batch/job.h"
 #include "tools/cli/streams.h"
 
 namespace rote {
@@ -36,6 +37,24 @@ void PrintAnswerStats(const AnswerStats& stats) {
   PrintRate("decode_tokens_per_second", stats.generated_tokens - 1,
             stats.last_token_seconds - stats.first_token_seconds);
   Print("decode_step_allocations", stats.decode_step_allocations);
+}
+
+void PrintJobStats(const JobCounts& counts, const Engine& engine, double seconds) {
+  const EngineCounters counters = engine.counters();
+  PrintSeconds("job_seconds", seconds);
+  Print("rows", counts.rows.load());
+  Print("generated_records", counts.generated.load());
+  Print("kept_records", counts.kept.load());
+  Print("failed_records", counts.failed.load());
+  Print("prompt_tokens", counters.prompt_tokens + counters.scheduler.cached_tokens);
+  Print("cached_prompt_tokens", counters.scheduler.cached_tokens);
+  Print("generated_tokens", counters.generated_tokens);
+  PrintRate("output_tokens_per_second", counters.generated_tokens, seconds);
+  Print("steps", counters.steps);
+  Print("preemptions", counters.scheduler.preemptions);
+  Print("max_batch", engine.max_batch());
+  Print("kv_tokens", engine.kv_tokens());
+  Print("decode_step_allocations", counters.decode_step_allocations);
 }
 
 void PrintScoreStats(int64_t tokens, double seconds) {

@@ -9,6 +9,9 @@
 // What `--stats` prints on stderr, as `name: value` lines. Scripts rely on the names.
 namespace rote {
 
+class Engine;
+struct JobCounts;
+
 class Stopwatch {
  public:
   [[nodiscard]] double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
@@ -30,6 +33,8 @@ struct AnswerStats {
 
 void PrintLoadStats(const Backend& backend, double seconds);
 void PrintAnswerStats(const AnswerStats& stats);
+// `seconds` leaves out loading.
+void PrintJobStats(const JobCounts& counts, const Engine& engine, double seconds);
 void PrintScoreStats(int64_t tokens, double seconds);
 void PrintPoolStats(Backend& backend);
 

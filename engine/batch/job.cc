@@ -1,0 +1,182 @@
+#include "engine/batch/job.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <future>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "engine/request_json.h"
+
+namespace rote {
+namespace {
+
+constexpr std::chrono::milliseconds kPatience{100};
+constexpr std::chrono::milliseconds kSyncInterval{500};
+
+// The highest number that follows the key at any depth of compact JSON, or 0. Far cheaper than parsing the row.
+int64_t HighestValue(const std::string& json, std::string_view key) {
+  double highest = 0;
+  for (size_t at = json.find(key); at != std::string::npos; at = json.find(key, at + 1)) {
+    highest = std::max(highest, std::strtod(&json[at + key.size()], nullptr));
+  }
+  return static_cast<int64_t>(std::min<double>(highest, std::numeric_limits<int>::max()));
+}
+
+// The tokens that the chat template and the job's system message add to a prompt.
+int64_t TemplateTokens(const JobSettings& settings) {
+  try {
+    return std::ssize(ResolveRequest({{"prompt", "?"}}, *settings.defaults, *settings.model, settings.context).prompt);
+  } catch (const Error&) {
+    return std::ssize(DumpJson(*settings.defaults));
+  }
+}
+
+}  // namespace
+
+JobSurvey SurveyRows(RowReader& reader, Shard shard) {
+  JobSurvey survey;
+  while (const std::optional<Row> row = reader.Next()) {
+    if (!shard.Has(*row)) continue;
+    ++survey.rows;
+    survey.samples_in_rows += HighestValue(row->json, R"("n":)");
+    survey.longest_row_bytes = std::max(survey.longest_row_bytes, std::ssize(row->json));
+    survey.longest_answer = std::max(survey.longest_answer, HighestValue(row->json, R"(_tokens":)"));
+  }
+  reader.Rewind();
+  return survey;
+}
+
+JobSize SizeFor(const JobSurvey& survey, const JobSettings& settings) {
+  // A token takes a byte or more. The slack is for what a row's own arguments make a template add.
+  constexpr int kSlack = 256;
+  const int64_t prompt = survey.longest_row_bytes + TemplateTokens(settings) + kSlack;
+  const int64_t answer = std::max(survey.longest_answer, settings.defaults->at("max_tokens").get<int64_t>());
+  return {.requests = survey.rows * std::max(settings.samples, 1) + survey.samples_in_rows,
+          .longest_request = static_cast<int>(std::min<int64_t>(prompt + answer, settings.context))};
+}
+
+void ClaimRecords(RowReader& reader, const JobSettings& settings, Journal& journal) {
+  TaskMaker maker(settings, [](const std::string& /*message*/) {});
+  while (const std::optional<Row> row = reader.Next()) {
+    maker.Add(*row, [&](const Task& task) { journal.Claim(*task.id, task.request_hash); });
+  }
+  reader.Rewind();
+}
+
+void Job::Run(std::unique_ptr<RowReader> reader, Engine& engine, JobSize size, const std::function<void()>& on_step) {
+  // Nothing can end a wait for stdin, so this thread is never joined, and owns all that it touches.
+  const auto rows = std::make_shared<Channel<Row>>();
+  std::packaged_task<void()> read([rows, reader = std::move(reader)] {
+    const auto closer = rows->Closer();
+    while (std::optional<Row> row = reader->Next()) {
+      if (!rows->Push(*std::move(row))) return;
+    }
+  });
+  std::future<void> reading = read.get_future();
+  std::future<void> preparing;
+  std::future<void> writing;
+  {
+    // If this throws, the closers end the other stages, and the futures wait for them.
+    const std::tuple closers(rows->Closer(), runnable_.Closer(), finished_.Closer());
+    std::thread(std::move(read)).detach();
+    preparing = std::async(std::launch::async, [&] { Prepare(*rows, size.longest_request); });
+    writing = std::async(std::launch::async, [&] { Write(); });
+    Generate(engine, on_step);
+  }
+  // In this order: a stage ends early if a later one failed.
+  writing.get();
+  preparing.get();
+  reading.get();
+}
+
+void Job::Prepare(Channel<Row>& rows, int longest_request) {
+  const auto closer = runnable_.Closer();
+  const auto route = [&](Task task) {
+    if (journal_ != nullptr && !task.error) task.saved = journal_->Claim(*task.id, task.request_hash);
+    if (task.error || task.saved) return void(finished_.Push(std::move(task)));
+    const int64_t length = std::ssize(task.requests[0].prompt) + task.requests[0].max_tokens;
+    if (length > longest_request) {
+      task.error = OutOfMemoryError(
+          fmt::format("the request needs {} tokens, and the job was sized for {}; run it again with --kv-tokens",
+                      length, longest_request));
+    }
+    (task.error ? finished_ : runnable_).Push(std::move(task));
+  };
+  TaskMaker maker(*settings_, warn_);
+  while (!rows.ended() && !runnable_.closed()) {
+    if (const std::optional<Row> row = rows.Pop(kPatience)) maker.Add(*row, route);
+  }
+}
+
+void Job::Generate(Engine& engine, const std::function<void()>& on_step) {
+  while (!finished_.closed() && !(engine.idle() && runnable_.ended())) {
+    while (engine.waiting() < engine.max_batch()) {
+      std::optional<Task> task = runnable_.Pop(engine.idle() ? kPatience : std::chrono::milliseconds(0));
+      if (!task) break;
+      Submit(*std::move(task), engine);
+    }
+    if (!engine.idle()) engine.Step();
+    on_step();
+  }
+}
+
+void Job::Submit(Task submitted, Engine& engine) {
+  const auto task = std::make_shared<Task>(std::move(submitted));
+  task->results.resize(task->requests.size());
+  try {
+    for (size_t i = 0; i < task->requests.size(); ++i) {
+      const auto on_done = [this, task, i](Result result) {
+        task->results[i] = std::move(result);
+        if (++task->results_in < task->results.size()) return;
+        const auto failed =
+            std::ranges::find_if(task->results, [](const Result& any) { return any.error.has_value(); });
+        if (failed != task->results.end()) task->error = failed->error;
+        finished_.Push(std::move(*task));
+      };
+      engine.Submit(task->requests[i], {.on_done = on_done});
+    }
+  } catch (const OutOfMemoryError& error) {
+    // The requests have one prompt, so the first is the one that threw.
+    task->results.clear();
+    task->error = error;
+    finished_.Push(std::move(*task));
+  }
+}
+
+void Job::Write() {
+  const auto closer = finished_.Closer();
+  while (!finished_.ended()) {
+    if (const std::optional<Task> task = finished_.Pop(kPatience)) {
+      std::string record = FormatRecord(*task, *settings_);
+      if (journal_ != nullptr) {
+        journal_->Put(task->position, std::move(record), task->saved);
+      } else {
+        stream_->Put(task->position, std::move(record));
+      }
+      Count(*task);
+    }
+    if (journal_ != nullptr) journal_->Sync(kSyncInterval);
+  }
+  if (journal_ != nullptr) journal_->Sync({});
+}
+
+void Job::Count(const Task& task) {
+  constexpr int kFailuresShown = 5;
+  if (task.ends_row) ++counts_.rows;
+  if (task.error) {
+    if (++counts_.failed <= kFailuresShown) warn_(fmt::format("line {}: {}", task.line, task.error->what()));
+  } else if (task.saved) {
+    ++counts_.kept;
+    if (task.ends_row) ++counts_.kept_rows;
+  } else {
+    ++counts_.generated;
+    const auto is_cut_short = [](const Result& result) { return result.finish_reason == FinishReason::kLength; };
+    if (std::ranges::any_of(task.results, is_cut_short)) ++counts_.cut_short;
+  }
+}
+
+}  // namespace rote

@@ -1,0 +1,73 @@
+#ifndef ROTE_ENGINE_BATCH_JOB_H_
+#define ROTE_ENGINE_BATCH_JOB_H_
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "engine/batch/channel.h"
+#include "engine/batch/journal.h"
+#include "engine/batch/record_stream.h"
+#include "engine/batch/task.h"
+#include "engine/engine.h"
+
+namespace rote {
+
+// What a first pass over a file tells of its shard, without a model. All but `rows` are upper bounds.
+struct JobSurvey {
+  int64_t rows = 0;
+  int64_t samples_in_rows = 0;  // The sum of their `n`.
+  int64_t longest_row_bytes = 0;
+  int64_t longest_answer = 0;  // The highest max_tokens that a row gives itself.
+};
+
+// This and ClaimRecords leave the reader at its start again.
+JobSurvey SurveyRows(RowReader& reader, Shard shard);
+JobSize SizeFor(const JobSurvey& survey, const JobSettings& settings);
+
+// Claims what the rows keep of earlier runs, so that a job that would drop a record is refused before it starts.
+void ClaimRecords(RowReader& reader, const JobSettings& settings, Journal& journal);
+
+struct JobCounts {
+  std::atomic<int64_t> rows = 0;  // Finished in any way.
+  std::atomic<int64_t> kept_rows = 0;
+  // Of records.
+  std::atomic<int64_t> generated = 0;
+  std::atomic<int64_t> kept = 0;
+  std::atomic<int64_t> failed = 0;
+  std::atomic<int64_t> cut_short = 0;  // Among the generated.
+};
+
+// Runs rows through an engine, with a thread for each stage so that the one that steps the engine does nothing else:
+// read -> rows -> prepare -> runnable -> generate -> finished -> write. Failed and kept rows skip the third stage.
+class Job {
+ public:
+  // Records go to the journal, or if that is null to the stream. `warn` is called from any thread.
+  Job(const JobSettings& settings, Journal* journal, RecordStream* stream, Warn warn)
+      : settings_(&settings), journal_(journal), stream_(stream), warn_(std::move(warn)) {}
+
+  // `size` is the engine's. `on_step` is called after each step and while waiting, and may throw to end the job.
+  // However it ends, finished records are written first.
+  void Run(std::unique_ptr<RowReader> reader, Engine& engine, JobSize size, const std::function<void()>& on_step);
+
+  [[nodiscard]] const JobCounts& counts() const { return counts_; }
+
+ private:
+  void Prepare(Channel<Row>& rows, int longest_request);
+  void Generate(Engine& engine, const std::function<void()>& on_step);
+  void Submit(Task submitted, Engine& engine);
+  void Write();
+  void Count(const Task& task);
+
+  const JobSettings* settings_;
+  Journal* journal_;
+  RecordStream* stream_;
+  Warn warn_;
+  Channel<Task> runnable_;
+  Channel<Task> finished_;
+  JobCounts counts_;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_BATCH_JOB_H_

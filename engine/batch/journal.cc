@@ -1,0 +1,200 @@
+#include "engine/batch/journal.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+namespace rote {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kFormatVersion = 1;
+constexpr const char* kVersionKey = "rote_journal";
+constexpr const char* kJournalSuffix = ".partial";
+constexpr const char* kDraftSuffix = ".partial.tmp";
+
+// Renaming onto a link would replace the link.
+fs::path FollowLinks(const fs::path& path) {
+  std::error_code error;
+  const fs::path target = fs::is_symlink(path, error) ? fs::canonical(path, error) : path;
+  return error ? path : target;
+}
+
+// Whether a line without its end could have become a header or a record.
+bool LooksTorn(std::string_view line) {
+  const auto starts_like = [&](std::string_view start) { return line.starts_with(start) || start.starts_with(line); };
+  return starts_like(R"({"id":)") || starts_like(R"({"rote_journal":)") || line.starts_with('\0');
+}
+
+Json IdOf(const Json& record) { return record.value(record.contains("custom_id") ? "custom_id" : "id", Json()); }
+
+}  // namespace
+
+Journal::Journal(const fs::path& output, const fs::path& input, bool overwrite)
+    : output_(FollowLinks(output)), overwrite_(overwrite) {
+  for (const char* suffix : {"", kJournalSuffix, kDraftSuffix}) {
+    const std::string path = output_.string() + suffix;
+    std::error_code ignored;
+    if (FileExists(path) && !fs::is_regular_file(path, ignored)) {
+      throw InputError(fmt::format("{} is not a regular file; name one, or leave out -o to write to stdout", path));
+    }
+    if (fs::equivalent(path, input, ignored)) {
+      throw InputError(fmt::format("{} is the input, which rote never writes over; choose another output", path));
+    }
+  }
+  Lock(output_.string() + kJournalSuffix);
+}
+
+// An empty journal served only as the lock.
+Journal::~Journal() {
+  struct stat status = {};
+  if (partial_ && fstat(partial_->descriptor(), &status) == 0 && status.st_size == 0) unlink(path().c_str());
+}
+
+void Journal::Lock(const fs::path& path) {
+  struct stat held = {};
+  struct stat named = {};
+  // A job that was ending may have deleted the file between the open and the lock.
+  do {
+    partial_.emplace(path, O_RDWR | O_CREAT);
+    if (flock(partial_->descriptor(), LOCK_EX | LOCK_NB) != 0) {
+      if (errno != EWOULDBLOCK) throw partial_->Failure("lock");
+      throw InputError(fmt::format("another job is writing {}; wait for it or stop it", output_.string()));
+    }
+    if (fstat(partial_->descriptor(), &held) != 0) throw partial_->Failure("read");
+  } while (stat(path.c_str(), &named) != 0 || named.st_ino != held.st_ino);
+}
+
+void Journal::FindEarlierRecords() {
+  if (FileExists(output_)) Scan(earlier_output_.emplace(output_, O_RDONLY));
+  Scan(*partial_);
+}
+
+void Journal::Scan(const RecordFile& file) {
+  const bool is_journal = &file == &*partial_;
+  std::ifstream stream(file.path(), std::ios::binary);
+  std::string line;
+  for (int64_t number = 1, offset = 0; std::getline(stream, line); ++number, offset += std::ssize(line) + 1) {
+    const bool torn = stream.eof() && LooksTorn(line);
+    if (torn && is_journal) break;
+    const bool known = ReadLine(line, {.file = &file, .offset = offset, .size = std::ssize(line)});
+    // Below a good header, a bad line is what a power cut left. Its row runs again.
+    if (is_journal ? earlier_header_.has_value() : known || torn) {
+      if (is_journal && !stream.eof()) sound_bytes_ = offset + std::ssize(line) + 1;
+      continue;
+    }
+    if (!overwrite_) {
+      throw InputError(fmt::format(
+          "line {} of {} is not {}; add --overwrite to replace the file", number, file.path().string(),
+          is_journal ? fmt::format("a journal header of format {}", kFormatVersion) : "a result of rote batch"));
+    }
+    if (is_journal) return;
+  }
+  if (stream.bad() || !stream.is_open()) throw file.Failure("read");
+}
+
+// Returns whether the line is blank, a header or a record.
+bool Journal::ReadLine(const std::string& line, const RecordPlace& place) {
+  if (line.empty()) return true;
+  try {
+    const Json object = ParseJson(line);
+    if (place.file == &*partial_ && object.value(kVersionKey, 0) == kFormatVersion) {
+      earlier_header_ = {object.at("build"), object.at("device"), object.at("model_revision"), object.at("seed"),
+                         object.at("seed_was_drawn")};
+      return true;
+    }
+    if (object.value("error", Json()).contains("code")) return object.contains("id");
+    if (!object.contains("token_ids") && !object.at("response").at("body").is_object()) return false;
+    saved_[DigestId(IdOf(object), object.at("request_hash").get<std::string>())] = {.place = place};
+    return true;
+  } catch (const InputError&) {
+    return false;
+  } catch (const Json::exception&) {
+    return false;
+  }
+}
+
+std::optional<RecordPlace> Journal::Claim(const Json& id, std::string_view request_hash) {
+  const auto entry = saved_.empty() ? saved_.end() : saved_.find(DigestId(id, request_hash));
+  if (entry == saved_.end()) return std::nullopt;
+  entry->second.claimed = true;
+  return entry->second.place;
+}
+
+void Journal::RefuseToDrop() const {
+  const auto is_unclaimed = [](const auto& entry) { return !entry.second.claimed; };
+  const auto unclaimed = std::ranges::find_if(saved_, is_unclaimed);
+  if (overwrite_ || unclaimed == saved_.end()) return;
+  const RecordPlace& place = unclaimed->second.place;
+  throw InputError(fmt::format(
+      "this job would drop {} of the finished records, such as id {} in {}, because their rows, the settings or the "
+      "model changed; add --overwrite to allow that, or choose another output",
+      std::ranges::count_if(saved_, is_unclaimed), AbridgeJson(IdOf(ParseJson(place.Read()))),
+      place.file->path().string()));
+}
+
+void Journal::Start(const JournalHeader& header) {
+  partial_->Truncate(sound_bytes_);
+  // The last header counts, so that a new seed survives the next interruption.
+  if (sound_bytes_ > 0 && earlier_header_ == header) return;
+  partial_->Append(DumpJson({{kVersionKey, kFormatVersion},
+                             {"build", header.build},
+                             {"device", header.device},
+                             {"model_revision", header.revision},
+                             {"seed", header.seed},
+                             {"seed_was_drawn", header.seed_was_drawn}}));
+}
+
+void Journal::Put(int64_t position, std::string record, const std::optional<RecordPlace>& saved) {
+  if (position >= std::ssize(places_)) places_.resize(position + 1);
+  if (saved && saved->Read() == record) {
+    places_[position] = *saved;
+  } else {
+    places_[position] = partial_->Append(std::move(record));
+    unsynced_ = true;
+  }
+}
+
+void Journal::Sync(std::chrono::milliseconds interval) {
+  const auto now = std::chrono::steady_clock::now();
+  if (!unsynced_ || (last_sync_ && now - *last_sync_ < interval)) return;
+  partial_->Sync();
+  if (!last_sync_) SyncFolder();
+  unsynced_ = false;
+  last_sync_ = now;
+}
+
+void Journal::SyncFolder() const { RecordFile(fs::absolute(output_).parent_path(), O_RDONLY | O_DIRECTORY).Sync(); }
+
+void Journal::Commit() {
+  constexpr size_t kBlockBytes = size_t{1} << 20;
+  RefuseToDrop();
+  RecordFile draft(output_.string() + kDraftSuffix, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW);
+  try {
+    if (struct stat earlier = {}; stat(output_.c_str(), &earlier) == 0) fchmod(draft.descriptor(), earlier.st_mode);
+    std::string block;
+    for (const RecordPlace& place : places_) {
+      Require(place.file != nullptr, "every position has its record");
+      if (block.size() >= kBlockBytes) draft.Append(std::exchange(block, {}));
+      block += (block.empty() ? "" : "\n") + place.Read();
+    }
+    if (!block.empty()) draft.Append(std::move(block));
+    draft.Sync();
+    if (rename(draft.path().c_str(), output_.c_str()) != 0) throw draft.Failure("rename");
+  } catch (...) {
+    unlink(draft.path().c_str());
+    throw;
+  }
+  SyncFolder();
+  if (unlink(path().c_str()) != 0) throw partial_->Failure("delete");
+}
+
+}  // namespace rote

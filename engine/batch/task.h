@@ -1,0 +1,84 @@
+#ifndef ROTE_ENGINE_BATCH_TASK_H_
+#define ROTE_ENGINE_BATCH_TASK_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "engine/batch/openai.h"
+#include "engine/batch/record_file.h"
+#include "engine/batch/row_identity.h"
+#include "engine/batch/row_reader.h"
+#include "engine/request.h"
+#include "model/model.h"
+
+namespace rote {
+
+inline constexpr int kMaxSamples = 1 << 16;
+
+struct Shard {
+  int index = 0;
+  int count = 1;
+
+  [[nodiscard]] bool Has(const Row& row) const { return (row.number - 1) % count == index; }
+};
+
+// All that decides a job's records, beside its rows.
+struct JobSettings {
+  const Model* model = nullptr;
+  std::string model_name;  // For answers in OpenAI's format.
+  std::string fingerprint;
+  const Json* defaults = nullptr;  // With max_tokens, and with a number as the seed.
+  int context = 0;
+  int samples = 0;  // 0: one, which is not numbered.
+  Shard shard;
+};
+
+// The work for one record: a sample of a row, or all the choices of an OpenAI row.
+struct Task {
+  int64_t position = 0;  // In the output.
+  int64_t line = 0;
+  bool ends_row = true;
+  std::shared_ptr<const Json> id;
+  std::shared_ptr<const Json> metadata;  // May be null.
+  std::optional<int> sample;
+  std::optional<Endpoint> endpoint;  // Set for an OpenAI row.
+
+  std::vector<Request> requests;
+  std::string request_hash;
+  std::optional<RecordPlace> saved;  // An earlier run's record, in place of results.
+  std::vector<Result> results;
+  size_t results_in = 0;
+  std::optional<Error> error;  // The row's, or the first among the results.
+};
+
+using Warn = std::function<void(const std::string& message)>;
+
+// Turns a file's rows into tasks. It must see every row, in order, also those of other shards.
+class TaskMaker {
+ public:
+  TaskMaker(const JobSettings& settings, Warn warn) : settings_(&settings), warn_(std::move(warn)) {}
+
+  void Add(const Row& row, const std::function<void(Task task)>& take);
+
+ private:
+  void Resolve(Json& request, Task& task, std::optional<int>& samples);
+  void WarnOnce(const std::string& message);
+
+  const JobSettings* settings_;
+  Warn warn_;
+  std::map<IdDigest, int64_t> first_lines_;
+  std::set<std::string> warnings_;
+  int64_t next_position_ = 0;
+};
+
+// The finished task's line of output.
+std::string FormatRecord(const Task& task, const JobSettings& settings);
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_BATCH_TASK_H_
