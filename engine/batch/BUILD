@@ -1,0 +1,31 @@
+package(default_visibility = ["//tools/build:engine_users"])
+
+cc_library(
+    name = "row_identity",
+    srcs = ["row_identity.cc"],
+    hdrs = ["row_identity.h"],
+    deps = [
+        "//engine:json",
+        "//model/formats:digest",
+    ],
+)
+
+cc_library(
+    name = "row_reader",
+    srcs = [
+        "row_reader.cc",
+        "sheet.cc",
+        "text_stream.cc",
+    ],
+    hdrs = [
+        "row_reader.h",
+        "sheet.h",
+        "text_stream.h",
+    ],
+    deps = [
+        "//engine:text_input",
+        "//kernels:error",
+        "//model/formats:file",
+        "//model/formats:json",
+    ],
+)
