@@ -11,7 +11,10 @@ cc_library(
         "scheduler.h",
         "step_plan.h",
     ],
-    deps = ["//kernels"],
+    deps = [
+        "//kernels",
+        "//model:spec",
+    ],
 )
 
 cc_library(

@@ -8,16 +8,20 @@
 namespace rote {
 namespace {
 
-SchedulerLimits StepLimits(const EngineOptions& options, const JobSize& job, const Backend& backend) {
+SchedulerLimits StepLimits(const ModelSpec& spec, const EngineOptions& options, const JobSize& job,
+                           const Backend& backend) {
   constexpr int kReplayRows = 64;
   const int default_batch = backend.Info().queues_work ? 256 : 32;
   const auto sequences =
       static_cast<int>(std::clamp<int64_t>(job.requests, 1, options.max_batch > 0 ? options.max_batch : default_batch));
   const int64_t most_prompt_tokens = int64_t{sequences} * job.longest_request;
+  const int short_length = spec.ropes.front().short_length;
+  const bool may_replay = sequences > 1 || RopeOffset(job.longest_request, short_length) > 0;
   return {.sequences = sequences,
           .prompt_rows = static_cast<int>(std::min<int64_t>(PrefillChunk(options, backend), most_prompt_tokens)),
-          .generated_rows = sequences == 1 ? 1 : sequences + kReplayRows,
-          .prefix_cache = options.prefix_cache};
+          .generated_rows = may_replay ? sequences + kReplayRows : 1,
+          .prefix_cache = options.prefix_cache,
+          .short_length = short_length};
 }
 
 ExecutorLimits MemoryLimits(const SchedulerLimits& step, const EngineOptions& options, const JobSize& job) {
@@ -49,7 +53,7 @@ int PrefillChunk(const EngineOptions& options, const Backend& backend) {
 Engine::Engine(const Model& model, Backend& backend, const EngineOptions& options, const JobSize& job)
     : model_(&model),
       backend_(&backend),
-      limits_(StepLimits(options, job, backend)),
+      limits_(StepLimits(model.spec, options, job, backend)),
       executor_(model, backend, MemoryLimits(limits_, options, job)),
       scheduler_(WithPages(limits_, executor_.pages())) {}
 
@@ -63,6 +67,7 @@ SequenceId Engine::Submit(const Request& request, Listener listener) {
   const SequenceId id = scheduler_.Add(request.prompt, std::min(prompt_length + request.max_tokens, kv_tokens() + 1));
   Generation generation(request, model_->tokenizer.get(), model_->defaults.end_tokens, kv_tokens(),
                         std::move(listener.on_text));
+  if (model_->thinking) generation.SeparateThinking(request, *model_->thinking, std::move(listener.on_reasoning));
   active_.emplace(id, Active{std::move(generation), std::move(listener.on_done)});
   return id;
 }

@@ -44,6 +44,7 @@ class Engine {
   struct Listener {
     Generation::TextListener on_text;  // May be null. Gets whole characters, and nothing from a stop string on.
     std::function<void(Result result)> on_done;
+    Generation::TextListener on_reasoning = nullptr;  // Gets the thinking, then one line break.
   };
 
   // The model and the back end must outlive the engine.

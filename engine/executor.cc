@@ -124,14 +124,15 @@ void Executor::DescribeRows(const StepPlan& plan) {
     const bool is_prompt = piece.role == Role::kPrompt;
     if (is_prompt) prompt_chunks_.push_back({.first = static_cast<int32_t>(rows_.size()), .count = piece.count});
     const int end = piece.first_position + piece.count;
-    decoder_->PreparePositions(end);
+    decoder_->PreparePositions(end + piece.rope_offset);
     for (int position = piece.first_position; position < end; ++position) {
       if (position >= end - piece.sampled) picked_rows_.push_back(static_cast<int32_t>(rows_.size()));
       // A prompt may share pages that another prompt fills in this step.
       rows_.push_back({.position = position,
                        .last_key = position,
                        .page_table = piece.page_table,
-                       .settled_keys = is_prompt ? 0 : piece.first_position});
+                       .settled_keys = is_prompt ? 0 : piece.first_position,
+                       .rope_offset = piece.rope_offset});
     }
   }
 }

@@ -9,7 +9,8 @@ namespace rote {
 
 Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::span<const int32_t> end_tokens,
                        int kv_tokens, TextListener on_text)
-    : sample_{.settings = request.sampling, .seed = request.seed, .top_logprobs = request.logprobs},
+    : tokenizer_(tokenizer),
+      sample_{.settings = request.sampling, .seed = request.seed, .top_logprobs = request.logprobs},
       max_tokens_(request.max_tokens),
       tokens_that_fit_(kv_tokens + 1 - static_cast<int>(request.prompt.size())),  // The last token needs no KV.
       kv_tokens_(kv_tokens),
@@ -23,6 +24,16 @@ Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::
   if (request.sampling.repetition_penalty != 1) {
     for (const int32_t token : request.prompt) NoteSeen(token, 0);
   }
+}
+
+void Generation::SeparateThinking(const Request& request, ThinkingTokens tokens, TextListener on_reasoning) {
+  if (request.continues_text) return;
+  thinking_tokens_ = tokens;
+  on_reasoning_ = std::move(on_reasoning);
+  const auto last = std::find_if(request.prompt.rbegin(), request.prompt.rend(), [&](int32_t token) {
+    return tokenizer_->TokenBytes(token).find_first_not_of(" \n") != std::string_view::npos;
+  });
+  if (last != request.prompt.rend() && *last == tokens.open) StartThinking();
 }
 
 void Generation::NoteSeen(int32_t token, int times_generated) {
@@ -53,10 +64,17 @@ bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
     result_.logprobs.push_back({.chosen = {.token = token, .logprob = logprobs->chosen},
                                 .top = {logprobs->top, logprobs->top + sample_.top_logprobs}});
   }
-  if (decoder_) Emit(stops_.Push(decoder_->Push(token)));
+  AddText(token);
 
   if (stops_.stopped()) return End(FinishReason::kStop);
-  if (std::ssize(result_.tokens) == max_tokens_) return End(FinishReason::kLength);
+  if (std::ssize(result_.tokens) == max_tokens_) {
+    if (is_thinking_) {
+      result_.error = Error("truncated", fmt::format("the model was still thinking at the limit of {} tokens; raise "
+                                                     "--max-tokens or turn enable_thinking off",
+                                                     max_tokens_));
+    }
+    return End(FinishReason::kLength);
+  }
   if (std::ssize(result_.tokens) == tokens_that_fit_) {
     result_.error = OutOfMemoryError(fmt::format(
         "the answer outgrew the KV cache of {} tokens; raise --kv-tokens, free memory or lower --max-tokens",
@@ -66,6 +84,45 @@ bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
   return false;
 }
 
+void Generation::AddText(int32_t token) {
+  if (!decoder_) return;
+  if (thinking_tokens_ && token == thinking_tokens_->open && result_.tokens.size() == 1) {
+    StartThinking();
+  } else if (thinking_tokens_ && token == thinking_tokens_->close && is_thinking_) {
+    EndThinking();
+    skips_line_breaks_ = true;
+  } else {
+    std::string text = decoder_->Push(token);
+    if (skips_line_breaks_) {
+      text.erase(0, text.find_first_not_of('\n'));
+      skips_line_breaks_ = text.empty();
+    }
+    is_thinking_ ? Think(text) : Emit(stops_.Push(text));
+  }
+}
+
+void Generation::StartThinking() {
+  result_.reasoning.emplace();
+  is_thinking_ = skips_line_breaks_ = true;
+}
+
+// Holds line breaks back, since those before </think> are dropped.
+void Generation::Think(std::string_view text) {
+  std::string& reasoning = *result_.reasoning;
+  const size_t shown = reasoning.size();
+  held_thinking_ += text;
+  const size_t clear = held_thinking_.find_last_not_of('\n') + 1;
+  reasoning += held_thinking_.substr(0, clear);
+  held_thinking_.erase(0, clear);
+  if (on_reasoning_ && clear > 0) on_reasoning_(std::string_view(reasoning).substr(shown));
+}
+
+void Generation::EndThinking() {
+  Think(decoder_->Finish());
+  if (on_reasoning_ && !result_.reasoning->empty()) on_reasoning_("\n");
+  is_thinking_ = false;
+}
+
 void Generation::Emit(std::string_view text) {
   if (text.empty()) return;
   *result_.text += text;
@@ -73,6 +130,7 @@ void Generation::Emit(std::string_view text) {
 }
 
 bool Generation::End(FinishReason reason) {
+  if (is_thinking_) EndThinking();
   if (decoder_) {
     Emit(stops_.Push(decoder_->Finish()));
     Emit(stops_.Finish());

@@ -10,6 +10,7 @@
 
 #include "engine/request.h"
 #include "engine/stop_strings.h"
+#include "model/families/families.h"
 #include "model/tokenizer/tokenizer.h"
 
 namespace rote {
@@ -23,6 +24,10 @@ class Generation {
   Generation(const Request& request, const Tokenizer* tokenizer, std::span<const int32_t> end_tokens, int kv_tokens,
              TextListener on_text);
 
+  // Keeps thinking apart from the text if the chat prompt ends by opening it, or the first token opens it. Needs a
+  // tokenizer. `on_reasoning` may be null.
+  void SeparateThinking(const Request& request, ThinkingTokens tokens, TextListener on_reasoning);
+
   // Appends the tokens that its penalties apply to.
   SampleRow NextSample(std::vector<SeenToken>& seen) const;
 
@@ -33,9 +38,14 @@ class Generation {
 
  private:
   void NoteSeen(int32_t token, int times_generated);
+  void AddText(int32_t token);
+  void StartThinking();
+  void Think(std::string_view text);
+  void EndThinking();
   void Emit(std::string_view text);
   bool End(FinishReason reason);
 
+  const Tokenizer* tokenizer_;
   SampleRow sample_;
   int max_tokens_;
   int tokens_that_fit_;
@@ -44,6 +54,11 @@ class Generation {
   std::optional<TextDecoder> decoder_;
   StopStrings stops_;
   TextListener on_text_;
+  std::optional<ThinkingTokens> thinking_tokens_;
+  TextListener on_reasoning_;
+  std::string held_thinking_;
+  bool is_thinking_ = false;
+  bool skips_line_breaks_ = false;  // Those after <think> and </think> belong to the marks.
   std::vector<SeenToken> seen_;
   std::unordered_map<int32_t, size_t> seen_index_;
   Result result_;

@@ -31,8 +31,9 @@ struct TokenLogprobs {
 };
 
 struct Result {
-  std::optional<std::string> text;  // Absent without a tokenizer.
-  std::vector<int32_t> tokens;      // Without the end-of-text token.
+  std::optional<std::string> text;       // Absent without a tokenizer.
+  std::optional<std::string> reasoning;  // Absent unless the model thought before its answer.
+  std::vector<int32_t> tokens;           // Without the end-of-text token.
   std::vector<TokenLogprobs> logprobs;
   FinishReason finish_reason = FinishReason::kStop;
   std::optional<Error> error;  // If set, the fields above hold what came before it.

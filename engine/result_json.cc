@@ -38,6 +38,7 @@ std::string RequestHash(const Request& request, std::string_view model_fingerpri
 Json ResultJson(const Request& request, const Result& result, std::string_view request_hash) {
   Json object = Json::object();
   if (result.text) object["text"] = *result.text;
+  if (result.reasoning) object["reasoning"] = *result.reasoning;
   object["token_ids"] = result.tokens;
   if (request.logprobs >= 0) object["logprobs"] = LogprobsJson(result.logprobs);
   if (result.error) {

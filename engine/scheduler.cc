@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kernels/error.h"
+#include "model/spec.h"
 
 namespace rote {
 namespace {
@@ -35,6 +36,7 @@ void Scheduler::Remove(SequenceId id) {
 StepPlan Scheduler::Schedule() {
   StepPlan plan;
   samples_planned_ = 0;
+  for (auto& [id, sequence] : running_) RestartIfRopeChanges(sequence);
   const bool preempted = GrowOrPreempt();
   PlanGenerated(plan);
   PlanPrompts(/*may_admit=*/!preempted, plan);
@@ -53,7 +55,17 @@ void Scheduler::Commit(const StepPlan& plan, std::span<const int32_t> tokens) {
   }
 }
 
-// Gives each running sequence the page that its newest token needs. Returns whether any was preempted for that.
+// It gives up its pages, since other sequences may share them.
+void Scheduler::RestartIfRopeChanges(Sequence& sequence) {
+  const int rope_offset = RopeOffset(sequence.length(), limits_.short_length);
+  if (sequence.complete() || rope_offset == sequence.rope_offset) return;
+  ReleasePages(sequence);
+  sequence.computed = 0;
+  sequence.rope_offset = rope_offset;
+  sequence.prefix = sequence.empty_prefix();
+}
+
+// Gives each running sequence the pages that its tokens need. Returns whether any was preempted for that.
 bool Scheduler::GrowOrPreempt() {
   const int64_t preemptions_before = counters_.preemptions;
   for (auto entry = running_.begin(); entry != running_.end();) {
@@ -76,11 +88,12 @@ bool Scheduler::GrowOrPreempt() {
 bool Scheduler::AdmitOldestWaiting() {
   if (waiting_.empty() || std::ssize(running_) == limits_.sequences) return false;
   Sequence& sequence = waiting_.begin()->second;
+  sequence.rope_offset = RopeOffset(sequence.length(), limits_.short_length);
 
   // The last prompt token is always computed, because its logits are needed.
   const int shareable_pages = limits_.prefix_cache ? (sequence.prompt_length - 1) / kPageTokens : 0;
   std::vector<int32_t> shared;
-  PrefixId prefix = kEmptyPrefix;
+  PrefixId prefix = sequence.empty_prefix();
   int pages_to_take = PagesFor(sequence.length());
   for (int index = 0; index < shareable_pages; ++index) {
     const std::optional<CachedPage> cached = pages_.Find(sequence.Content(index, prefix));
@@ -146,7 +159,8 @@ void Scheduler::PlanPiece(SequenceId id, Sequence& sequence, Role role, int coun
                          .first_position = sequence.computed,
                          .count = count,
                          .sampled = samples ? 1 : 0,
-                         .page_table = static_cast<int>(plan.pages.size())});
+                         .page_table = static_cast<int>(plan.pages.size()),
+                         .rope_offset = sequence.rope_offset});
   plan.pages.insert(plan.pages.end(), sequence.pages.begin(), sequence.pages.begin() + PagesFor(end));
   for (int position = sequence.computed; position < end; ++position) {
     plan.tokens.push_back(position < std::ssize(sequence.tokens) ? sequence.tokens[position] : ~sequence.sample_index);

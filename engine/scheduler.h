@@ -17,6 +17,7 @@ struct SchedulerLimits {
   int generated_rows = 0;  // In a step; at least `sequences`. The excess speeds up the replay of preempted sequences.
   int pages = 0;
   bool prefix_cache = true;
+  int short_length = 0;  // As in RopeSpec. A sequence that outgrows it is computed again.
 };
 
 struct SchedulerCounters {
@@ -55,15 +56,19 @@ class Scheduler {
     int in_flight = 0;     // Tokens that uncommitted steps will sample.
     int sample_index = 0;  // The newest one's number in its step.
     int computed = 0;      // Tokens whose KV is stored, or will be by steps already scheduled.
+    int rope_offset = 0;   // With which they were computed.
     std::vector<int32_t> pages;
     PrefixId prefix = kEmptyPrefix;  // Of its full prompt pages among those.
 
     [[nodiscard]] int length() const { return static_cast<int>(tokens.size()) + in_flight; }
     [[nodiscard]] bool complete() const { return length() == max_length; }
+    // Each RoPE table has a prefix cache of its own.
+    [[nodiscard]] PrefixId empty_prefix() const { return kEmptyPrefix - rope_offset; }
     [[nodiscard]] PageContent Content(int page_index, PrefixId before) const;
   };
   using Queue = std::map<SequenceId, Sequence>;
 
+  void RestartIfRopeChanges(Sequence& sequence);
   bool GrowOrPreempt();
   bool AdmitOldestWaiting();
   void ReleasePages(Sequence& sequence);

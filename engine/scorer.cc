@@ -9,6 +9,7 @@ namespace rote {
 
 Scorer::Scorer(const Model& model, Backend& backend, const EngineOptions& options, int longest_text)
     : vocab_(model.spec.vocab),
+      short_length_(model.spec.ropes.front().short_length),
       chunk_(std::min(PrefillChunk(options, backend), longest_text)),
       executor_(model, backend,
                 {.prompt_rows = chunk_,
@@ -27,12 +28,23 @@ std::vector<TokenLogprobs> Scorer::Score(std::span<const int32_t> tokens, int pr
 
   std::vector<TokenLogprobs> scores;
   std::vector<float> logits;
+  int rope_offset = RopeOffset(std::min(prompt_length, length), short_length_);
   for (int first = 0; first < length;) {
+    if (RopeOffset(first + 1, short_length_) > rope_offset) {
+      rope_offset = short_length_;
+      first = 0;
+    }
     const Role role = first < prompt_length ? Role::kPrompt : Role::kGenerated;
     const int count = role == Role::kPrompt ? std::min(chunk_, prompt_length - first) : 1;
-    plan.pieces = {{.role = role, .first_position = first, .count = count, .sampled = count}};
+    plan.pieces = {{.role = role, .first_position = first, .count = count, .rope_offset = rope_offset}};
+    const bool is_repeat = first < std::ssize(scores);
+    if (!is_repeat) plan.pieces.front().sampled = count;
     plan.tokens.assign(tokens.begin() + first, tokens.begin() + first + count);
     executor_.Forward(plan);
+    if (is_repeat) {
+      first += count;
+      continue;
+    }
     if (on_logits) {
       logits.resize(static_cast<size_t>(count) * vocab_);
       executor_.DownloadLogits(logits);

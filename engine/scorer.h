@@ -20,10 +20,12 @@ class Scorer {
 
   // Entry i is about tokens[i + 1], and has the likeliest token as its only `top`. The first `prompt_length` tokens
   // take the prompt path; the rest take the decode path, one per step. `on_logits` may be null.
+  // As in generation, LongRoPE's table follows from the length of the prompt, and then from that at each step.
   std::vector<TokenLogprobs> Score(std::span<const int32_t> tokens, int prompt_length, const LogitsListener& on_logits);
 
  private:
   int vocab_;
+  int short_length_;
   int chunk_;
   Executor executor_;
 };

@@ -17,8 +17,9 @@ struct StepPiece {
   Role role = Role::kPrompt;
   int first_position = 0;
   int count = 0;
-  int sampled = 0;     // How many of its last tokens need logits.
-  int page_table = 0;  // Where the sequence's page numbers start in StepPlan::pages.
+  int sampled = 0;      // How many of its last tokens need logits.
+  int page_table = 0;   // Where the sequence's page numbers start in StepPlan::pages.
+  int rope_offset = 0;  // As in TokenRow.
 };
 
 struct StepPlan {

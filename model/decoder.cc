@@ -7,6 +7,25 @@
 #include "kernels/error.h"
 
 namespace rote {
+namespace {
+
+// Rows [first, end) of a RoPE table: [rows, head_dim / 2, 2].
+std::vector<float> CosSin(const RopeSpec& rope, int head_dim, int first, int end) {
+  std::vector<float> cos_sin;
+  for (int row = first; row < end; ++row) {
+    const bool is_short = row < rope.short_length;
+    const int position = is_short ? row : row - rope.short_length;
+    for (const float frequency : is_short ? rope.short_frequencies : rope.frequencies) {
+      // Rounded to float32, as in training.
+      const float angle = static_cast<float>(position) * frequency;
+      cos_sin.insert(cos_sin.end(), {std::cos(angle) * rope.magnitude, std::sin(angle) * rope.magnitude});
+    }
+    while (cos_sin.size() % head_dim != 0) cos_sin.insert(cos_sin.end(), {1, 0});  // Pairs that are not rotated.
+  }
+  return cos_sin;
+}
+
+}  // namespace
 
 size_t KvBytesPerToken(const ModelSpec& spec, DType activations) {
   return 2 * SizeOf(activations) * spec.heads.kv_width() * spec.layers;
@@ -18,10 +37,11 @@ Decoder::Decoder(const ModelSpec& spec, DecoderWeights weights, Backend& backend
       weights_(std::move(weights)),
       backend_(&backend),
       activations_(activations),
-      max_positions_(max_positions) {
+      rope_rows_(max_positions + RopeOffset(max_positions, spec.ropes.front().short_length)) {
   BufferPool& pool = backend.pool();
   const size_t rows = RoundUp(max_rows, kRowTile);
-  rope_table_ = pool.Acquire(sizeof(float) * max_positions * spec.heads.head_dim);
+  rope_tables_.resize(spec.ropes.size());
+  for (Buffer& table : rope_tables_) table = pool.Acquire(sizeof(float) * rope_rows_ * spec.heads.head_dim);
   residual_ = pool.Acquire(sizeof(float) * rows * spec.hidden);
   queries_ = pool.Acquire(SizeOf(activations) * rows * spec.heads.query_width());
   attended_ = pool.Acquire(SizeOf(activations) * rows * spec.heads.query_width());
@@ -39,20 +59,15 @@ void Decoder::AllocateKv(int pages) {
 }
 
 void Decoder::PreparePositions(int count) {
-  Require(count <= max_positions_, "a sequence stays within the length that the engine was sized for");
+  Require(count <= rope_rows_, "a sequence stays within the length that the engine was sized for");
   if (count <= prepared_positions_) return;
   constexpr int kPositionsAtOnce = 256;
-  const int end = std::min(RoundUp(count, kPositionsAtOnce), max_positions_);
-  std::vector<float> cos_sin;  // [positions, head_dim / 2, 2]
-  for (int position = prepared_positions_; position < end; ++position) {
-    for (const float frequency : spec_->rope.frequencies) {
-      // Rounded to float32, as in training.
-      const float angle = static_cast<float>(position) * frequency;
-      cos_sin.push_back(std::cos(angle));
-      cos_sin.push_back(std::sin(angle));
-    }
+  const int end = std::min(RoundUp(count, kPositionsAtOnce), rope_rows_);
+  const int head_dim = spec_->heads.head_dim;
+  for (size_t index = 0; index < rope_tables_.size(); ++index) {
+    Upload<float>(*backend_, rope_tables_[index].data<float>() + int64_t{prepared_positions_} * head_dim,
+                  CosSin(spec_->ropes[index], head_dim, prepared_positions_, end));
   }
-  Upload<float>(*backend_, rope_table_.data<float>() + int64_t{prepared_positions_} * spec_->heads.head_dim, cos_sin);
   prepared_positions_ = end;
 }
 
@@ -63,20 +78,23 @@ void Decoder::Forward(const DecoderStep& step) {
   const Matrix queries{queries_.data(), activations_, rows, spec_->heads.query_width()};
   const Matrix attended{attended_.data(), activations_, rows, spec_->heads.query_width()};
   const Matrix gated{gated_.data(), activations_, rows, spec_->ffn};
-  const HeadTransform rope{rope_table_.data<float>()};
 
-  backend_->Embed(*weights_.embedding, step.tokens, step.sampled, 1, residual);
+  backend_->Embed(*weights_.embedding, step.tokens, step.sampled, spec_->embedding_scale, residual);
   for (int index = 0; index < spec_->layers; ++index) {
     const LayerWeights& layer = weights_.layers[index];
     const PagedKv& kv = layer_kv_[index];
-    backend_->NormQkvRopeStore(residual, layer.attention_norm, layer.qkv, rope, step.view, kv, queries);
-    backend_->PagedAttention(queries, kv, {.scale = spec_->attention_scale}, step.view, attended);
-    backend_->LinearAdd(attended, layer.attention_output, {}, residual);
-    backend_->NormGatedLinear(residual, layer.mlp_norm, layer.gate_up, Activation::kSilu, gated);
-    backend_->LinearAdd(gated, layer.down, {}, residual);
+    const auto [window, rope] = spec_->layer_specs[index];
+    const HeadTransform transform{rope ? rope_tables_[*rope].data<float>() : nullptr, layer.query_norm, layer.key_norm};
+    const AttentionSettings attention{spec_->attention_scale, window, spec_->attention_soft_cap};
+    backend_->NormQkvRopeStore(residual, layer.attention_norm, layer.qkv, transform, step.view, kv, queries);
+    backend_->PagedAttention(queries, kv, attention, step.view, attended);
+    backend_->LinearAdd(attended, layer.attention_output, layer.attention_post_norm, residual);
+    backend_->NormGatedLinear(residual, layer.mlp_norm, layer.gate_up, spec_->activation, gated);
+    backend_->LinearAdd(gated, layer.down, layer.mlp_post_norm, residual);
   }
   if (step.logits.rows > 0) {
-    backend_->NormProject(residual, step.picked_rows, weights_.final_norm, *weights_.head, 0, step.logits);
+    backend_->NormProject(residual, step.picked_rows, weights_.final_norm, *weights_.head, spec_->logit_soft_cap,
+                          step.logits);
   }
 }
 

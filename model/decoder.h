@@ -29,7 +29,8 @@ class Decoder {
 
   void AllocateKv(int pages);
 
-  // Extends the RoPE table, which grows with use because a whole long context takes a while to compute.
+  // Extends the RoPE tables to `count` rows. They grow with use, because a whole long context takes a while to compute.
+  // LongRoPE's table has the rows for short sequences first.
   void PreparePositions(int count);
 
   void Forward(const DecoderStep& step);
@@ -39,9 +40,9 @@ class Decoder {
   DecoderWeights weights_;
   Backend* backend_;
   DType activations_;
-  int max_positions_;
+  int rope_rows_;
   int prepared_positions_ = 0;
-  Buffer rope_table_;
+  std::vector<Buffer> rope_tables_;
   Buffer residual_;
   Buffer queries_;
   Buffer attended_;

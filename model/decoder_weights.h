@@ -11,10 +11,14 @@ namespace rote {
 struct LayerWeights {
   NormWeights attention_norm;
   Linear qkv;
+  NormWeights query_norm;
+  NormWeights key_norm;
   Linear attention_output;
+  NormWeights attention_post_norm;
   NormWeights mlp_norm;
   Linear gate_up;
   Linear down;
+  NormWeights mlp_post_norm;
 };
 
 // Views of what a WeightStore owns.
@@ -24,6 +28,9 @@ struct DecoderWeights {
   NormWeights final_norm;
   const Weight* head = nullptr;
 };
+
+// A multimodal checkpoint keeps its language model under one of two prefixes.
+void FindNestedNames(const Checkpoint& checkpoint, TensorNames& names);
 
 DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store);
 

@@ -35,6 +35,16 @@ std::unique_ptr<ChatTemplate> LoadChatTemplate(const std::filesystem::path& fold
   }
 }
 
+std::optional<ThinkingTokens> FindThinkingTokens(const Tokenizer& tokenizer) {
+  const auto find = [&](std::string_view text) {
+    int32_t token = tokenizer.size() - 1;
+    while (token >= 0 && tokenizer.TokenBytes(token) != text) --token;
+    return token;
+  };
+  const ThinkingTokens tokens = {find("<think>"), find("</think>")};
+  return tokens.open >= 0 && tokens.close >= 0 ? std::optional(tokens) : std::nullopt;
+}
+
 // A tensor's start, middle and end: training changes all of it, and reading all of it would take seconds.
 std::string SampleDigest(std::span<const std::byte> tensor) {
   constexpr size_t kWindowBytes = 4096;
@@ -50,11 +60,13 @@ Model OpenModel(const ModelLocation& location) {
   const std::filesystem::path& folder = location.folder;
   Model model{.location = location, .spec = ReadModelSpec(folder), .defaults = ReadGenerationDefaults(folder)};
   model.checkpoint = Checkpoint::OpenFolder(folder);
+  FindNestedNames(*model.checkpoint, model.spec.names);
   model.weights = SurveyWeights(model.spec, *model.checkpoint);
   model.tokenizer = Tokenizer::Load(folder);
   if (model.tokenizer == nullptr) return model;
 
   model.chat_template = LoadChatTemplate(folder);
+  model.thinking = FindThinkingTokens(*model.tokenizer);
   std::vector<int32_t>& end_tokens = model.defaults.end_tokens;
   const std::optional<int32_t> end_token = model.tokenizer->end_token();
   if (end_token && std::ranges::count(end_tokens, *end_token) == 0) end_tokens.push_back(*end_token);

@@ -2,6 +2,7 @@
 #define ROTE_MODEL_MODEL_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "model/chat/chat_template.h"
@@ -23,6 +24,7 @@ struct Model {
   WeightSummary weights;
   std::unique_ptr<Tokenizer> tokenizer;         // May be null.
   std::unique_ptr<ChatTemplate> chat_template;  // May be null.
+  std::optional<ThinkingTokens> thinking;
 };
 
 Model OpenModel(const ModelLocation& location);

@@ -5,6 +5,13 @@
 #include "kernels/error.h"
 
 namespace rote {
+namespace {
+
+std::vector<WeightStore::Rows> OrderOf(const WeightStore::Part& part) {
+  return part.order.empty() ? std::vector<WeightStore::Rows>{{.count = part.outputs}} : part.order;
+}
+
+}  // namespace
 
 HostMatrix WeightStore::Find(const std::string& name, const std::vector<int64_t>& shape) {
   const HostMatrix tensor = checkpoint_->Get(name, shape);
@@ -16,19 +23,26 @@ HostMatrix WeightStore::Find(const std::string& name, const std::vector<int64_t>
 
 Linear WeightStore::LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias) {
   std::vector<HostMatrix> matrices;
-  matrices.reserve(parts.size());
-  for (const Part& part : parts) matrices.push_back(Find(part.name + ".weight", {part.outputs, inputs}));
+  for (const Part& part : parts) {
+    const HostMatrix stored = Find(part.name + ".weight", {part.outputs, inputs});
+    for (const Rows& rows : OrderOf(part)) {
+      matrices.push_back({stored.row(rows.first), stored.dtype, rows.count, inputs, rows.step});
+    }
+  }
   Linear linear{.bias = has_bias ? LoadVector(parts, ".bias") : nullptr};
   if (backend_ != nullptr) linear.weight = weights_.emplace_back(backend_->PrepareWeight(matrices, activations_)).get();
   return linear;
 }
 
-const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::string& suffix) {
+const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::string& suffix, float added) {
   std::vector<float> joined;
   for (const Part& part : parts) {
     const HostMatrix vector = Find(part.name + suffix, {part.outputs});
-    joined.resize(joined.size() + part.outputs);
-    Convert(vector.data, vector.dtype, &joined[joined.size() - part.outputs], DType::kF32, part.outputs);
+    std::vector<float> stored(part.outputs);
+    Convert(vector.data, vector.dtype, stored.data(), DType::kF32, part.outputs);
+    for (const Rows& rows : OrderOf(part)) {
+      for (int i = 0; i < rows.count; ++i) joined.push_back(stored[rows.first + i * rows.step] + added);
+    }
   }
   if (backend_ == nullptr) return nullptr;
   const Buffer& buffer = vectors_.emplace_back(backend_->pool().Acquire(joined.size() * sizeof(float)));

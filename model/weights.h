@@ -15,10 +15,18 @@ namespace rote {
 // them, so that the same code can refuse a model before anything is loaded.
 class WeightStore {
  public:
+  // Rows first, first + step, and so on.
+  struct Rows {
+    int first = 0;
+    int count = 0;
+    int step = 1;
+  };
+
   // The rows that one named tensor adds to a weight.
   struct Part {
     std::string name;  // Less ".weight" or ".bias".
     int outputs = 0;
+    std::vector<Rows> order = {};  // Takes every row once. Empty for the stored order.
   };
 
   WeightStore(const Checkpoint& checkpoint, Backend* backend, DType activations)
@@ -26,8 +34,8 @@ class WeightStore {
 
   Linear LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias = false);
 
-  // The parts' vectors with this suffix, joined, in float32.
-  const float* LoadVector(const std::vector<Part>& parts, const std::string& suffix = ".weight");
+  // The parts' vectors with this suffix, joined, in float32, with `added` added to each element.
+  const float* LoadVector(const std::vector<Part>& parts, const std::string& suffix = ".weight", float added = 0);
 
   // Throws ModelError if a tensor whose name starts with `prefix` was never asked for.
   void RefuseUnusedTensors(const std::string& prefix) const;

@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
-
-#include "model/families/rope.h"
 
 namespace rote {
 namespace {
@@ -21,8 +20,9 @@ constexpr Bounds<int> kContext = {1, 1 << 24};  // RoPE needs positions to be ex
 HeadShape ReadHeadShape(const Config& config, int hidden, const FamilyDefaults& defaults) {
   HeadShape shape;
   shape.heads = config.Int("num_attention_heads", kHeads, defaults.heads);
-  shape.kv_heads = config.Int("num_key_value_heads", kHeads, shape.heads);
-  shape.head_dim = config.Int("head_dim", kHeadDim, hidden / shape.heads);
+  const int kv_heads = config.IsNull("num_key_value_heads") ? shape.heads : defaults.kv_heads.value_or(shape.heads);
+  shape.kv_heads = config.Int("num_key_value_heads", kHeads, kv_heads);
+  shape.head_dim = config.Int("head_dim", kHeadDim, defaults.head_dim.value_or(hidden / shape.heads));
   if (shape.heads % shape.kv_heads != 0) {
     config.Refuse("num_key_value_heads", fmt::format("it must divide num_attention_heads, {}", shape.heads));
   }
@@ -32,11 +32,17 @@ HeadShape ReadHeadShape(const Config& config, int hidden, const FamilyDefaults& 
   return shape;
 }
 
+Activation ReadActivation(const Config& config, const FamilyDefaults& defaults) {
+  const std::string name = config.String(defaults.activation_key, defaults.activation);
+  if (name == "silu" || name == "swish") return Activation::kSilu;
+  if (name == "gelu_pytorch_tanh") return Activation::kGeluTanh;
+  config.Refuse(defaults.activation_key, "rote supports silu and gelu_pytorch_tanh");
+}
+
 }  // namespace
 
 ModelSpec ReadCommonSpec(const Config& config, const FamilyDefaults& defaults) {
   ModelSpec spec;
-  spec.family = config.String("model_type");
   spec.vocab = config.Int("vocab_size", kVocab, defaults.vocab);
   spec.hidden = config.Int("hidden_size", kHidden, defaults.hidden);
   spec.ffn = config.Int("intermediate_size", kFfn, defaults.ffn);
@@ -46,16 +52,40 @@ ModelSpec ReadCommonSpec(const Config& config, const FamilyDefaults& defaults) {
   spec.norm_epsilon = static_cast<float>(config.Number("rms_norm_eps", {0, 1}, defaults.norm_epsilon));
   spec.attention_scale = static_cast<float>(1 / std::sqrt(spec.heads.head_dim));
   spec.tied_embeddings = config.Bool("tie_word_embeddings", defaults.tied_embeddings);
-  spec.rope = ReadRope(config, spec.heads.head_dim, spec.context, defaults.rope_theta);
-
-  const std::string activation = config.String("hidden_act", "silu");
-  if (activation != "silu" && activation != "swish") config.Refuse("hidden_act", "rote supports silu");
-  if (!config.Bool("is_causal", true)) config.Refuse("is_causal", "rote runs causal language models");
-  if (config.IsActive("per_layer_config")) config.Refuse("per_layer_config", "rote needs layers of one shape");
-  if (config.IsActive("quantization_config")) {
-    config.Refuse("quantization_config", "rote does not read this format, so use the unquantised model");
-  }
+  spec.activation = ReadActivation(config, defaults);
+  spec.layer_specs.resize(spec.layers);
   return spec;
+}
+
+void RefuseUnsupportedKinds(const Config& config) {
+  for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
+    if (config.IsActive(key, 0)) config.Refuse(key, "rote does not run mixture-of-experts models");
+  }
+  if (config.IsActive("quantization_config")) {
+    const Config quantization = config.Object("quantization_config");
+    quantization.Refuse("quant_method", "rote does not read this format, so use the unquantised model");
+  }
+  if (!config.Bool("is_causal", true)) config.Refuse("is_causal", "rote runs causal language models");
+  if (config.IsActive("use_bidirectional_attention")) {
+    config.Refuse("use_bidirectional_attention", "rote runs causal language models");
+  }
+  if (config.IsActive("per_layer_config")) config.Refuse("per_layer_config", "rote needs layers of one shape");
+}
+
+int ReadWindow(const Config& config, std::optional<int> fallback) {
+  if (config.IsNull("sliding_window") || !(fallback || config.Has("sliding_window"))) return 0;
+  return config.Int("sliding_window", {1, 1 << 30}, fallback);
+}
+
+void SetWindows(const Config& config, int window, const std::function<bool(int layer)>& slides, ModelSpec& spec) {
+  const std::vector<std::string> types = config.Strings("layer_types");
+  const auto is_known = [](const std::string& type) { return type == "full_attention" || type == "sliding_attention"; };
+  if (config.Has("layer_types") && (std::ssize(types) != spec.layers || !std::ranges::all_of(types, is_known))) {
+    config.Refuse("layer_types", fmt::format("expected {} of full_attention and sliding_attention", spec.layers));
+  }
+  for (int layer = 0; layer < spec.layers; ++layer) {
+    if (types.empty() ? slides(layer) : types[layer] == "sliding_attention") spec.layer_specs[layer].window = window;
+  }
 }
 
 }  // namespace rote

@@ -1,6 +1,10 @@
 #ifndef ROTE_MODEL_FAMILIES_COMMON_H_
 #define ROTE_MODEL_FAMILIES_COMMON_H_
 
+#include <functional>
+#include <optional>
+#include <string_view>
+
 #include "model/families/config.h"
 #include "model/spec.h"
 
@@ -13,14 +17,27 @@ struct FamilyDefaults {
   int ffn = 0;
   int layers = 0;
   int heads = 0;
+  std::optional<int> kv_heads = {};  // Else as many as heads.
+  std::optional<int> head_dim = {};  // Else hidden / heads.
   int context = 0;
-  double norm_epsilon = 0;
-  double rope_theta = 0;
+  double norm_epsilon = 1e-6;
   bool tied_embeddings = false;
+  std::string_view activation_key = "hidden_act";
+  std::string_view activation = "silu";
 };
 
-// Reads the keys that all families share. A sum or small multiple of the sizes it returns fits an int.
+// Reads the keys that all families share, which leaves RoPE and windows. A sum or small multiple of the sizes it
+// returns fits an int.
 ModelSpec ReadCommonSpec(const Config& config, const FamilyDefaults& defaults);
+
+// Refuses experts, quantised safetensors and the like, whatever the family.
+void RefuseUnsupportedKinds(const Config& config);
+
+// `sliding_window`, or 0 if that is null.
+int ReadWindow(const Config& config, std::optional<int> fallback);
+
+// Gives the window to the layers that `layer_types` names or, without that key, to those that `slides`.
+void SetWindows(const Config& config, int window, const std::function<bool(int layer)>& slides, ModelSpec& spec);
 
 }  // namespace rote
 

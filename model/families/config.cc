@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "kernels/error.h"
 
@@ -21,8 +22,14 @@ bool IsWhole(const Json& value, Bounds<int> bounds) {
 
 }  // namespace
 
-Config::Config(const std::filesystem::path& path)
-    : file_(std::make_shared<Json>(ReadModelJsonObject(path))), object_(file_.get()), prefix_(path.string() + ": ") {}
+Config::Config(const std::filesystem::path& path) : Config(ReadModelJsonObject(path), path.string()) {}
+
+Config::Config(Json object, const std::string& name)
+    : file_(std::make_shared<Json>(std::move(object))), object_(file_.get()), prefix_(name + ": ") {}
+
+bool Config::IsNull(std::string_view key) const {
+  return object_ != nullptr && object_->contains(std::string(key)) && !Has(key);
+}
 
 bool Config::Bool(std::string_view key, bool fallback) const {
   const Json* value = Find(key);
@@ -62,6 +69,15 @@ std::vector<int> Config::Ints(std::string_view key, Bounds<int> bounds) const {
   for (const Json* value : Elements(key)) {
     if (!IsWhole(*value, bounds)) Refuse(key, fmt::format("expected integers from {} to {}", bounds.min, bounds.max));
     numbers.push_back(value->get<int>());
+  }
+  return numbers;
+}
+
+std::vector<double> Config::Numbers(std::string_view key, Bounds<double> bounds) const {
+  std::vector<double> numbers;
+  for (const Json* value : Elements(key)) {
+    if (!IsWithin(*value, bounds)) Refuse(key, fmt::format("expected numbers from {} to {}", bounds.min, bounds.max));
+    numbers.push_back(value->get<double>());
   }
   return numbers;
 }

@@ -23,8 +23,12 @@ struct Bounds {
 class Config {
  public:
   explicit Config(const std::filesystem::path& path);
+  // `name` stands for the file in messages.
+  Config(Json object, const std::string& name);
 
   [[nodiscard]] bool Has(std::string_view key) const { return Find(key) != nullptr; }
+  // For the few keys whose null means "none", where absence means the default.
+  [[nodiscard]] bool IsNull(std::string_view key) const;
   [[nodiscard]] bool Bool(std::string_view key, bool fallback) const;
   [[nodiscard]] int Int(std::string_view key, Bounds<int> bounds, std::optional<int> fallback = {}) const;
   [[nodiscard]] double Number(std::string_view key, Bounds<double> bounds, std::optional<double> fallback = {}) const;
@@ -32,6 +36,7 @@ class Config {
 
   // A lone value is a list of one, and an absent one is an empty list.
   [[nodiscard]] std::vector<int> Ints(std::string_view key, Bounds<int> bounds) const;
+  [[nodiscard]] std::vector<double> Numbers(std::string_view key, Bounds<double> bounds) const;
   [[nodiscard]] std::vector<std::string> Strings(std::string_view key) const;
 
   // An absent object is an empty one.

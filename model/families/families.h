@@ -6,12 +6,21 @@
 #include <vector>
 
 #include "kernels/sampling.h"
+#include "model/families/config.h"
 #include "model/spec.h"
 
 namespace rote {
 
-// Reads config.json. Throws ModelError that names an unknown architecture, or a key whose value rote cannot honour.
+// Throws ModelError that names an unknown architecture, or a key whose value rote cannot honour.
+ModelSpec SpecFromConfig(const Config& config);
+// The same for a folder's config.json.
 ModelSpec ReadModelSpec(const std::filesystem::path& folder);
+
+// <think> and </think>, which a reasoning model puts around its thinking.
+struct ThinkingTokens {
+  int32_t open = 0;
+  int32_t close = 0;
+};
 
 struct GenerationDefaults {
   bool sample = false;  // `do_sample`. If false, decoding is greedy until the user gives a sampling flag.

@@ -71,7 +71,9 @@ void ReadSampling(const Config& config, SamplingSettings& settings) {
 
 GenerationDefaults ReadGenerationDefaults(const std::filesystem::path& folder) {
   GenerationDefaults defaults;
-  AddEndTokens(Config(folder / "config.json"), defaults.end_tokens);
+  const Config model_config(folder / "config.json");
+  AddEndTokens(model_config, defaults.end_tokens);
+  AddEndTokens(model_config.Object("text_config"), defaults.end_tokens);
   const std::filesystem::path path = folder / "generation_config.json";
   if (!FileExists(path)) return defaults;
 

@@ -1,5 +1,8 @@
 #include "model/families/rope.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <span>
@@ -8,15 +11,26 @@
 namespace rote {
 namespace {
 
-constexpr Bounds<double> kTheta = {1, 1e15};
+constexpr Bounds<double> kTheta = {2, 1e15};
 constexpr Bounds<double> kFactor = {1e-3, 1e9};
-constexpr Bounds<double> kLength = {1, 1e9};
+constexpr Bounds<int> kLength = {2, 1 << 24};
+constexpr std::string_view kLengthKey = "original_max_position_embeddings";
+constexpr std::string_view kPartKey = "partial_rotary_factor";
 
-std::vector<float> UnscaledFrequencies(int head_dim, float theta) {
+// What a RoPE object leaves to the rest of the config.
+struct RopeBasis {
+  double theta = 0;
+  int width = 0;  // How much of a head is rotated.
+  int context = 0;
+  int trained_length = 0;  // 0: that of the RoPE object, or else the context.
+};
+
+std::vector<float> Frequencies(const RopeBasis& basis, std::span<const double> divisors = {}) {
   std::vector<float> frequencies;
-  for (int i = 0; i < head_dim; i += 2) {
-    const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
-    frequencies.push_back(1 / static_cast<float>(std::pow(double{theta}, double{exponent})));
+  for (int i = 0; i < basis.width; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(basis.width);
+    const auto power = static_cast<float>(std::pow(double{static_cast<float>(basis.theta)}, double{exponent}));
+    frequencies.push_back(1 / (divisors.empty() ? power : static_cast<float>(divisors[i / 2]) * power));
   }
   return frequencies;
 }
@@ -43,31 +57,119 @@ void ScaleAsLlama3(const Config& rope, float trained_length, std::span<float> fr
   }
 }
 
-}  // namespace
+double ExtensionFactor(const Config& rope, const RopeBasis& basis) {
+  return rope.Number("factor", kFactor, static_cast<double>(basis.context) / basis.trained_length);
+}
 
-RopeSpec ReadRope(const Config& config, int head_dim, int context, double default_theta) {
-  const Config rope = config.Object(config.IsActive("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  for (const Config& level : {config, rope}) {
-    if (level.IsActive("partial_rotary_factor", 1)) level.Refuse("partial_rotary_factor", "rote rotates whole heads");
+// Keeps the pairs that turn often within the trained length, slows those that turn seldom, and blends between.
+void ScaleAsYarn(const Config& rope, const RopeBasis& basis, RopeSpec& spec) {
+  const double factor = ExtensionFactor(rope, basis);
+  const auto pair_with_turns = [&](double turns) {
+    return basis.width * std::log(basis.trained_length / (turns * 2 * std::numbers::pi)) / (2 * std::log(basis.theta));
+  };
+  const bool truncate = rope.Bool("truncate", true);
+  const double fast = pair_with_turns(rope.Number("beta_fast", kFactor, 32));
+  const double slow = pair_with_turns(rope.Number("beta_slow", kFactor, 1));
+  const double low = std::max(truncate ? std::floor(fast) : fast, 0.0);
+  const double high = std::min(truncate ? std::ceil(slow) : slow, basis.width - 1.0);
+  const auto ramp = static_cast<float>(high == low ? 0.001 : high - low);
+  const std::vector<float> slowed = Frequencies(basis, std::vector<double>(basis.width / 2, factor));
+  for (size_t i = 0; i < slowed.size(); ++i) {
+    const float kept = 1 - std::clamp((static_cast<float>(i) - static_cast<float>(low)) / ramp, 0.0F, 1.0F);
+    spec.frequencies[i] = slowed[i] * (1 - kept) + spec.frequencies[i] * kept;
   }
+
+  const auto growth = [&](double rate) { return factor <= 1 ? 1 : 0.1 * rate * std::log(factor) + 1; };
+  const double rate = rope.Number("mscale", {0, 1e3}, 0);
+  const double rate_all = rope.Number("mscale_all_dim", {0, 1e3}, 0);
+  const double magnitude = rate > 0 && rate_all > 0 ? growth(rate) / growth(rate_all) : growth(1);
+  spec.magnitude = static_cast<float>(rope.Number("attention_factor", kFactor, magnitude));
+}
+
+void ScaleAsLongRope(const Config& rope, const RopeBasis& basis, RopeSpec& spec) {
+  const auto divided = [&](std::string_view key) {
+    const std::vector<double> divisors = rope.Numbers(key, kFactor);
+    if (std::ssize(divisors) != basis.width / 2) rope.Refuse(key, fmt::format("expected {} numbers", basis.width / 2));
+    return Frequencies(basis, divisors);
+  };
+  for (const char* key : {"short_mscale", "long_mscale"}) {
+    if (rope.Has(key)) rope.Refuse(key, "rote has one attention_factor for all lengths");
+  }
+  spec.frequencies = divided("long_factor");
+  spec.short_frequencies = divided("short_factor");
+  spec.short_length = basis.trained_length;
+  const double factor = ExtensionFactor(rope, basis);
+  const double magnitude = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(basis.trained_length));
+  spec.magnitude = static_cast<float>(rope.Number("attention_factor", kFactor, magnitude));
+}
+
+Config RopeObject(const Config& config) {
+  return config.Object(config.IsActive("rope_scaling") ? "rope_scaling" : "rope_parameters");
+}
+
+std::string_view TypeKey(const Config& rope) { return rope.Has("rope_type") ? "rope_type" : "type"; }
+
+RopeSpec ScaledRope(const Config& config, const Config& rope, std::string_view type, RopeBasis basis) {
   if (config.IsActive("rope_interleaved")) config.Refuse("rope_interleaved", "rote pairs the two halves of a head");
-  if (rope.Has("full_attention")) rope.Refuse("full_attention", "rote needs one RoPE setting for all layers");
+  if (rope.Has("full_attention")) rope.Refuse("full_attention", "this family has one RoPE setting for all layers");
+  basis.theta = rope.Number("rope_theta", kTheta, basis.theta);
+  RopeSpec spec = {Frequencies(basis)};
+  if (type == "default") return spec;
 
-  const double theta = rope.Number("rope_theta", kTheta, config.Number("rope_theta", kTheta, default_theta));
-  RopeSpec spec = {UnscaledFrequencies(head_dim, static_cast<float>(theta))};
-
-  const std::string_view type_key = rope.Has("rope_type") ? "rope_type" : "type";
-  const std::string type = rope.String(type_key, "default");
+  basis.trained_length =
+      config.Int(kLengthKey, kLength,
+                 basis.trained_length > 0 ? basis.trained_length : rope.Int(kLengthKey, kLength, basis.context));
   if (type == "linear") {
     ScaleLinearly(rope, spec.frequencies);
   } else if (type == "llama3") {
-    constexpr std::string_view kLengthKey = "original_max_position_embeddings";
-    const double trained_length = config.Number(kLengthKey, kLength, rope.Number(kLengthKey, kLength, context));
-    ScaleAsLlama3(rope, static_cast<float>(trained_length), spec.frequencies);
-  } else if (type != "default") {
-    rope.Refuse(type_key, "rote supports default, linear and llama3");
+    ScaleAsLlama3(rope, static_cast<float>(basis.trained_length), spec.frequencies);
+  } else if (type == "yarn") {
+    ScaleAsYarn(rope, basis, spec);
+  } else if (type == "longrope") {
+    ScaleAsLongRope(rope, basis, spec);
+  } else {
+    rope.Refuse(TypeKey(rope), "rote supports default, linear, llama3, yarn and longrope");
   }
   return spec;
+}
+
+RopeSpec WholeHeadRope(const Config& config, const Config& rope, const ModelSpec& spec, double theta) {
+  for (const Config& level : {config, rope}) {
+    if (level.IsActive(kPartKey, 1)) level.Refuse(kPartKey, "this family rotates whole heads");
+  }
+  return ScaledRope(config, rope, rope.String(TypeKey(rope), "default"), {theta, spec.heads.head_dim, spec.context});
+}
+
+}  // namespace
+
+RopeSpec ReadRope(const Config& config, const ModelSpec& spec, double default_theta) {
+  return WholeHeadRope(config, RopeObject(config), spec, config.Number("rope_theta", kTheta, default_theta));
+}
+
+RopeSpec ReadPhi3Rope(const Config& config, const ModelSpec& spec) {
+  const Config rope = RopeObject(config);
+  const Config& level = rope.Has(kPartKey) ? rope : config;
+  const auto width = static_cast<int>(spec.heads.head_dim * level.Number(kPartKey, {0, 1}, 1));
+  if (width == 0 || width % 2 != 0) level.Refuse(kPartKey, fmt::format("RoPE needs whole pairs, not {} values", width));
+  std::string type = rope.String(TypeKey(rope), "default");
+  if (type == "su" || type == "yarn") type = "longrope";
+  if (type != "default" && type != "longrope") rope.Refuse(TypeKey(rope), "phi3 has only default and longrope");
+  return ScaledRope(config, rope, type, {config.Number("rope_theta", kTheta, 1e4), width, spec.context, 4096});
+}
+
+std::vector<RopeSpec> ReadGemma3Ropes(const Config& config, const ModelSpec& spec) {
+  const Config by_type = config.Object("rope_parameters");
+  const bool has_scaling = config.IsActive("rope_scaling");
+  if (by_type.Has(TypeKey(by_type)) || by_type.Has("rope_theta") || (has_scaling && by_type.Has("full_attention"))) {
+    config.Refuse("rope_parameters", "expected full_attention and sliding_attention in it, and no rope_scaling beside");
+  }
+  const auto read = [&](const Config& rope, std::string_view theta_key, double theta) {
+    RopeSpec result = WholeHeadRope(config, rope, spec, config.Number(theta_key, kTheta, theta));
+    if (result.short_length > 0) rope.Refuse(TypeKey(rope), "rote needs LongRoPE to serve all layers");
+    return result;
+  };
+  return {read(has_scaling ? config.Object("rope_scaling") : by_type.Object("full_attention"), "rope_theta", 1e6),
+          read(by_type.Object("sliding_attention"), "rope_local_base_freq", 1e4)};
 }
 
 }  // namespace rote

@@ -1,13 +1,19 @@
 #ifndef ROTE_MODEL_FAMILIES_ROPE_H_
 #define ROTE_MODEL_FAMILIES_ROPE_H_
 
+#include <vector>
+
 #include "model/families/config.h"
 #include "model/spec.h"
 
 namespace rote {
 
-// Reads either spelling: `rope_theta` beside `rope_scaling`, or `rope_parameters` with theta inside.
-RopeSpec ReadRope(const Config& config, int head_dim, int context, double default_theta);
+// Each reads either spelling: `rope_theta` beside `rope_scaling`, or `rope_parameters` with theta inside.
+RopeSpec ReadRope(const Config& config, const ModelSpec& spec, double default_theta);
+// May rotate part of a head, and has other names for LongRoPE.
+RopeSpec ReadPhi3Rope(const Config& config, const ModelSpec& spec);
+// That of the global layers, then that of the sliding ones.
+std::vector<RopeSpec> ReadGemma3Ropes(const Config& config, const ModelSpec& spec);
 
 }  // namespace rote
 

@@ -6,6 +6,7 @@
 
 #include "tools/cli/log.h"
 #include "tools/cli/signals.h"
+#include "tools/cli/streams.h"
 
 namespace rote {
 
@@ -14,7 +15,9 @@ Answer GenerateAnswer(Engine& engine, const Request& request, const Generation::
   AnswerStats& stats = answer.stats;
   const EngineCounters before = engine.counters();
   const Stopwatch stopwatch;
-  const SequenceId id = engine.Submit(request, {on_text, [&](Result result) { answer.result = std::move(result); }});
+  Engine::Listener listener{on_text, [&](Result result) { answer.result = std::move(result); }};
+  if (on_text) listener.on_reasoning = [](std::string_view text) { WriteStderr(EscapeControls(text, "\n\t")); };
+  const SequenceId id = engine.Submit(request, std::move(listener));
   try {
     while (!engine.idle()) {
       ThrowIfInterrupted();

@@ -12,7 +12,8 @@ struct Answer {
   AnswerStats stats;
 };
 
-// Runs one request on an idle engine, and leaves the engine idle even if it throws. `on_text` may be null.
+// Runs one request on an idle engine, and leaves the engine idle even if it throws. `on_text` may be null; if it is
+// not, any thinking streams to stderr.
 Answer GenerateAnswer(Engine& engine, const Request& request, const Generation::TextListener& on_text);
 
 void WarnIfCutShort(const Request& request, const Result& result, int context);

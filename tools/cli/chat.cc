@@ -89,7 +89,7 @@ bool Converse(LineReader& reader, Conversation& conversation) {
       }
     } catch (const Error& error) {
       const bool is_too_long = error.code() == "context_length_exceeded" || error.code() == "out_of_memory";
-      if (!is_too_long && error.code() != "invalid_request") throw;
+      if (!is_too_long && error.code() != "invalid_request" && error.code() != "truncated") throw;
       Log(LogLevel::kError,
           fmt::format("{}; this turn is dropped{}", error.what(), is_too_long ? " (/clear makes room)" : ""));
       answered_all = false;

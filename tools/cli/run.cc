@@ -50,7 +50,7 @@ Request Resolve(const Json& object, const Json& defaults, const Runtime& runtime
 void FinishOutput(const Request& request, const Result& result, const Model& model, bool json) {
   if (json) {
     WriteStdout(DumpJson(ResultJson(request, result, RequestHash(request, Fingerprint(model)))) + "\n");
-  } else if (!result.error || !result.tokens.empty()) {
+  } else if (!result.error || (result.text ? !result.text->empty() : !result.tokens.empty())) {
     WriteStdout(result.text ? "\n" : fmt::format("{}\n", fmt::join(result.tokens, ",")));
   }
 }

@@ -25,7 +25,9 @@ class FamiliesTest : public ScratchFolderTest {
     return ReadModelSpec(folder);
   }
 
-  [[nodiscard]] std::vector<float> Frequencies(const std::string& keys) const { return Llama(keys).rope.frequencies; }
+  [[nodiscard]] std::vector<float> Frequencies(const std::string& keys) const {
+    return Llama(keys).ropes[0].frequencies;
+  }
 };
 
 TEST_F(FamiliesTest, AbsentAndNullKeysTakeTheDefaults) {
@@ -36,22 +38,22 @@ TEST_F(FamiliesTest, AbsentAndNullKeysTakeTheDefaults) {
   EXPECT_THAT(spec.heads, FieldsAre(32, 32, 128));
   EXPECT_EQ(spec.norm_epsilon, 1e-6F);
   EXPECT_FALSE(spec.tied_embeddings || spec.qkv_bias || spec.attention_output_bias || spec.mlp_bias);
-  ASSERT_EQ(spec.rope.frequencies.size(), 64);
-  EXPECT_FLOAT_EQ(spec.rope.frequencies[32], 0.01F);  // 10000^(-1/2)
+  ASSERT_EQ(spec.ropes[0].frequencies.size(), 64);
+  EXPECT_FLOAT_EQ(spec.ropes[0].frequencies[32], 0.01F);  // 10000^(-1/2)
 }
 
 TEST_F(FamiliesTest, ExplicitHeadDimSetsTheScaleAndTheRope) {
   const ModelSpec spec = Llama(R"("hidden_size":64,"num_attention_heads":8,"head_dim":16,"attention_bias":true)");
   EXPECT_THAT(spec.heads, FieldsAre(8, 8, 16));
   EXPECT_EQ(spec.attention_scale, 0.25F);
-  EXPECT_EQ(spec.rope.frequencies.size(), 8);
+  EXPECT_EQ(spec.ropes[0].frequencies.size(), 8);
   EXPECT_TRUE(spec.qkv_bias && spec.attention_output_bias && !spec.mlp_bias);
 }
 
 TEST_F(FamiliesTest, RopeFrequenciesAreThoseOfTransformers) {
   for (const std::string name : {"tiny-llama", "tiny-llama-odd"}) {
     const Json expected = ReadModelJsonObject("tests/data/expected/" + name + ".json");
-    EXPECT_THAT(ReadModelSpec("tests/data/models/" + name).rope.frequencies,
+    EXPECT_THAT(ReadModelSpec("tests/data/models/" + name).ropes[0].frequencies,
                 Pointwise(FloatEq(), expected.at("rope_frequencies").get<std::vector<float>>()));
   }
 }
@@ -87,7 +89,7 @@ TEST_F(FamiliesTest, RefusesByNameWhatItCannotHonour) {
       {R"("rope_interleaved":true)", "rope_interleaved"},
       {R"("rope_parameters":{"partial_rotary_factor":0.5})", "rope_parameters.partial_rotary_factor"},
       {R"("rope_parameters":{"full_attention":{"rope_theta":5}})", "rope_parameters.full_attention"},
-      {R"("rope_parameters":{"rope_type":"yarn"})", R"(rope_parameters.rope_type is "yarn")"},
+      {R"("rope_parameters":{"rope_type":"proportional"})", R"(rope_parameters.rope_type is "proportional")"},
       {R"("rope_scaling":{"type":"dynamic"})", R"(rope_scaling.type is "dynamic")"},
       {R"("rope_scaling":{"type":"linear"})", "rope_scaling.factor is missing"},
       {R"("rope_scaling":{"type":"linear","factor":0})", "rope_scaling.factor is 0"},
