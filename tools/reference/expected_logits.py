@@ -35,8 +35,9 @@ def load_tokenizer(folder: Path) -> Any:
 def scores(folder: Path, token_ids: list[int]) -> dict[str, Any]:
     model = load_model(folder, torch.float32)
     reference = Reference.from_logits(logits_of(model, token_ids).numpy())
-    return {
-        "rope_frequencies": model.model.rotary_emb.inv_freq.tolist(),
+    rope = model.model.rotary_emb
+    frequencies = {"rope_frequencies": rope.inv_freq.tolist()} if hasattr(rope, "inv_freq") else {}
+    return frequencies | {
         "bf16_bucket_kl": reference.mean_bucket_kl(logits_of(load_model(folder, torch.bfloat16), token_ids).numpy()),
         "token_ids": token_ids,
         "top_ids": reference.top_ids.tolist(),

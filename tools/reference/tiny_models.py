@@ -111,12 +111,11 @@ def mistaken_models(folder: Path) -> Iterator[tuple[str, Any]]:
             yield f"{name} ignored", model
 
 
-def check_that_mistakes_show(folder: Path) -> None:
+def check_that_mistakes_show(folder: Path, token_ids: list[int], mistakes: Iterator[tuple[str, Any]]) -> None:
     model = load_model(folder, torch.float32)
-    token_ids = random_token_ids(SCORED_TOKENS[folder.name], model.config.vocab_size)
     reference = Reference.from_logits(logits_of(model, token_ids).numpy())
     bf16_kl = reference.mean_bucket_kl(logits_of(load_model(folder, torch.bfloat16), token_ids).numpy())
-    for mistake, model in mistaken_models(folder):
+    for mistake, model in mistakes:
         logits = logits_of(model, token_ids).numpy()
         top_excess = reference.worst_top_difference(logits) / MAX_TOP_DIFFERENCE
         kl_excess = reference.mean_bucket_kl(logits) / (MAX_KL_RATIO * bf16_kl)
@@ -127,8 +126,10 @@ def check_that_mistakes_show(folder: Path) -> None:
 
 def main() -> None:
     for name, config in CONFIGS.items():
-        write_model(config, DATA / "models" / name)
-        check_that_mistakes_show(DATA / "models" / name)
+        folder = DATA / "models" / name
+        write_model(config, folder)
+        token_ids = random_token_ids(SCORED_TOKENS[name], config["vocab_size"])
+        check_that_mistakes_show(folder, token_ids, mistaken_models(folder))
     write_tokenizer(CONFIGS["tiny-llama"]["vocab_size"], DATA / "models" / "tiny-llama")
 
 

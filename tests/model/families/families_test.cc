@@ -1,5 +1,7 @@
 #include "model/families/families.h"
 
+#include <algorithm>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
@@ -16,6 +18,14 @@ using testing::FieldsAre;
 using testing::FloatEq;
 using testing::HasSubstr;
 using testing::Pointwise;
+
+ModelSpec SpecOf(const std::string& json) { return SpecFromConfig(Config(ParseJson(json), "config")); }
+
+std::vector<int> Windows(const ModelSpec& spec) {
+  std::vector<int> windows(spec.layers);
+  std::ranges::transform(spec.layer_specs, windows.begin(), &LayerSpec::window);
+  return windows;
+}
 
 class FamiliesTest : public ScratchFolderTest {
  protected:
@@ -104,11 +114,65 @@ TEST_F(FamiliesTest, RefusesByNameWhatItCannotHonour) {
       {R"("num_key_value_heads":5)", "num_key_value_heads"},
       {R"("head_dim":7)", "head_dim"},
       {R"("tie_word_embeddings":"false")", "tie_word_embeddings"},
+      {R"("num_local_experts":8)", "mixture-of-experts"},
+      {R"("rope_scaling":{"type":"longrope","long_factor":[1,2]})", "rope_scaling.long_factor is [1,2]"},
+      {R"("model_type":"mistral","layer_types":["full_attention"])", "layer_types"},
+      {R"("model_type":"mistral","num_hidden_layers":1,"layer_types":["chunked_attention"])", "chunked_attention"},
+      {R"("model_type":"mistral","sliding_window":0)", "sliding_window is 0"},
+      {R"("model_type":"gemma2","hidden_activation":"gelu")", "hidden_activation"},
+      {R"("model_type":"gemma3","text_config":{"use_bidirectional_attention":true})", "text_config.use_bidi"},
+      {R"("model_type":"gemma3_text","rope_parameters":{"rope_theta":5})", "rope_parameters"},
+      {R"("model_type":"phi3","rope_scaling":{"type":"linear","factor":2})", "rope_scaling.type"},
+      {R"("model_type":"phi3","partial_rotary_factor":0.1)", "partial_rotary_factor is 0.1"},
+      {R"("model_type":"smollm3","no_rope_layers":[1])", "no_rope_layers"},
       {",", "not valid JSON"},
   };
   for (const auto& refused : cases) {
     EXPECT_THAT(Refusal([&] { std::ignore = Llama(refused.first); }), HasSubstr(refused.second));
   }
+}
+
+TEST_F(FamiliesTest, NestedGemma3ConfigLeavesKeysToTheFamily) {
+  const ModelSpec spec = SpecOf(R"({"model_type":"gemma3","text_config":{"hidden_size":2560,"intermediate_size":10240,
+      "num_hidden_layers":34,"rope_scaling":{"factor":8,"rope_type":"linear"},"sliding_window":1024}})");
+  EXPECT_THAT(spec.heads, FieldsAre(8, 4, 256));
+  EXPECT_EQ(spec.attention_scale, 0.0625F);
+  EXPECT_TRUE(spec.tied_embeddings);
+  for (int layer = 0; layer < 34; ++layer) {
+    const auto [window, rope] = spec.layer_specs.at(layer);
+    const bool is_global = layer % 6 == 5;
+    EXPECT_EQ(window, is_global ? 0 : 1024);
+    EXPECT_FLOAT_EQ(spec.ropes.at(rope.value_or(-1)).frequencies[64], is_global ? 1e-3F / 8 : 1e-2F);  // theta^(-1/2)
+  }
+}
+
+TEST_F(FamiliesTest, WindowsFollowEachFamilysRule) {
+  const std::vector<std::pair<std::string, std::vector<int>>> cases = {
+      {R"("mistral")", {4096, 4096, 4096, 4096}},
+      {R"("mistral","sliding_window":null)", {0, 0, 0, 0}},
+      {R"("qwen2","sliding_window":8,"max_window_layers":1)", {0, 0, 0, 0}},
+      {R"("qwen3","use_sliding_window":true,"max_window_layers":1)", {0, 4096, 4096, 4096}},
+      {R"("gemma2")", {4096, 0, 4096, 0}},
+      {R"("phi3")", {0, 0, 0, 0}},
+      {R"("smollm3","sliding_window":8)", {0, 0, 0, 0}},
+      {R"("smollm3","sliding_window":8,"use_sliding_window":true)", {0, 0, 0, 8}},
+  };
+  for (const auto& [keys, windows] : cases) {
+    EXPECT_EQ(Windows(SpecOf(R"({"num_hidden_layers":4,"model_type":)" + keys + "}")), windows) << keys;
+  }
+}
+
+TEST_F(FamiliesTest, PublishedConfigsAreReadOrRefusedByName) {
+  const char* outside = std::getenv("ROTE_OUTSIDE_DATA");
+  if (outside == nullptr || *outside == '\0') GTEST_SKIP() << "ROTE_OUTSIDE_DATA is not set";
+  const auto read = [&](const std::string& name) {
+    return SpecFromConfig(Config(std::filesystem::path(outside) / "configs" / (name + ".json")));
+  };
+  EXPECT_THAT(read("Meta-Llama-3.1-8B").heads, FieldsAre(32, 8, 128));
+  EXPECT_THAT(read("Qwen3-0.6B").heads, FieldsAre(16, 8, 128));
+  EXPECT_EQ(Windows(read("Qwen3-8B")), std::vector<int>(36, 0));
+  EXPECT_THAT(Refusal([&] { read("Qwen3-30B-A3B"); }), HasSubstr("mixture-of-experts"));
+  EXPECT_THAT(Refusal([&] { read("Qwen3-32B-FP8"); }), HasSubstr("fp8"));
 }
 
 TEST_F(FamiliesTest, GenerationIsGreedyWithoutItsFile) {

@@ -1,0 +1,60 @@
+"""A reasoning model's thinking is kept apart from its answer."""
+
+import json
+
+import pytest
+from checkpoints import END, make_reciting_model, update_json
+
+THOUGHT = ["\n", "Hmm", ".\n\n", "Yes", ".\n", "</think>", "\n\n", "Four", "!", END]
+
+
+@pytest.fixture(params=["the model opens", "the template opens"])
+def thinker(request, model_copy):
+    if request.param == "the model opens":
+        return make_reciting_model(model_copy, "<think>", *THOUGHT)
+    make_reciting_model(model_copy, *THOUGHT[1:])
+    end_prompts_with(model_copy, "<think>\n")
+    return model_copy
+
+
+def end_prompts_with(folder, text):
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    vocab = tokenizer["model"]["vocab"]
+    for mark in ("<think>", "</think>"):
+        added = {"id": vocab.setdefault(mark, len(vocab)), "content": mark, "special": False}
+        tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | added)
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    update_json(folder / "tokenizer_config.json", chat_template="{{ messages[-1].content }}{{ '" + text + "' }}")
+
+
+def test_thinking_goes_to_reasoning_or_to_stderr(rote, thinker):
+    result = rote("run", "-m", thinker, "--json", "2+2?").json()
+    assert (result["reasoning"], result["text"], result["finish_reason"]) == ("Hmm.\n\nYes.", "Four!", "stop")
+    row = rote("batch", "-m", thinker, "-", input='{"prompt": "2+2?"}\n').json()
+    assert (row["reasoning"], row["text"]) == (result["reasoning"], result["text"])
+    for outcome in (rote("run", "-m", thinker, "2+2?"), rote("chat", "-m", thinker, input="2+2?\n")):
+        assert outcome.stdout == "Four!\n" and "Hmm.\n\nYes.\n" in outcome.stderr
+
+
+def test_stops_are_about_the_answer(rote, thinker):
+    result = rote("run", "-m", thinker, "--json", "--stop", "Yes", "--stop", "\n", "--stop", "!", "2+2?").json()
+    assert (result["reasoning"], result["text"]) == ("Hmm.\n\nYes.", "Four")
+
+
+def test_running_out_while_thinking_is_an_error_that_keeps_the_thinking(rote, thinker):
+    result = rote("run", "-m", thinker, "--json", "-n", 3, "2+2?", code=3).json()
+    assert (result["error"]["code"], result["text"]) == ("truncated", "") and result["reasoning"].startswith("Hmm")
+    assert rote("run", "-m", thinker, "-n", 3, "2+2?", code=3).stdout == ""
+    assert rote("chat", "-m", thinker, "-n", 3, input="a\nb\n", code=1).stderr.count("still thinking") == 2
+
+
+def test_a_template_may_close_the_thinking(rote, model_copy):
+    make_reciting_model(model_copy, "Four", END)
+    end_prompts_with(model_copy, "<think>\n\n</think>\n\n")
+    result = rote("run", "-m", model_copy, "--json", "2+2? <think>").json()
+    assert result["text"] == "Four" and "reasoning" not in result
+
+
+def test_raw_text_is_not_split(rote, model_copy):
+    make_reciting_model(model_copy, "<think>", *THOUGHT)
+    assert rote("run", "-m", model_copy, "--raw", "2+2?").stdout == "<think>" + "".join(THOUGHT[:-1]) + "\n"
