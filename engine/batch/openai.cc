@@ -155,6 +155,7 @@ Json OpenAiBody(Endpoint endpoint, std::string_view id, const Request& request, 
     Json choice = {{"index", choices.size()}};
     if (is_chat) {
       choice["message"] = {{"role", "assistant"}, {"content", *result.text}, {"refusal", nullptr}};
+      if (result.reasoning) choice["message"]["reasoning"] = *result.reasoning;
     } else {
       choice["text"] = *result.text;
     }
