@@ -4,14 +4,18 @@ cc_library(
     testonly = True,
     srcs = [
         "attention_test.cc",
+        "conv2d_test.cc",
         "harness.cc",
         "layer.cc",
         "layer_test.cc",
+        "limits_test.cc",
+        "random_linear.cc",
         "sample_test.cc",
     ],
     hdrs = [
         "harness.h",
         "layer.h",
+        "random_linear.h",
     ],
     deps = [
         "//kernels",
@@ -45,6 +49,7 @@ cc_test(
     name = "support_test",
     size = "small",
     srcs = ["support_test.cc"],
+    data = ["//tests/data/quantised"],
     deps = [
         "//kernels",
         "//kernels/cpu:machine",

@@ -11,7 +11,7 @@
 namespace rote::test {
 namespace {
 
-constexpr int kMaxRows = 200;
+constexpr int kMaxRows = 200;  // Of a larger step, only some rows are checked against the reference.
 constexpr std::array<HeadShape, 7> kShapes = {
     {{9, 3, 64}, {2, 2, 96}, {8, 2, 128}, {20, 1, 64}, {3, 1, 256}, {6, 2, 24}, {4, 4, 8}}};
 
@@ -19,11 +19,12 @@ constexpr std::array<HeadShape, 7> kShapes = {
 // must have the same bits whenever it appears again in the same role.
 class Sequences {
  public:
-  Sequences(Backend& backend, DType type, HeadShape shape, int window, const std::vector<int>& lengths)
+  Sequences(Backend& backend, DType type, HeadShape shape, int window, float soft_cap, const std::vector<int>& lengths)
       : backend_(backend),
         type_(type),
         shape_(shape),
-        settings_{.scale = 0.9F / std::sqrt(static_cast<float>(shape.head_dim)), .window = window},
+        settings_{
+            .scale = 0.9F / std::sqrt(static_cast<float>(shape.head_dim)), .window = window, .soft_cap = soft_cap},
         layout_(lengths) {
     for (const int length : lengths) {
       keys_.push_back(RandomTable(length * shape.kv_heads, shape.head_dim, 2 * keys_.size(), 1, type));
@@ -31,18 +32,18 @@ class Sequences {
     }
   }
 
-  void UsePath(bool general) {
+  void UsePath(bool general, int max_rows) {
     general_ = general;
     first_results_.clear();
-    backend_.Reserve({.activations = type_,
-                      .rows = kMaxRows,
-                      .generated_rows = 40,
-                      .sampled_rows = 1,
-                      .hidden = 64,
-                      .ffn = 64,
-                      .vocab = 64,
-                      .heads = shape_,
-                      .general_attention = general});
+    Reserve(backend_, {.activations = type_,
+                       .rows = max_rows,
+                       .generated_rows = 40,
+                       .sampled_rows = 1,
+                       .hidden = 64,
+                       .ffn = 64,
+                       .vocab = 64,
+                       .heads = shape_,
+                       .general_attention = general});
   }
 
   void Check(std::string_view name, const StepPlan& plan) {
@@ -56,6 +57,7 @@ class Sequences {
       const TokenRow& token = step.rows()[row];
       if (token.is_padding()) continue;
       std::ranges::copy(Query(step.sequence(row), token).cells, queries[row].begin());
+      if (step.row_count() > kMaxRows && row % 91 != 0) continue;
       std::vector<Expected>& reference = references_[{step.sequence(row), token.position, token.last_key}];
       if (reference.empty()) reference = Reference(step.sequence(row), token, queries[row]);
       expected[row] = reference;
@@ -139,7 +141,9 @@ class Sequences {
           score += term;
           terms += std::abs(term);
         }
-        weights[key] = std::exp(score * settings_.scale);
+        score *= settings_.scale;
+        weights[key] =
+            std::exp(settings_.soft_cap == 0 ? score : settings_.soft_cap * std::tanh(score / settings_.soft_cap));
         largest_terms = std::max(largest_terms, terms * settings_.scale);
       }
       double total = 0;
@@ -192,15 +196,18 @@ class AttentionTest : public OpTest {
     for (const DType type : types) {
       for (const HeadShape& shape : shapes) {
         for (const int window : windows) {
-          Sequences sequences(backend(), type, shape, window, lengths);
+          Sequences sequences(backend(), type, shape, window, soft_cap_, lengths);
           for (const bool general : {false, true}) {
-            sequences.UsePath(general);
+            sequences.UsePath(general, max_rows_);
             check(sequences);
           }
         }
       }
     }
   }
+
+  float soft_cap_ = 0;
+  int max_rows_ = kMaxRows;
 };
 
 TEST_F(AttentionTest, RaggedStep) {
@@ -211,6 +218,30 @@ TEST_F(AttentionTest, RaggedStep) {
     sequences.Check("generated rows reordered", {.generated = {{3, 0}, {2, 128}, {1, 15}, {}}});
     sequences.Check("prompts reordered", {.prompts = {{6, 16, 1}, {5, 250, 9}, {4, 5, 62}}});
   });
+}
+
+TEST_F(AttentionTest, SoftCap) {
+  // Most scores are past the knee of the first, and the second is Gemma 2's.
+  for (const float cap : {3.0F, 50.0F}) {
+    SCOPED_TRACE(fmt::format("a cap of {}", cap));
+    soft_cap_ = cap;
+    ForEachSetting(std::span(kShapes).first(cap < 50 ? kShapes.size() : 1), {0, 37}, {301, 20, 150},
+                   [](Sequences& sequences) {
+                     sequences.Check("all together", {.generated = {{0, 299}, {}, {1, 15}}, .prompts = {{2, 115, 33}}});
+                     sequences.Check("fewer rows", {.generated = {{0, 299}}, .prompts = {{2, 127, 2}}});
+                   });
+  }
+}
+
+TEST_F(AttentionTest, LargeImagesWhosePatchesAllSeeEachOther) {
+  max_rows_ = 4096;
+  ForEachSetting(std::array{HeadShape{2, 2, 64}, HeadShape{1, 1, 72}}, {0}, {4096, 1024, 729},
+                 [](Sequences& sequences) {
+                   constexpr Piece kMiddling = {1, 0, 1024, {0, 1024}};
+                   sequences.Check("the largest", {.prompts = {{0, 0, 4096, {0, 4096}}}});
+                   sequences.Check("two", {.prompts = {{2, 0, 729, {0, 729}}, kMiddling}});
+                   sequences.Check("one of them", {.prompts = {kMiddling}});
+                 });
 }
 
 TEST_F(AttentionTest, BidirectionalBlock) {

@@ -20,11 +20,11 @@ TEST(CpuBackendTest, ResultsDoNotDependOnTheThreadCount) {
   for (const LayerShape& shape :
        {LayerShape{.hidden = 832, .ffn = 320, .vocab = 512, .heads = {6, 1, 64}},
         LayerShape{.hidden = 72, .ffn = 791, .vocab = 301, .heads = {50, 1, 6}, .has_biases = true}}) {
-    const std::vector<Table> alone = Layer(*MakeCpuBackend(1), shape, DType::kBF16).Decode(false);
-    for (const int threads : {0, 2, 3, 16}) {
-      const std::vector<Table> shared = Layer(*MakeCpuBackend(threads), shape, DType::kBF16).Decode(false);
-      for (size_t step = 0; step < alone.size(); ++step) {
-        ExpectSameBits(fmt::format("logits of step {} on {} threads", step, threads), shared[step], alone[step]);
+    for (const DType type : {DType::kBF16}) {
+      const std::vector<Table> alone = Layer(*MakeCpuBackend(1), shape, {type}).Decode();
+      for (const int threads : {0, 2, 3, 16}) {
+        ExpectSameSteps(fmt::format("{} threads", threads), Layer(*MakeCpuBackend(threads), shape, {type}).Decode(),
+                        alone);
       }
     }
   }
@@ -36,7 +36,7 @@ TEST(CpuBackendTest, NanInTheCacheReachesJustTheRowsThatSeeIt) {
   constexpr int kSpoiled = 4;
   constexpr int kWindow = 4;
   const std::unique_ptr<Backend> backend = MakeTestBackend();
-  backend->Reserve({.rows = kTokens, .heads = kShape});
+  Reserve(*backend, {.rows = kTokens, .heads = kShape});
   const PageLayout layout({kTokens});
   const DeviceStep step(*backend, layout, {.prompts = {{0, 0, kTokens}}});
   const DeviceTable queries(*backend, DType::kF32, RandomTable(kTokens, kShape.query_width(), 1));

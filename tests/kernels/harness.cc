@@ -104,7 +104,7 @@ Table DeviceTable::Read() const {
   return table;
 }
 
-PageLayout::PageLayout(const std::vector<int>& lengths) {
+PageLayout::PageLayout(const std::vector<int>& lengths, int first_page) {
   int owned = 0;
   for (const int length : lengths) {
     table_starts_.push_back(owned);
@@ -117,6 +117,7 @@ PageLayout::PageLayout(const std::vector<int>& lengths) {
   std::iota(pages_.begin(), pages_.end(), 1);
   std::ranges::sort(pages_, {}, [](int32_t page) { return MixBits(page); });
   pages_.resize(owned);
+  for (int32_t& page : pages_) page += first_page;
 }
 
 int PageLayout::Slot(HeadShape shape, int sequence, int position, int kv_head) const {
@@ -152,7 +153,8 @@ void DeviceStep::Describe(const StepPlan& plan) {
                                                         : TokenRow{.position = position,
                                                                    .last_key = in_block ? block_end - 1 : position,
                                                                    .page_table = layout_->table_start(piece.sequence),
-                                                                   .settled_keys = settled});
+                                                                   .settled_keys = settled,
+                                                                   .rope_offset = piece.rope_offset});
     }
   };
   std::ranges::for_each(plan.generated, add_rows);

@@ -31,6 +31,10 @@ class OpTest : public ::testing::Test {
 };
 
 inline constexpr std::array kAllTypes = {DType::kBF16, DType::kF16, DType::kF32};
+inline constexpr std::array kQuantisedTypes = {DType::kQ8_0, DType::kQ4_0, DType::kQ4_1, DType::kQ5_0,
+                                               DType::kQ5_1, DType::kQ4_K, DType::kQ5_K, DType::kQ6_K};
+
+inline void Reserve(Backend& backend, const WorkLimits& only_stack) { backend.Reserve({&only_stack, 1}); }
 
 // A row-major matrix on the host.
 template <typename T>
@@ -120,6 +124,7 @@ struct Piece {
   int first = 0;
   int count = 1;
   RowRange bidirectional = {};  // Positions that all see each other.
+  int rope_offset = 0;
 };
 
 struct StepPlan {
@@ -130,7 +135,8 @@ struct StepPlan {
 // Sequences whose pages are shuffled among some that nobody owns.
 class PageLayout {
  public:
-  explicit PageLayout(const std::vector<int>& lengths);
+  // All page numbers are raised by `first_page`, which SlotCount leaves out.
+  explicit PageLayout(const std::vector<int>& lengths, int first_page = 0);
 
   [[nodiscard]] const std::vector<int32_t>& pages() const { return pages_; }
   [[nodiscard]] int table_start(int sequence) const { return table_starts_[sequence]; }

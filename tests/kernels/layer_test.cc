@@ -24,11 +24,101 @@ constexpr std::array<LayerShape, 2> kLargeShapes = {{
     {.hidden = 2048, .ffn = 2304, .vocab = 1024, .heads = {8, 2, 128}, .has_biases = true},
 }};
 
-enum class NormOp : uint8_t { kQkvOfPrompt, kQkvOfGenerated, kGated, kLogits };
-constexpr std::array kNormOpNames = {"NormQkvRopeStore of prompt rows", "NormQkvRopeStore of generated rows",
-                                     "NormGatedLinear", "NormProject"};
+constexpr Activation kGelu = Activation::kGeluTanh;
+constexpr std::array<LayerShape, 9> kVariants = {{
+    {.hidden = 192,
+     .ffn = 320,
+     .vocab = 512,
+     .heads = {3, 1, 64},
+     .has_head_norms = true,
+     .has_post_norms = true,
+     .activation = kGelu,
+     .logit_cap = 1.5F},
+    {.hidden = 128,
+     .ffn = 64,
+     .vocab = 301,
+     .heads = {2, 2, 96},
+     .has_biases = true,
+     .interleaves_heads = true,
+     .has_head_norms = true,
+     .logit_cap = 30},
+    {.hidden = 64,
+     .ffn = 128,
+     .vocab = 64,
+     .heads = {1, 1, 256},
+     .has_biases = true,
+     .has_head_norms = true,
+     .has_post_norms = true},
+    {.hidden = 64, .ffn = 64, .vocab = 64, .heads = {2, 1, 128}, .has_head_norms = true, .rotates = false},
+    {.hidden = 128, .ffn = 64, .vocab = 64, .heads = {4, 2, 64}, .interleaves_heads = true, .rotates = false},
+    {.hidden = 37,
+     .ffn = 91,
+     .vocab = 19,
+     .heads = {3, 3, 6},
+     .has_biases = true,
+     .interleaves_heads = true,
+     .has_head_norms = true,
+     .has_post_norms = true,
+     .activation = kGelu,
+     .logit_cap = 1.5F},
+    {.hidden = 192,
+     .ffn = 320,
+     .vocab = 64,
+     .heads = {3, 3, 64},
+     .has_biases = true,
+     .has_layer_norms = true,
+     .rotates = false,
+     .has_up = false,
+     .activation = kGelu},
+    {.hidden = 144,
+     .ffn = 172,
+     .vocab = 96,
+     .heads = {2, 2, 72},
+     .has_biases = true,
+     .has_layer_norms = true,
+     .rotates = false,
+     .has_up = false,
+     .activation = kGelu},
+    {.hidden = 37, .ffn = 91, .vocab = 19, .heads = {2, 1, 24}, .has_layer_norms = true, .has_up = false},
+}};
+// Each serves the types whose blocks divide its widths.
+constexpr std::array<LayerShape, 5> kQuantisedShapes = {{
+    {.hidden = 32, .ffn = 96, .vocab = 19, .heads = {4, 1, 8}, .has_biases = true},
+    {.hidden = 96,
+     .ffn = 576,
+     .vocab = 301,
+     .heads = {4, 1, 24},
+     .interleaves_heads = true,
+     .has_head_norms = true,
+     .has_post_norms = true,
+     .activation = kGelu,
+     .logit_cap = 1.5F},
+    {.hidden = 576, .ffn = 64, .vocab = 128, .heads = {3, 1, 64}, .interleaves_heads = true},
+    {.hidden = 256, .ffn = 768, .vocab = 301, .heads = {4, 2, 64}, .has_biases = true, .interleaves_heads = true},
+    {.hidden = 512, .ffn = 256, .vocab = 80, .heads = {32, 1, 8}},
+}};
 
-std::vector<double> Widen(std::span<const float> values) { return {values.begin(), values.end()}; }
+enum class NormOp : uint8_t { kQkv, kGated, kLogits };
+constexpr std::array kNormOps = {NormOp::kQkv, NormOp::kGated, NormOp::kLogits};
+constexpr std::array kNormOpNames = {"NormQkvRopeStore", "NormGatedLinear", "NormProject"};
+
+// Some of a Chain's rows, of which the first `generated` are in that role.
+struct Batch {
+  RowRange rows;
+  int generated = 0;
+};
+
+// With whatever LinearAdd has left to be added.
+Table ReadResidual(Backend& backend, const DeviceTable& stream, const Residual& residual) {
+  Table sum = stream.Read();
+  for (const auto& [data, count] :
+       {std::pair(residual.addend, sum.cells.size()), std::pair(residual.addend_bias, static_cast<size_t>(sum.cols))}) {
+    if (data == nullptr) continue;
+    const std::vector<float> term = ToHost<float>(backend, data, count);
+    for (size_t i = 0; i < sum.cells.size(); ++i) sum.cells[i] += term[i % count];
+  }
+  return sum;
+}
 
 // Applies a norm op to any range of 150 fixed rows, perhaps with a LinearAdd before it.
 class Chain {
@@ -47,41 +137,47 @@ class Chain {
         added_input_(RandomTable(kRows, layer.shape.ffn, 12, 1, layer.activations)) {
     // From rows where epsilon dominates to rows whose squares overflow f16.
     for (int row = 0; row < kRows; ++row) {
-      for (float& cell : stream_[row]) cell *= std::array{1.0F, 0.05F, 3.0F, 300.0F, 0.5F}[row % 5];
+      const float mean = layer.shape.has_layer_norms ? static_cast<float>(row % 4 - 2) : 0;
+      for (float& cell : stream_[row]) cell = (cell + mean) * std::array{1.0F, 0.05F, 3.0F, 300.0F, 0.5F}[row % 5];
     }
   }
 
-  [[nodiscard]] Results Run(RowRange rows) const {
-    const std::vector<Piece> piece = {{0, kFirstPosition + rows.first, rows.count}};
-    return Run(rows, op_ == NormOp::kQkvOfGenerated ? StepPlan{.generated = piece} : StepPlan{.prompts = piece});
+  [[nodiscard]] Results Run(Batch batch) const {
+    const auto [first, count] = batch.rows;
+    StepPlan plan;
+    if (batch.generated > 0) plan.generated = {{0, kFirstPosition + first, batch.generated}};
+    if (batch.generated < count)
+      plan.prompts = {{0, kFirstPosition + first + batch.generated, count - batch.generated}};
+    return Run(batch.rows, plan);
   }
 
   [[nodiscard]] Results Run(RowRange rows, const StepPlan& plan) const {
     Backend& backend = layer_.backend;
     const DeviceTable stream(backend, DType::kF32, stream_.Slice(rows));
     const DeviceTable added_input(backend, layer_.activations, added_input_.Slice(rows));
-    Residual residual = {.stream = stream.matrix()};
-    if (adds_) backend.LinearAdd(added_input.matrix(), layer_.down.linear(), residual);
-    Results results = {.norm_input = Read(stream, residual)};
+    const DeviceStep step(backend, layout_, plan);
+    Residual residual = {.stream = stream.matrix(), .generated_rows = step.view().generated_rows};
+    if (adds_) layer_.Add(added_input.matrix(), layer_.down, residual);
+    Results results = {.norm_input = ReadResidual(backend, stream, residual)};
     if (op_ == NormOp::kLogits) {
       results.output = RunLogits(residual);
     } else {
-      results.output = op_ == NormOp::kGated ? RunGated(residual) : RunQkv(residual, plan);
-      results.residual = Read(stream, residual);
+      results.output = op_ == NormOp::kGated ? RunGated(residual) : RunQkv(residual, step);
+      results.residual = ReadResidual(backend, stream, residual);
     }
     return results;
   }
 
-  // Checks every `stride`th row of a run that started at row 0. Padding has position -1.
-  void ExpectRight(const Results& results, int stride, const std::vector<int>& positions = {}) const {
+  // Checks every `stride`th row of a run that started at row 0. Padding has -1 for its row of the RoPE table.
+  void ExpectRight(const Results& results, int stride, const std::vector<int>& rope_rows = {}) const {
     const int rows = results.output.rows;
     std::vector<std::vector<Expected>> residual(rows);
     std::vector<std::vector<Expected>> output(rows);
     for (int row = 0; row < rows; row += stride) {
-      const int position = positions.empty() ? kFirstPosition + row : positions[row];
-      if (position < 0) continue;
+      const int rope_row = rope_rows.empty() ? kFirstPosition + row : rope_rows[row];
+      if (rope_row < 0) continue;
       residual[row] = ReferenceResidual(row);
-      output[row] = ReferenceOutput(results.norm_input[row], position);
+      output[row] = ReferenceOutput(results.norm_input[row], rope_row);
     }
     ExpectClose("the residual before the op", results.norm_input, residual);
     ExpectClose("the output", results.output, output);
@@ -91,20 +187,9 @@ class Chain {
  private:
   static constexpr int kFirstPosition = 21;
 
-  [[nodiscard]] Table Read(const DeviceTable& stream, const Residual& residual) const {
-    Table sum = stream.Read();
-    for (const auto& [data, count] : {std::pair(residual.addend, sum.cells.size()),
-                                      std::pair(residual.addend_bias, static_cast<size_t>(sum.cols))}) {
-      if (data == nullptr) continue;
-      const std::vector<float> term = ToHost<float>(layer_.backend, data, count);
-      for (size_t i = 0; i < sum.cells.size(); ++i) sum.cells[i] += term[i % count];
-    }
-    return sum;
-  }
-
   Table RunGated(Residual& residual) const {
     const DeviceTable output(layer_.backend, layer_.activations, residual.stream.rows, layer_.shape.ffn);
-    layer_.backend.NormGatedLinear(residual, layer_.norm(), layer_.gate_up.linear(), output.matrix());
+    layer_.Gate(residual, output.matrix());
     return output.Read();
   }
 
@@ -119,15 +204,13 @@ class Chain {
     return output;
   }
 
-  Table RunQkv(Residual& residual, const StepPlan& plan) const {
+  Table RunQkv(Residual& residual, const DeviceStep& step) const {
     Backend& backend = layer_.backend;
     const HeadShape heads = layer_.shape.heads;
-    const DeviceStep step(backend, layout_, plan);
     const DeviceTable queries(backend, layer_.activations, step.row_count(), heads.query_width());
     const DeviceTable keys(backend, layer_.activations, layout_.SlotCount(heads), heads.head_dim);
     const DeviceTable values(backend, layer_.activations, layout_.SlotCount(heads), heads.head_dim);
-    backend.NormQkvRopeStore(residual, layer_.norm(), layer_.qkv.linear(), layer_.rope(), step.view(),
-                             {keys.matrix().data, values.matrix().data, heads}, queries.matrix());
+    layer_.Qkv(residual, step.view(), {keys.matrix().data, values.matrix().data, heads}, queries.matrix());
 
     const Table host_queries = queries.Read();
     std::array caches = {keys.Read(), values.Read()};
@@ -151,67 +234,15 @@ class Chain {
   }
 
   [[nodiscard]] std::vector<Expected> ReferenceResidual(int row) const {
-    std::vector<Expected> sums(stream_.cols);
-    if (adds_) sums = layer_.down.Reference(Widen(added_input_[row]), 0);
-    for (int col = 0; col < stream_.cols; ++col) {
-      sums[col].value += stream_[row][col];
-      if (adds_) sums[col].tolerance += kFloatSlack * std::abs(stream_[row][col]);
-    }
-    return sums;
+    if (adds_) return layer_.AddReference(added_input_[row], stream_[row]);
+    std::vector<Expected> unchanged;
+    for (const float cell : stream_[row]) unchanged.push_back({cell, 0});
+    return unchanged;
   }
 
-  [[nodiscard]] std::vector<Expected> ReferenceOutput(std::span<const float> residual, int position) const {
-    std::vector<double> normalised = Widen(residual);
-    double squares = 0;
-    for (const double x : normalised) squares += x * x;
-    const double root = std::sqrt(squares / layer_.shape.hidden + Layer::kEpsilon);
-    for (size_t i = 0; i < normalised.size(); ++i) normalised[i] *= layer_.norm_scale.cells[i] / root;
-
-    const DType type = layer_.activations;
-    if (op_ == NormOp::kLogits) return layer_.head.Reference(normalised, UnitRoundoff(type));
-    const RandomLinear& linear = op_ == NormOp::kGated ? layer_.gate_up : layer_.qkv;
-    std::vector<Expected> products = linear.Reference(normalised, UnitRoundoff(type));
-    for (size_t i = 0; i < products.size(); ++i) {
-      // The product may be rounded before its bias is added, after, or both.
-      if (layer_.shape.has_biases)
-        products[i].tolerance += UnitRoundoff(type) * std::abs(products[i].value - linear.bias()[i]);
-      products[i] = products[i].StoredAs(type);
-    }
-    return op_ == NormOp::kGated ? Gate(products) : Rotate(products, position);
-  }
-
-  [[nodiscard]] std::vector<Expected> Gate(const std::vector<Expected>& gate_up) const {
-    constexpr double kSteepestSilu = 1.1;
-    std::vector<Expected> output;
-    for (int i = 0; i < layer_.shape.ffn; ++i) {
-      const Expected gate = gate_up[i];
-      const Expected up = gate_up[layer_.shape.ffn + i];
-      const double silu = gate.value / (1 + std::exp(-gate.value));
-      const double tolerance = kSteepestSilu * gate.tolerance * (std::abs(up.value) + up.tolerance) +
-                               std::abs(silu) * (up.tolerance + kFloatSlack * std::abs(up.value));
-      output.push_back(Expected{silu * up.value, tolerance}.StoredAs(layer_.activations));
-    }
-    return output;
-  }
-
-  [[nodiscard]] std::vector<Expected> Rotate(std::vector<Expected> qkv, int position) const {
-    const HeadShape heads = layer_.shape.heads;
-    const int half = heads.head_dim / 2;
-    for (int head = 0; head < heads.heads + heads.kv_heads; ++head) {
-      for (int i = 0; i < half; ++i) {
-        const double cos = layer_.cos_sin[position][2 * i];
-        const double sin = layer_.cos_sin[position][2 * i + 1];
-        const Expected a = qkv[head * heads.head_dim + i];
-        const Expected b = qkv[head * heads.head_dim + half + i];
-        const auto mix = [&](double of_a, double of_b) {
-          return Expected{of_a * a.value + of_b * b.value, std::abs(of_a) * a.tolerance + std::abs(of_b) * b.tolerance}
-              .StoredAs(layer_.activations);
-        };
-        qkv[head * heads.head_dim + i] = mix(cos, -sin);
-        qkv[head * heads.head_dim + half + i] = mix(sin, cos);
-      }
-    }
-    return qkv;
+  [[nodiscard]] std::vector<Expected> ReferenceOutput(std::span<const float> residual, int rope_row) const {
+    if (op_ == NormOp::kQkv) return layer_.QkvReference(residual, rope_row);
+    return op_ == NormOp::kGated ? layer_.GateReference(residual) : layer_.LogitsReference(residual);
   }
 
   const Layer& layer_;
@@ -222,45 +253,150 @@ class Chain {
   PageLayout layout_{{kFirstPosition + kRows, 40, 40}};
 };
 
-// All 150 rows are checked against the reference, and smaller batches against those rows' bits.
-void CheckChain(const Layer& layer, NormOp op, bool adds, int reference_stride, const std::vector<RowRange>& batches) {
+// The batch's rows of the results in their roles.
+Table InRoles(Batch batch, const Table& generated, const Table& prompt) {
+  Table rows = prompt.Slice(batch.rows);
+  std::copy_n(generated[batch.rows.first].begin(), batch.generated * rows.cols, rows.cells.begin());
+  return rows;
+}
+
+// All 150 rows in each role are checked against the reference, and smaller batches against those rows' bits.
+void CheckChain(const Layer& layer, NormOp op, bool adds, int reference_stride, const std::vector<Batch>& batches) {
   SCOPED_TRACE(fmt::format("{}{}; {}", adds ? "LinearAdd, then " : "", kNormOpNames[static_cast<int>(op)], layer.name));
   const Chain chain(layer, op, adds);
-  const Chain::Results all = chain.Run({0, kRows});
-  chain.ExpectRight(all, reference_stride);
-  for (const RowRange batch : batches) {
-    SCOPED_TRACE(fmt::format("{} rows from row {}, against the same among {}", batch.count, batch.first, kRows));
+  const Chain::Results prompt = chain.Run({{0, kRows}, 0});
+  const Chain::Results generated = chain.Run({{0, kRows}, kRows});
+  {
+    SCOPED_TRACE("prompt rows");
+    chain.ExpectRight(prompt, reference_stride);
+  }
+  const bool roles_may_differ = layer.quantised ? adds || op != NormOp::kLogits : op == NormOp::kQkv;
+  if (!roles_may_differ) ExpectSameBits("generated rows, against prompt rows", generated.output, prompt.output);
+  if (generated.output.cells != prompt.output.cells || generated.residual.cells != prompt.residual.cells) {
+    SCOPED_TRACE("generated rows");
+    chain.ExpectRight(generated, reference_stride);
+  }
+  for (const Batch batch : batches) {
+    SCOPED_TRACE(fmt::format("{} rows from row {}, {} of them generated, against the same among {}", batch.rows.count,
+                             batch.rows.first, batch.generated, kRows));
     const Chain::Results some = chain.Run(batch);
-    ExpectSameBits("the output", some.output, all.output.Slice(batch));
-    if (op != NormOp::kLogits) ExpectSameBits("the residual after the op", some.residual, all.residual.Slice(batch));
+    ExpectSameBits("the output", some.output, InRoles(batch, generated.output, prompt.output));
+    if (op == NormOp::kLogits) continue;
+    ExpectSameBits("the residual after the op", some.residual, InRoles(batch, generated.residual, prompt.residual));
   }
 }
 
-constexpr std::array kNormOps = {NormOp::kQkvOfPrompt, NormOp::kQkvOfGenerated, NormOp::kGated, NormOp::kLogits};
+std::vector<Batch> OneBatchOfEachSize() {
+  std::vector<Batch> batches = {{{127, 2}, 1}, {{10, 9}, 4}, {{101, 33}, 17}, {{0, kRows}, 5}, {{0, kRows}, 133}};
+  for (const RowRange rows : {RowRange{149, 1}, {127, 2}, {3, 7}, {61, 8}, {10, 9}, {101, 33}}) {
+    batches.push_back({rows, 0});
+    batches.push_back({rows, rows.count});
+  }
+  return batches;
+}
 
-std::vector<RowRange> OneBatchOfEachSize() { return {{149, 1}, {127, 2}, {3, 7}, {61, 8}, {10, 9}, {101, 33}}; }
+std::vector<Batch> Sweep(const std::vector<int>& sizes) {
+  std::vector<Batch> batches;
+  for (const int size : sizes) {
+    for (int first = 0; first < kRows; first += size) {
+      for (const int generated : {0, size}) batches.push_back({{std::min(first, kRows - size), size}, generated});
+    }
+  }
+  return batches;
+}
+
+void CheckOp(const Layer& layer, NormOp op, int reference_stride) {
+  CheckChain(layer, op, false, 7 * reference_stride, {{{0, 1}, 0}, {{0, 1}, 1}, {{20, 9}, 0}, {{20, 9}, 9}});
+  CheckChain(layer, op, true, reference_stride, OneBatchOfEachSize());
+}
+
+// Some rows turn by a second table, which starts at row 200.
+void CheckRaggedQkv(const Layer& layer) {
+  SCOPED_TRACE(layer.name);
+  const StepPlan few = {.generated = {{1, 31, 1, {}, 200}, {}, {2, 0}, {}}};
+  const StepPlan many = {.generated = {{1, 15, 3}, {}, {}}, .prompts = {{0, 100, 37, {}, 200}, {2, 16, 1}}};
+  const Chain chain(layer, NormOp::kQkv, true);
+  for (const StepPlan& plan : {few, many}) {
+    std::vector<int> rope_rows;
+    for (const std::vector<Piece>& pieces : {plan.generated, plan.prompts}) {
+      for (const Piece& piece : pieces) {
+        for (int i = 0; i < piece.count; ++i) {
+          rope_rows.push_back(piece.sequence < 0 ? -1 : piece.first + i + piece.rope_offset);
+        }
+      }
+    }
+    chain.ExpectRight(chain.Run({0, static_cast<int>(rope_rows.size())}, plan), 1, rope_rows);
+  }
+}
+
+void CheckEmbed(const Layer& layer) {
+  Backend& backend = layer.backend;
+  const int vocab = layer.shape.vocab;
+  const Buffer sampled = ToDevice<int32_t>(backend, {5, kNonFiniteLogits, vocab - 1});
+  for (const auto& [rows, scale] : {std::pair(1, 1.0F), {7, 11.3137F}, {kRows, 1.0F}}) {
+    std::vector<int32_t> entries = {~2, ~1, ~0, 0, vocab - 1};
+    std::vector<int32_t> tokens = {vocab - 1, 0, 5, 0, vocab - 1};
+    for (int row = 5; row < rows; ++row) entries.push_back(tokens.emplace_back(row * 13 % vocab));
+    std::vector<std::vector<Expected>> expected(rows);
+    for (int row = 0; row < rows; ++row) expected[row] = layer.head.EmbedReference(tokens[row], scale);
+
+    const DeviceTable stream(backend, DType::kF32, rows, layer.shape.hidden);
+    const Buffer device_entries = ToDevice(backend, entries);
+    Residual residual = {.stream = stream.matrix()};
+    backend.Embed(*layer.head.linear().weight, device_entries.data<int32_t>(), sampled.data<int32_t>(), scale,
+                  residual);
+    EXPECT_EQ(residual.addend, nullptr);
+    ExpectClose("Embed; " + layer.name, stream.Read(), expected);
+  }
+}
 
 class LayerTest : public OpTest {
  protected:
   template <typename Check>
   void ForEachLayer(std::span<const LayerShape> shapes, const Check& check) {
     for (const LayerShape& shape : shapes) {
-      for (const DType type : kAllTypes) check(Layer(backend(), shape, type));
+      for (const DType type : kAllTypes) check(Layer(backend(), shape, {type}));
     }
   }
 
-  void CheckOp(NormOp op) {
-    ForEachLayer(kShapes, [&](const Layer& layer) {
-      CheckChain(layer, op, false, 7, {{0, 1}, {20, 9}});
-      CheckChain(layer, op, true, 1, OneBatchOfEachSize());
-    });
+  void CheckPlainOp(NormOp op) {
+    ForEachLayer(kShapes, [&](const Layer& layer) { CheckOp(layer, op, 1); });
+  }
+
+  void CheckQuantised(const std::vector<DType>& types, std::span<const LayerShape> shapes = kQuantisedShapes) {
+    for (const LayerShape& shape : shapes) {
+      if (std::ranges::any_of(types, [&](DType type) { return shape.hidden % BlockElements(type) != 0; })) continue;
+      const Layer layer(backend(), shape, types);
+      CheckEmbed(layer);
+      for (const NormOp op : kNormOps) CheckOp(layer, op, 37);
+    }
   }
 };
 
-TEST_F(LayerTest, QkvOfPromptRows) { CheckOp(NormOp::kQkvOfPrompt); }
-TEST_F(LayerTest, QkvOfGeneratedRows) { CheckOp(NormOp::kQkvOfGenerated); }
-TEST_F(LayerTest, GatedLinear) { CheckOp(NormOp::kGated); }
-TEST_F(LayerTest, Logits) { CheckOp(NormOp::kLogits); }
+TEST_F(LayerTest, Qkv) { CheckPlainOp(NormOp::kQkv); }
+TEST_F(LayerTest, GatedLinear) { CheckPlainOp(NormOp::kGated); }
+TEST_F(LayerTest, Logits) { CheckPlainOp(NormOp::kLogits); }
+TEST_F(LayerTest, EmbedTakesGivenAndSampledTokens) { ForEachLayer(kShapes, CheckEmbed); }
+
+TEST_F(LayerTest, Variants) {
+  ForEachLayer(kVariants, [](const Layer& layer) {
+    for (const NormOp op : kNormOps) CheckOp(layer, op, 7);
+  });
+}
+
+TEST_F(LayerTest, QuantisedWeightsOfEachType) {
+  for (const DType type : kQuantisedTypes) CheckQuantised({type});
+}
+
+TEST_F(LayerTest, QuantisedWeightsOfMixedTypes) {
+  CheckQuantised({DType::kQ4_K, DType::kQ4_K, DType::kQ6_K});
+  CheckQuantised({DType::kQ6_K, DType::kQ4_1, DType::kQ5_K}, std::span(kQuantisedShapes).last(1));
+  CheckQuantised({DType::kQ5_0, DType::kQ8_0}, std::span(kQuantisedShapes).first(3));
+}
+
+TEST_F(LayerTest, QuantisedWeightsWithAnUnquantisedPart) {
+  CheckQuantised({DType::kQ4_0, DType::kF16}, std::span(kQuantisedShapes).first(3));
+}
 
 TEST_F(LayerTest, LargeShapes) {
   ForEachLayer(kLargeShapes, [](const Layer& layer) {
@@ -268,33 +404,105 @@ TEST_F(LayerTest, LargeShapes) {
   });
 }
 
+TEST_F(LayerTest, LargeQuantisedShapes) {
+  const Layer small_blocks(backend(), kLargeShapes[0], {DType::kQ8_0});
+  for (const NormOp op : kNormOps) CheckChain(small_blocks, op, true, 149, OneBatchOfEachSize());
+  const Layer large_blocks(backend(), kLargeShapes[1], {DType::kQ4_K, DType::kQ4_K, DType::kQ6_K});
+  for (const NormOp op : kNormOps) CheckChain(large_blocks, op, true, 149, OneBatchOfEachSize());
+}
+
 TEST_F(LayerTest, LargeSweepOfEveryRowInEveryBatchSize) {
-  std::vector<RowRange> batches;
-  for (const int size : {1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 17, 33, 64, 129}) {
-    for (int first = 0; first < kRows; first += size) batches.push_back({std::min(first, kRows - size), size});
-  }
-  for (const LayerShape& shape : {kShapes[0], kShapes[3]}) {
-    const Layer layer(backend(), shape, DType::kBF16);
-    for (const NormOp op : kNormOps) CheckChain(layer, op, true, 37, batches);
+  for (const auto& [shape, type] :
+       {std::pair(kShapes[0], DType::kBF16), {kShapes[3], DType::kBF16}, {kQuantisedShapes[0], DType::kQ5_1}}) {
+    const Layer layer(backend(), shape, {type});
+    std::vector<Batch> batches = Sweep({1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 17, 33, 64, 129});
+    CheckChain(layer, NormOp::kQkv, true, 37, batches);
+    std::erase_if(batches, [](Batch batch) { return batch.generated == 0; });
+    for (const NormOp op : {NormOp::kGated, NormOp::kLogits}) CheckChain(layer, op, true, 37, batches);
   }
 }
 
 TEST_F(LayerTest, QkvOfRaggedStepsStoresOnlyRealRows) {
-  const StepPlan few = {.generated = {{1, 31}, {}, {2, 0}, {}}};
-  const StepPlan many = {.generated = {{1, 15, 3}, {}, {}}, .prompts = {{0, 100, 37}, {2, 16, 1}}};
-  ForEachLayer(kShapes, [&](const Layer& layer) {
-    SCOPED_TRACE(layer.name);
-    const Chain chain(layer, NormOp::kQkvOfPrompt, true);
-    for (const StepPlan& plan : {few, many}) {
-      std::vector<int> positions;
-      for (const std::vector<Piece>& pieces : {plan.generated, plan.prompts}) {
-        for (const Piece& piece : pieces) {
-          for (int i = 0; i < piece.count; ++i) positions.push_back(piece.sequence < 0 ? -1 : piece.first + i);
-        }
-      }
-      chain.ExpectRight(chain.Run({0, static_cast<int>(positions.size())}, plan), 1, positions);
+  ForEachLayer(kShapes, CheckRaggedQkv);
+  ForEachLayer(kVariants, CheckRaggedQkv);
+  for (const LayerShape& shape : kQuantisedShapes) CheckRaggedQkv(Layer(backend(), shape, {DType::kQ4_0}));
+}
+
+// A residual of zeros leaves only the biases.
+TEST_F(LayerTest, ActivationsDoNotOverflow) {
+  const std::vector<float> gates = {40, -40, 100, -100, 0, 32768, -32768};
+  for (const bool has_up : {false, true}) {
+    const LayerShape shape = {.hidden = 64, .ffn = 64, .vocab = 64, .heads = {1, 1, 64}, .has_up = has_up};
+    std::vector<float> bias(size_t{2} * shape.ffn, 1);
+    std::vector<Expected> expected;
+    for (int i = 0; i < shape.ffn; ++i) {
+      bias[i] = gates[i % gates.size()];
+      expected.push_back({std::max(bias[i], 0.0F), kFloatSlack * std::max(bias[i], 1.0F)});
     }
-  });
+    const Buffer device_bias = ToDevice(backend(), bias);
+    ForEachLayer({&shape, 1}, [&](const Layer& layer) {
+      for (const auto& [activation, rows] : {std::pair(kGelu, 1), {kGelu, kRows}, {Activation::kSilu, 1}}) {
+        const DeviceTable stream(backend(), DType::kF32, Table(rows, shape.hidden));
+        const DeviceTable output(backend(), layer.activations, rows, shape.ffn);
+        Residual residual = {.stream = stream.matrix()};
+        backend().NormGatedLinear(residual, layer.norm.weights(),
+                                  {layer.gate_up.linear().weight, device_bias.data<float>()}, activation,
+                                  output.matrix());
+        ExpectClose(layer.name, output.Read(), std::vector(rows, expected));
+      }
+    });
+  }
+}
+
+// Projects rows that each join `joined` of the residual's, in a scattered order, after a LinearAdd.
+void CheckJoinedRows(const Layer& layer, DType type, int joined) {
+  SCOPED_TRACE(fmt::format("{} joined rows; {}", joined, layer.name));
+  Backend& backend = layer.backend;
+  const RandomLinear linear(backend, {type}, {{layer.shape.vocab}}, joined * layer.shape.hidden, false, 31);
+  WorkLimits limits = layer.limits();
+  limits.sampled_rows = kRows / joined;
+  limits.joined_rows = joined;
+  Reserve(backend, limits);
+
+  const Table start = RandomTable(kRows, layer.shape.hidden, 32);
+  const DeviceTable input(backend, layer.activations, RandomTable(kRows, layer.shape.ffn, 33));
+  std::vector<int32_t> picked(kRows);
+  for (int i = 0; i < kRows; ++i) picked[i] = (i * 7 + 3) % kRows;
+  const Buffer device_picked = ToDevice(backend, picked);
+  Table norm_input;
+  const auto project = [&](RowRange rows) {
+    const DeviceTable stream(backend, DType::kF32, start);
+    const DeviceTable output(backend, DType::kF32, rows.count, layer.shape.vocab);
+    Residual residual = {.stream = stream.matrix()};
+    layer.Add(input.matrix(), layer.down, residual);
+    norm_input = ReadResidual(backend, stream, residual);
+    backend.NormProject(residual, device_picked.data<int32_t>() + rows.first * joined, layer.norm.weights(),
+                        *linear.linear().weight, 0, output.matrix());
+    return output.Read();
+  };
+
+  const Table all = project({0, limits.sampled_rows});
+  std::vector<std::vector<Expected>> expected;
+  for (int row = 0; row < all.rows; ++row) {
+    std::vector<double> wide;
+    for (int i = 0; i < joined; ++i) {
+      std::ranges::copy(layer.norm.Reference(norm_input[picked[row * joined + i]]), std::back_inserter(wide));
+    }
+    expected.push_back(linear.Reference(wide, UnitRoundoff(layer.activations)));
+  }
+  ExpectClose("the output", all, expected);
+  for (const RowRange rows : {RowRange{8, 1}, {1, 8}}) ExpectSameBits("fewer rows", project(rows), all.Slice(rows));
+}
+
+TEST_F(LayerTest, ProjectionOfJoinedRows) {
+  for (const int joined : {3, 16}) {
+    for (const DType type : kAllTypes) {
+      for (const LayerShape& shape : std::span(kVariants).last(3)) {
+        CheckJoinedRows(Layer(backend(), shape, {type}), type, joined);
+      }
+    }
+    CheckJoinedRows(Layer(backend(), kQuantisedShapes[0], {DType::kQ8_0}), DType::kQ8_0, joined);
+  }
 }
 
 TEST_F(LayerTest, LogitsOfSomeRows) {
@@ -306,7 +514,7 @@ TEST_F(LayerTest, LogitsOfSomeRows) {
       const DeviceTable stream(backend(), DType::kF32, start.Slice(rows));
       const DeviceTable device_input(backend(), layer.activations, input.Slice(rows));
       Residual residual = {.stream = stream.matrix()};
-      backend().LinearAdd(device_input.matrix(), layer.down.linear(), residual);
+      layer.Add(device_input.matrix(), layer.down, residual);
       return layer.Logits(residual, picked);
     };
     for (const std::vector<int32_t>& picked : {std::vector{149}, {140, 3, 77}, {9, 8, 7, 6, 5, 4, 130, 131, 0, 60}}) {
@@ -318,40 +526,19 @@ TEST_F(LayerTest, LogitsOfSomeRows) {
   });
 }
 
-TEST_F(LayerTest, EmbedTakesGivenAndSampledTokens) {
-  ForEachLayer(kShapes, [&](const Layer& layer) {
-    const int vocab = layer.shape.vocab;
-    const Buffer sampled = ToDevice<int32_t>(backend(), {5, kNonFiniteLogits, vocab - 1});
-    for (const int rows : {1, 7, kRows}) {
-      std::vector<int32_t> entries = {~2, ~1, ~0, 0, vocab - 1};
-      std::vector<int32_t> tokens = {vocab - 1, 0, 5, 0, vocab - 1};
-      for (int row = 5; row < rows; ++row) entries.push_back(tokens.emplace_back(row * 13 % vocab));
-      Table expected(rows, layer.shape.hidden);
-      for (int row = 0; row < rows; ++row) std::ranges::copy(layer.head.weights()[tokens[row]], expected[row].begin());
-
-      const DeviceTable stream(backend(), DType::kF32, rows, layer.shape.hidden);
-      const Buffer device_entries = ToDevice(backend(), entries);
-      Residual residual = {.stream = stream.matrix()};
-      backend().Embed(*layer.head.linear().weight, device_entries.data<int32_t>(), sampled.data<int32_t>(), residual);
-      EXPECT_EQ(residual.addend, nullptr);
-      ExpectSameBits(layer.name, stream.Read(), expected);
-    }
-  });
-}
-
 TEST_F(LayerTest, ReplayGivesTheBitsOfDirectCalls) {
-  for (const LayerShape& shape : {kShapes[0], kShapes[3]}) {
-    for (const DType type : kAllTypes) {
-      // A shape key means something else to each layer, so each has its own back end.
-      const std::unique_ptr<Backend> fresh = MakeTestBackend();
-      const Layer layer(*fresh, shape, type);
-      const std::vector<Table> direct = layer.Decode(false);
-      const std::vector<Table> replayed = layer.Decode(true);
-      for (size_t step = 0; step < direct.size(); ++step) {
-        ExpectSameBits(fmt::format("logits of step {}; {}", step, layer.name), replayed[step], direct[step]);
-      }
-    }
+  const auto check = [](const LayerShape& shape, const std::vector<DType>& types) {
+    // A shape key means something else to each layer, so each has its own back end.
+    const std::unique_ptr<Backend> fresh = MakeTestBackend();
+    const Layer layer(*fresh, shape, types);
+    const std::vector<Table> direct = layer.Decode();
+    ExpectSameSteps(layer.name, layer.Decode({.replays = true}), direct);
+  };
+  for (const DType type : kAllTypes) {
+    for (const LayerShape& shape : {kShapes[0], kShapes[3], kVariants[0]}) check(shape, {type});
   }
+  check(kQuantisedShapes[1], {DType::kQ8_0});
+  check(kQuantisedShapes[3], {DType::kQ4_K, DType::kQ4_K, DType::kQ6_K});
 }
 
 }  // namespace

@@ -120,14 +120,14 @@ class SampleTest : public OpTest {
 
   Results Sample(const Table& logits, const std::vector<SampleRow>& rows, const std::vector<SeenToken>& seen = {}) {
     if (std::exchange(reserved_vocab_, logits.cols) != logits.cols) {
-      backend().Reserve({.activations = backend().ActivationType(DType::kBF16),
-                         .rows = kMaxRows,
-                         .generated_rows = kMaxRows,
-                         .sampled_rows = kMaxRows,
-                         .hidden = 64,
-                         .ffn = 64,
-                         .vocab = logits.cols,
-                         .heads = {1, 1, 64}});
+      Reserve(backend(), {.activations = backend().ActivationType(DType::kBF16),
+                          .rows = kMaxRows,
+                          .generated_rows = kMaxRows,
+                          .sampled_rows = kMaxRows,
+                          .hidden = 64,
+                          .ffn = 64,
+                          .vocab = logits.cols,
+                          .heads = {1, 1, 64}});
     }
     const DeviceTable device_logits(backend(), DType::kF32, logits);
     const Buffer device_rows = ToDevice(backend(), rows);

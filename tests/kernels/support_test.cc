@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -154,6 +155,25 @@ TEST(ConvertTest, TakesOddAddressesAndGoesBetweenAnyTypes) {
       Convert(&second[1], to, back.data(), DType::kF32, values.size());
       EXPECT_EQ(back, values) << NameOf(from) << " to " << NameOf(to);
     }
+  }
+}
+
+// Each file holds blocks, then the float32 values that the gguf package gives for them.
+TEST(ConvertTest, QuantisedTypesGiveExactlyWhatTheGgufPackageDoes) {
+  constexpr size_t kElements = 2048;
+  for (const DType type : {DType::kQ8_0, DType::kQ4_0, DType::kQ4_1, DType::kQ5_0, DType::kQ5_1, DType::kQ4_K,
+                           DType::kQ5_K, DType::kQ6_K}) {
+    const std::string path = "tests/data/quantised/" + std::string(NameOf(type)) + ".bin";
+    std::vector<char> blocks(BytesOf(type, kElements));
+    std::vector<uint32_t> expected_bits(kElements);
+    ASSERT_EQ(std::filesystem::file_size(path), blocks.size() + sizeof(float) * kElements) << path;
+    std::ifstream file(path, std::ios::binary);
+    file.read(blocks.data(), std::ssize(blocks));
+    ASSERT_TRUE(file.read(reinterpret_cast<char*>(expected_bits.data()), sizeof(float) * kElements)) << path;
+
+    std::vector<uint32_t> bits(kElements);
+    Convert(blocks.data(), type, bits.data(), DType::kF32, kElements);
+    EXPECT_EQ(bits, expected_bits) << path;
   }
 }
 
