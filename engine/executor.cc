@@ -59,7 +59,7 @@ Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& l
       activations_(backend.ActivationType(model.weights.dtype)),
       vocab_(model.spec.vocab),
       largest_replay_(std::min(limits.generated_rows, limits.sampled_rows)),
-      weights_(*model.checkpoint, &backend, activations_) {
+      weights_(*model.checkpoint, &backend, activations_, model.quantisation) {
   RefuseIfTooLarge(model, backend.Info());
   const ModelSpec& spec = model.spec;
   const int rows = limits.prompt_rows + limits.generated_rows;
@@ -72,6 +72,7 @@ Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& l
                         .ffn = spec.ffn,
                         .vocab = spec.vocab,
                         .heads = spec.heads,
+                        .quantised = IsQuantised(model.weights.dtype),
                         .general_attention = limits.general_attention};
   backend.Reserve({&work, 1});
 

@@ -48,7 +48,7 @@ void ResolvePrompt(const Json& fields, const Model& model, Request& request) {
     request.continues_text = true;
   } else if (model.tokenizer == nullptr) {
     throw InputError(fmt::format("{} has neither tokenizer.json nor tokenizer.model; give the prompt as token ids",
-                                 model.location.folder.string()));
+                                 model.location.path().string()));
   } else {
     const PromptText prompt = RenderFields(fields, model.chat_template.get());
     request.prompt = model.tokenizer->Encode(prompt.text, /*add_special=*/prompt.raw);

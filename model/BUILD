@@ -7,6 +7,18 @@ cc_library(
 )
 
 cc_library(
+    name = "quantise",
+    srcs = ["quantise.cc"],
+    hdrs = ["quantise.h"],
+    # -O2 leaves the loops scalar, and a fused multiply-add would change codes.
+    copts = [
+        "-O3",
+        "-ffp-contract=off",
+    ],
+    deps = ["//kernels:tensor"],
+)
+
+cc_library(
     name = "decoder",
     srcs = [
         "decoder.cc",
@@ -19,6 +31,7 @@ cc_library(
         "weights.h",
     ],
     deps = [
+        ":quantise",
         ":spec",
         "//kernels",
         "//model/formats:checkpoint",

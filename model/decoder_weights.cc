@@ -84,9 +84,7 @@ void FindNestedNames(const Checkpoint& checkpoint, TensorNames& names) {
 DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store) {
   const TensorNames& names = spec.names;
   const auto stored = [&](const std::string& name) { return store.checkpoint().Has(name + ".weight"); };
-  const auto load_table = [&](const std::string& name) {
-    return store.LoadLinear({{name, spec.vocab}}, spec.hidden).weight;
-  };
+  const auto load_table = [&](const std::string& name) { return store.LoadTable({name, spec.vocab}, spec.hidden); };
 
   DecoderWeights weights;
   // A tied model may store either table or both. Two stored tables are used as they are, in case they differ.
@@ -94,7 +92,7 @@ DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store) {
     weights.embedding = weights.head = load_table(stored(names.head) ? names.head : names.embedding);
   } else {
     weights.embedding = load_table(names.embedding);
-    weights.head = load_table(names.head);
+    weights.head = store.LoadLinear({{names.head, spec.vocab}}, spec.hidden).weight;
   }
   for (int layer = 0; layer < spec.layers; ++layer) {
     weights.layers.push_back(LoadLayer(spec, LayerPrefix(spec, layer), store));
@@ -103,12 +101,22 @@ DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store) {
   return weights;
 }
 
-WeightSummary SurveyWeights(const ModelSpec& spec, const Checkpoint& checkpoint) {
-  WeightStore store(checkpoint, nullptr, DType::kF32);
+WeightSummary SurveyWeights(const ModelSpec& spec, const Checkpoint& checkpoint,
+                            std::optional<Quantisation> quantisation) {
+  WeightStore store(checkpoint, nullptr, DType::kF32, quantisation);
   LoadDecoderWeights(spec, store);
   store.RefuseUnusedTensors(spec.names.layer_prefix);
   const HostMatrix sample = checkpoint.Get(LayerPrefix(spec, 0) + spec.names.down + ".weight", {spec.hidden, spec.ffn});
-  return {.dtype = sample.dtype, .bytes = store.bytes(), .parameters = store.parameters()};
+  WeightSummary summary{
+      .dtype = sample.dtype, .parameters = store.parameters(), .bytes_by_type = store.bytes_by_type()};
+  size_t most_quantised = 0;
+  for (const auto& [dtype, bytes] : summary.bytes_by_type) {
+    summary.bytes += bytes;
+    if (!IsQuantised(dtype) || bytes <= most_quantised) continue;
+    most_quantised = bytes;
+    summary.dtype = dtype;
+  }
+  return summary;
 }
 
 }  // namespace rote

@@ -7,8 +7,10 @@
 #include <utility>
 
 #include "kernels/error.h"
+#include "model/families/gguf_spec.h"
 #include "model/formats/digest.h"
 #include "model/formats/file.h"
+#include "model/tokenizer/gguf_vocabulary.h"
 
 namespace rote {
 namespace {
@@ -27,9 +29,10 @@ class UnusableTemplate final : public ChatTemplate {
   std::string problem_;
 };
 
-std::unique_ptr<ChatTemplate> LoadChatTemplate(const std::filesystem::path& folder) {
+template <typename Files>
+std::unique_ptr<ChatTemplate> LoadTemplateOrStandIn(const Files& files) {
   try {
-    return ChatTemplate::Load(folder);
+    return ChatTemplate::Load(files);
   } catch (const ModelError& error) {
     return std::make_unique<UnusableTemplate>(error.what());
   }
@@ -54,23 +57,49 @@ std::string SampleDigest(std::span<const std::byte> tensor) {
                    {bytes.substr(0, kWindowBytes), bytes.substr(last / 2, kWindowBytes), bytes.substr(last)});
 }
 
-}  // namespace
+Model OpenGguf(const ModelLocation& location) {
+  auto file = std::make_unique<GgufFile>(location.gguf);
+  Model model{.location = location, .spec = ReadModelSpec(*file), .defaults = ReadGenerationDefaults(*file)};
+  model.tokenizer = LoadGgufTokenizer(*file);
+  if (model.tokenizer != nullptr) {
+    model.chat_template = LoadTemplateOrStandIn(*file);
+    model.defaults.end_tokens = ReadGgufEndTokens(*file);
+  }
+  model.checkpoint = std::move(file);
+  return model;
+}
 
-Model OpenModel(const ModelLocation& location) {
+Model OpenFolder(const ModelLocation& location) {
   const std::filesystem::path& folder = location.folder;
   Model model{.location = location, .spec = ReadModelSpec(folder), .defaults = ReadGenerationDefaults(folder)};
   model.checkpoint = Checkpoint::OpenFolder(folder);
   FindNestedNames(*model.checkpoint, model.spec.names);
-  model.weights = SurveyWeights(model.spec, *model.checkpoint);
   model.tokenizer = Tokenizer::Load(folder);
+  if (model.tokenizer != nullptr) model.chat_template = LoadTemplateOrStandIn(folder);
+  return model;
+}
+
+}  // namespace
+
+Model OpenModel(const ModelLocation& location, std::optional<Quantisation> quantisation) {
+  Model model = location.gguf.empty() ? OpenFolder(location) : OpenGguf(location);
+  model.quantisation = quantisation;
+  model.weights = SurveyWeights(model.spec, *model.checkpoint, quantisation);
   if (model.tokenizer == nullptr) return model;
 
-  model.chat_template = LoadChatTemplate(folder);
   model.thinking = FindThinkingTokens(*model.tokenizer);
   std::vector<int32_t>& end_tokens = model.defaults.end_tokens;
   const std::optional<int32_t> end_token = model.tokenizer->end_token();
   if (end_token && std::ranges::count(end_tokens, *end_token) == 0) end_tokens.push_back(*end_token);
   return model;
+}
+
+std::unique_ptr<Tokenizer> LoadTokenizer(const ModelLocation& location) {
+  return location.gguf.empty() ? Tokenizer::Load(location.folder) : LoadGgufTokenizer(GgufFile(location.gguf));
+}
+
+std::unique_ptr<ChatTemplate> LoadChatTemplate(const ModelLocation& location) {
+  return location.gguf.empty() ? ChatTemplate::Load(location.folder) : ChatTemplate::Load(GgufFile(location.gguf));
 }
 
 std::string Fingerprint(const Model& model) {
@@ -79,10 +108,13 @@ std::string Fingerprint(const Model& model) {
       "generation_config.json",  "tokenizer.json",      "tokenizer.model",    "tokenizer_config.json",
       "special_tokens_map.json",
   };
+  // With a quantisation, this is its type.
   std::string listing = fmt::format("{}\n", NameOf(model.weights.dtype));
+  for (const std::string_view header : model.checkpoint->Settings())
+    listing += HexDigest(HashFunction::kSha256, {header});
   for (const char* name : kSmallFiles) {
     const std::filesystem::path path = model.location.folder / name;
-    if (!FileExists(path)) continue;
+    if (!model.location.gguf.empty() || !FileExists(path)) continue;
     listing += fmt::format("{} {}\n", name, HexDigest(HashFunction::kSha256, {ReadModelFile(path)}));
   }
   for (const std::string& name : model.checkpoint->Names()) {

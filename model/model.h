@@ -21,15 +21,21 @@ struct Model {
   ModelSpec spec;
   GenerationDefaults defaults;  // Its end tokens include the tokenizer's.
   std::unique_ptr<Checkpoint> checkpoint;
+  std::optional<Quantisation> quantisation;  // To apply while loading.
   WeightSummary weights;
   std::unique_ptr<Tokenizer> tokenizer;         // May be null.
   std::unique_ptr<ChatTemplate> chat_template;  // May be null.
   std::optional<ThinkingTokens> thinking;
 };
 
-Model OpenModel(const ModelLocation& location);
+Model OpenModel(const ModelLocation& location, std::optional<Quantisation> quantisation = {});
 
-// A digest of the model's small files and of samples from each tensor. It does not depend on where the files are.
+// For work that needs no weights. Each is null if the model has none.
+std::unique_ptr<Tokenizer> LoadTokenizer(const ModelLocation& location);
+std::unique_ptr<ChatTemplate> LoadChatTemplate(const ModelLocation& location);
+
+// A digest of the model's small files, or its GGUF headers, and of samples from each tensor. It does not depend on
+// where the files are.
 std::string Fingerprint(const Model& model);
 
 }  // namespace rote

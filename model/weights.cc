@@ -11,27 +11,58 @@ std::vector<WeightStore::Rows> OrderOf(const WeightStore::Part& part) {
   return part.order.empty() ? std::vector<WeightStore::Rows>{{.count = part.outputs}} : part.order;
 }
 
+void CheckQuantisable(const std::string& name, const HostMatrix& tensor, DType dtype) {
+  if (IsQuantised(tensor.dtype)) {
+    throw InputError(fmt::format("--quantize needs unquantised weights, and {} is {}", name, NameOf(tensor.dtype)));
+  }
+  if (tensor.cols % BlockElements(dtype) != 0) {
+    throw InputError(fmt::format("--quantize needs rows of whole blocks of {}, and those of {} have {} values",
+                                 BlockElements(dtype), name, tensor.cols));
+  }
+}
+
 }  // namespace
 
 HostMatrix WeightStore::Find(const std::string& name, const std::vector<int64_t>& shape) {
   const HostMatrix tensor = checkpoint_->Get(name, shape);
   used_names_.insert(name);
-  bytes_ += tensor.bytes();
+  const bool quantises = quantisation_ && shape.size() > 1;
+  if (quantises) CheckQuantisable(name, tensor, quantisation_->dtype);
+  const DType held = quantises ? quantisation_->dtype : tensor.dtype;
+  bytes_by_type_[held] += BytesOf(held, tensor.cols) * tensor.rows;
   parameters_ += int64_t{tensor.rows} * tensor.cols;
   return tensor;
 }
 
-Linear WeightStore::LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias) {
+const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs, bool is_table) {
   std::vector<HostMatrix> matrices;
+  int outputs = 0;
   for (const Part& part : parts) {
     const HostMatrix stored = Find(part.name + ".weight", {part.outputs, inputs});
+    outputs += part.outputs;
     for (const Rows& rows : OrderOf(part)) {
       matrices.push_back({stored.row(rows.first), stored.dtype, rows.count, inputs, rows.step});
     }
   }
-  Linear linear{.bias = has_bias ? LoadVector(parts, ".bias") : nullptr};
-  if (backend_ != nullptr) linear.weight = weights_.emplace_back(backend_->PrepareWeight(matrices, activations_)).get();
-  return linear;
+  if (backend_ == nullptr) return nullptr;
+  std::vector<std::byte> blocks;
+  if (quantisation_) {
+    blocks.resize(BytesOf(quantisation_->dtype, inputs) * outputs);
+    Quantise(matrices, *quantisation_, blocks.data());
+    matrices = {{blocks.data(), quantisation_->dtype, outputs, inputs}};
+  }
+  const Weight* weight = weights_.emplace_back(backend_->PrepareWeight(matrices, activations_)).get();
+  // Both back ends repack quantised blocks. Only the CPU's Embed goes on to read them where they are.
+  if (quantisation_ && is_table && backend_->Info().kind == "cpu") quantised_tables_.push_back(std::move(blocks));
+  return weight;
+}
+
+Linear WeightStore::LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias) {
+  return {LoadMatrix(parts, inputs, /*is_table=*/false), has_bias ? LoadVector(parts, ".bias") : nullptr};
+}
+
+const Weight* WeightStore::LoadTable(const Part& part, int inputs) {
+  return LoadMatrix({part}, inputs, /*is_table=*/true);
 }
 
 const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::string& suffix, float added) {
@@ -54,7 +85,8 @@ void WeightStore::RefuseUnusedTensors(const std::string& prefix) const {
   for (const std::string& name : checkpoint_->Names()) {
     // Old checkpoints store the RoPE frequencies, which follow from the config.
     if (!name.starts_with(prefix) || used_names_.contains(name) || name.ends_with("rotary_emb.inv_freq")) continue;
-    throw ModelError(fmt::format("the weights do not match config.json, which has no use for the tensor {}", name));
+    throw ModelError(
+        fmt::format("the weights do not match the model's config, which has no use for the tensor {}", name));
   }
 }
 

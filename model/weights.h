@@ -1,13 +1,16 @@
 #ifndef ROTE_MODEL_WEIGHTS_H_
 #define ROTE_MODEL_WEIGHTS_H_
 
+#include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "kernels/backend.h"
 #include "model/formats/checkpoint.h"
+#include "model/quantise.h"
 
 namespace rote {
 
@@ -29,10 +32,13 @@ class WeightStore {
     std::vector<Rows> order = {};  // Takes every row once. Empty for the stored order.
   };
 
-  WeightStore(const Checkpoint& checkpoint, Backend* backend, DType activations)
-      : checkpoint_(&checkpoint), backend_(backend), activations_(activations) {}
+  WeightStore(const Checkpoint& checkpoint, Backend* backend, DType activations,
+              std::optional<Quantisation> quantisation = {})
+      : checkpoint_(&checkpoint), backend_(backend), activations_(activations), quantisation_(quantisation) {}
 
+  // For products only. A table may also be given to Embed.
   Linear LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias = false);
+  const Weight* LoadTable(const Part& part, int inputs);
 
   // The parts' vectors with this suffix, joined, in float32, with `added` added to each element.
   const float* LoadVector(const std::vector<Part>& parts, const std::string& suffix = ".weight", float added = 0);
@@ -41,20 +47,23 @@ class WeightStore {
   void RefuseUnusedTensors(const std::string& prefix) const;
 
   [[nodiscard]] const Checkpoint& checkpoint() const { return *checkpoint_; }
-  // As the files store them.
-  [[nodiscard]] size_t bytes() const { return bytes_; }
+  // As the files store them, or as they are quantised.
+  [[nodiscard]] const std::map<DType, size_t>& bytes_by_type() const { return bytes_by_type_; }
   [[nodiscard]] int64_t parameters() const { return parameters_; }
 
  private:
   HostMatrix Find(const std::string& name, const std::vector<int64_t>& shape);
+  const Weight* LoadMatrix(const std::vector<Part>& parts, int inputs, bool is_table);
 
   const Checkpoint* checkpoint_;
   Backend* backend_;
   DType activations_;
+  std::optional<Quantisation> quantisation_;
+  std::vector<std::vector<std::byte>> quantised_tables_;
   std::vector<std::unique_ptr<Weight>> weights_;
   std::vector<Buffer> vectors_;
   std::set<std::string> used_names_;
-  size_t bytes_ = 0;
+  std::map<DType, size_t> bytes_by_type_;
   int64_t parameters_ = 0;
 };
 

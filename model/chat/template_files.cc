@@ -79,7 +79,8 @@ std::map<std::string, std::string> ReadSpecialTokens(const std::filesystem::path
 
 std::map<std::string, TemplateSource> ReadTemplates(const GgufFile& file) {
   std::map<std::string, TemplateSource> templates;
-  for (const auto& [name, key] : {std::pair{"default", "tokenizer.chat_template"}, std::pair{"tool_use", "tokenizer.chat_template.tool_use"}}) {
+  for (const auto& [name, key] :
+       {std::pair{"default", "tokenizer.chat_template"}, std::pair{"tool_use", "tokenizer.chat_template.tool_use"}}) {
     if (const auto* text = file.Find<std::string_view>(key)) templates[name] = {file.path(), std::string(*text)};
   }
   return templates;
@@ -87,7 +88,8 @@ std::map<std::string, TemplateSource> ReadTemplates(const GgufFile& file) {
 
 std::map<std::string, std::string> ReadSpecialTokens(const GgufFile& file) {
   std::map<std::string, std::string> tokens;
-  for (const auto& [name, role] : {std::pair{"bos_token", "bos"}, std::pair{"eos_token", "eos"}, std::pair{"unk_token", "unknown"}, std::pair{"pad_token", "padding"}}) {
+  for (const auto& [name, role] : {std::pair{"bos_token", "bos"}, std::pair{"eos_token", "eos"},
+                                   std::pair{"unk_token", "unknown"}, std::pair{"pad_token", "padding"}}) {
     const int32_t id = file.TokenId(role);
     if (id >= 0) tokens[name] = file.Required<GgufFile::Strings>("tokenizer.ggml.tokens")[id];
   }

@@ -29,6 +29,9 @@ struct GenerationDefaults {
   std::vector<int32_t> end_tokens;  // Every eos_token_id of config.json and generation_config.json.
 };
 
+// Changes the settings that `config` has, under the names of generation_config.json.
+void ReadSampling(const Config& config, SamplingSettings& settings);
+
 // Reads generation_config.json, which may be absent, and config.json.
 GenerationDefaults ReadGenerationDefaults(const std::filesystem::path& folder);
 

@@ -56,6 +56,8 @@ void AddEndTokens(const Config& config, std::vector<int32_t>& end_tokens) {
   end_tokens.erase(std::ranges::unique(end_tokens).begin(), end_tokens.end());
 }
 
+}  // namespace
+
 void ReadSampling(const Config& config, SamplingSettings& settings) {
   const auto read = [&](std::string_view key, Bounds<double> bounds, float& setting) {
     setting = static_cast<float>(config.Number(key, bounds, setting));
@@ -66,8 +68,6 @@ void ReadSampling(const Config& config, SamplingSettings& settings) {
   read("repetition_penalty", {1e-6, 1e6}, settings.repetition_penalty);
   settings.top_k = std::max(config.Int("top_k", {-1, kMaxInt}, settings.top_k), 0);  // Some write -1 for "all".
 }
-
-}  // namespace
 
 GenerationDefaults ReadGenerationDefaults(const std::filesystem::path& folder) {
   GenerationDefaults defaults;

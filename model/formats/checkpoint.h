@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernels/tensor.h"
@@ -22,6 +23,9 @@ class Checkpoint {
 
   [[nodiscard]] virtual std::vector<std::string> Names() const = 0;
   [[nodiscard]] virtual bool Has(const std::string& name) const = 0;
+
+  // The bytes that hold settings, where the format keeps them in the same files.
+  [[nodiscard]] virtual std::vector<std::string_view> Settings() const { return {}; }
 
   // A tensor that Names lists, as it is stored, whatever its type and shape.
   [[nodiscard]] virtual std::span<const std::byte> Bytes(const std::string& name) const = 0;

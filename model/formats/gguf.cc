@@ -22,10 +22,10 @@ enum class ValueType : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool,
 
 // By ggml's numbers. Those that rote reads are spelt as NameOf spells them.
 constexpr auto kTensorTypes = std::to_array<std::string_view>({
-    "f32",   "f16",    "q4_0",  "q4_1",  "",       "",     "q5_0",    "q5_1",   "q8_0",    "q8_1",  "q2_k",
-    "q3_k",  "q4_k",   "q5_k",  "q6_k",  "q8_k",   "iq2_xxs", "iq2_xs", "iq3_xxs", "iq1_s", "iq4_nl", "iq3_s",
-    "iq2_s", "iq4_xs", "i8",    "i16",   "i32",    "i64",  "f64",     "iq1_m",  "bf16",    "",      "",
-    "",      "tq1_0",  "tq2_0", "",      "",       "",     "mxfp4",   "nvfp4",  "q1_0",
+    "f32",   "f16",    "q4_0",  "q4_1", "",     "",        "q5_0",   "q5_1",    "q8_0",  "q8_1",   "q2_k",
+    "q3_k",  "q4_k",   "q5_k",  "q6_k", "q8_k", "iq2_xxs", "iq2_xs", "iq3_xxs", "iq1_s", "iq4_nl", "iq3_s",
+    "iq2_s", "iq4_xs", "i8",    "i16",  "i32",  "i64",     "f64",    "iq1_m",   "bf16",  "",       "",
+    "",      "tq1_0",  "tq2_0", "",     "",     "",        "mxfp4",  "nvfp4",   "q1_0",
 });
 
 // Far above any real file's. They bound the memory that a header can ask for.
@@ -51,8 +51,10 @@ class HeaderReader {
 
   void RequireBytes(uint64_t begin, uint64_t size) const {
     if (begin <= bytes_.size() && size <= bytes_.size() - begin) return;
-    throw ModelError(fmt::format("{} is truncated or damaged: it has {} bytes and needs {} from byte {}; delete it and "
-                                 "download it again", path_, bytes_.size(), size, begin));
+    throw ModelError(
+        fmt::format("{} is truncated or damaged: it has {} bytes and needs {} from byte {}; delete it and "
+                    "download it again",
+                    path_, bytes_.size(), size, begin));
   }
 
   void ReadSignature() {
@@ -91,8 +93,10 @@ class HeaderReader {
       size = static_cast<int>(stored);
     }
     if (sizes[2] > 1 || sizes[3] > 1) {
-      throw ModelError(fmt::format("{}: tensor {} has {} axes; rote reads only vectors and matrices, so no mixture of "
-                                   "experts and no vision tower", path_, name, axes));
+      throw ModelError(
+          fmt::format("{}: tensor {} has {} axes; rote reads only vectors and matrices, so no mixture of "
+                      "experts and no vision tower",
+                      path_, name, axes));
     }
     const DType dtype = ReadTensorType(name);
     if (sizes[0] % BlockElements(dtype) != 0) {
@@ -128,17 +132,28 @@ class HeaderReader {
   double ReadNumber(ValueType type) {
     switch (type) {
       case ValueType::kBool:
-      case ValueType::kU8: return Read<uint8_t>();
-      case ValueType::kI8: return Read<int8_t>();
-      case ValueType::kU16: return Read<uint16_t>();
-      case ValueType::kI16: return Read<int16_t>();
-      case ValueType::kU32: return Read<uint32_t>();
-      case ValueType::kI32: return Read<int32_t>();
-      case ValueType::kU64: return static_cast<double>(Read<uint64_t>());
-      case ValueType::kI64: return static_cast<double>(Read<int64_t>());
-      case ValueType::kF32: return Read<float>();
-      case ValueType::kF64: return Read<double>();
-      default: Fail(fmt::format("the value at byte {} has the type {}", offset_, static_cast<uint32_t>(type)));
+      case ValueType::kU8:
+        return Read<uint8_t>();
+      case ValueType::kI8:
+        return Read<int8_t>();
+      case ValueType::kU16:
+        return Read<uint16_t>();
+      case ValueType::kI16:
+        return Read<int16_t>();
+      case ValueType::kU32:
+        return Read<uint32_t>();
+      case ValueType::kI32:
+        return Read<int32_t>();
+      case ValueType::kU64:
+        return static_cast<double>(Read<uint64_t>());
+      case ValueType::kI64:
+        return static_cast<double>(Read<int64_t>());
+      case ValueType::kF32:
+        return Read<float>();
+      case ValueType::kF64:
+        return Read<double>();
+      default:
+        Fail(fmt::format("the value at byte {} has the type {}", offset_, static_cast<uint32_t>(type)));
     }
   }
 
@@ -170,7 +185,8 @@ class HeaderReader {
       if (supported.emplace_back(NameOf(static_cast<DType>(dtype))) == name) return static_cast<DType>(dtype);
     }
     throw ModelError(fmt::format("{}: tensor {} has type {}; rote reads {}", path_, tensor,
-                                 name.empty() ? std::to_string(number) : std::string(name), fmt::join(supported, ", ")));
+                                 name.empty() ? std::to_string(number) : std::string(name),
+                                 fmt::join(supported, ", ")));
   }
 
   std::string path_;
@@ -254,7 +270,8 @@ GgufFile::Metadata GgufFile::AddPart(const std::filesystem::path& path) {
     reader.RequireBytes(data_start + offset, matrix.bytes());
     end = offset + matrix.bytes();
     matrix.data = file.bytes().data() + data_start + offset;
-    if (!tensors_.try_emplace(std::string(name), matrix).second) reader.Fail(fmt::format("tensor {} comes twice", name));
+    if (!tensors_.try_emplace(std::string(name), matrix).second)
+      reader.Fail(fmt::format("tensor {} comes twice", name));
   }
   return metadata;
 }

@@ -33,8 +33,6 @@ class GgufFile final : public Checkpoint {
 
   [[nodiscard]] const std::filesystem::path& path() const { return parts_.front().path(); }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
-  // All that precedes the tensors' data, for each part.
-  [[nodiscard]] const Strings& headers() const { return headers_; }
 
   // Null if the key is absent.
   template <typename T>
@@ -64,6 +62,7 @@ class GgufFile final : public Checkpoint {
   // The token that tokenizer.ggml.ROLE_token_id names, or `fallback` without that key. -1 stands for none.
   [[nodiscard]] int32_t TokenId(std::string_view role, int32_t fallback = -1) const;
 
+  [[nodiscard]] Strings Settings() const override { return headers_; }
   [[nodiscard]] std::vector<std::string> Names() const override;
   [[nodiscard]] bool Has(const std::string& name) const override { return tensors_.contains(name); }
   [[nodiscard]] std::span<const std::byte> Bytes(const std::string& name) const override;
@@ -73,7 +72,7 @@ class GgufFile final : public Checkpoint {
   Metadata AddPart(const std::filesystem::path& path);
 
   std::list<MappedFile> parts_;
-  Strings headers_;
+  Strings headers_;  // All that precedes the tensors' data, in each part.
   Metadata metadata_;
   std::map<std::string, HostMatrix> tensors_;
 };

@@ -11,7 +11,7 @@ namespace rote {
 
 struct ModelLocation {
   std::filesystem::path folder;
-  std::string revision;  // The hub's commit; empty for a local model.
+  std::string revision;             // The hub's commit; empty for a local model.
   std::filesystem::path gguf = {};  // The file that was named, if the model is GGUF.
 
   [[nodiscard]] const std::filesystem::path& path() const { return gguf.empty() ? folder : gguf; }

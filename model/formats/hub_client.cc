@@ -171,7 +171,9 @@ void HubClient::Download(const RemoteFile& file, const std::filesystem::path& pa
 }
 
 std::string HubClient::Url(const std::string& revision, const std::string& name) const {
-  return fmt::format("{}/{}/resolve/{}/{}", endpoint_, repository_, PercentEncode(revision), PercentEncode(name));
+  std::string url = fmt::format("{}/{}/resolve/{}", endpoint_, repository_, PercentEncode(revision));
+  for (const std::filesystem::path& part : std::filesystem::path(name)) url += "/" + PercentEncode(part.string());
+  return url;
 }
 
 HttpResponse HubClient::FollowRedirects(HttpRequest request) {

@@ -28,12 +28,10 @@ bool LooksLikeEnd(std::string_view token) {
   return std::ranges::count(kEnds, token) > 0;
 }
 
-constexpr std::string_view kLlama3Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
-    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kQwenWords =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
-    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kLlama3Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+                                          R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kQwenWords = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+                                        R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kTekkenWords =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
@@ -123,7 +121,8 @@ TokenizerParts ReadScoredVocabulary(const GgufFile& file, std::vector<ScoredPiec
   const Numbers& scores = ReadColumn(file, "tokenizer.ggml.scores", pieces.size());
   // SentencePiece wants exactly one unknown piece. Converters mark it as a control token, and padding as unknown.
   const auto by_name = std::ranges::find(pieces, "<unk>", &ScoredPiece::text);
-  const int32_t unknown = file.TokenId("unknown", by_name == pieces.end() ? 0 : static_cast<int>(by_name - pieces.begin()));
+  const int32_t unknown =
+      file.TokenId("unknown", by_name == pieces.end() ? 0 : static_cast<int>(by_name - pieces.begin()));
   for (int32_t id = 0; id < std::ssize(pieces); ++id) {
     pieces[id].score = static_cast<float>(scores[id]);
     if (pieces[id].type == PieceType::kUnknown) pieces[id].type = PieceType::kUnused;
@@ -133,12 +132,14 @@ TokenizerParts ReadScoredVocabulary(const GgufFile& file, std::vector<ScoredPiec
   constexpr std::string_view kSchemeKey = "tokenizer.ggml.metaspace.prepend_scheme";
   const auto scheme = file.ValueOr<std::string_view>(kSchemeKey, "always");
   if (scheme != "always" && scheme != "first" && scheme != "never") file.Refuse(kSchemeKey, "rote does not know it");
-  TokenizerConfig config{.added_tokens = AddedTokens(pieces),
-                         .legacy = scheme == "always",
-                         .add_prefix_space = file.ValueOr("tokenizer.ggml.add_space_prefix", true) && scheme != "never"};
+  TokenizerConfig config{
+      .added_tokens = AddedTokens(pieces),
+      .legacy = scheme == "always",
+      .add_prefix_space = file.ValueOr("tokenizer.ggml.add_space_prefix", true) && scheme != "never"};
   // GGUF has no place for this flag of Phi-3's tokens.
   if (file.ValueOr<std::string_view>("general.architecture", "") == "phi3") {
-    for (AddedToken& token : config.added_tokens) token.rstrip = token.content != "<s>" && token.content != "<|endoftext|>";
+    for (AddedToken& token : config.added_tokens)
+      token.rstrip = token.content != "<s>" && token.content != "<|endoftext|>";
   }
   return NamingFile(file, [&] { return ReadSentencePieceModel(WriteSentencePieceModel(pieces), config); });
 }

@@ -15,7 +15,8 @@ namespace rote {
 // What SentencePiece vocabularies write for a space.
 inline constexpr std::string_view kSpaceMark = "\u2581";
 
-inline constexpr std::string_view kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+inline constexpr std::string_view kGpt2Words =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 // A stretch of text, never empty, with no added token in it.
 struct Fragment {

@@ -73,9 +73,10 @@ Shard ParseShard(const std::optional<std::string>& text) {
   return {.index = ParseInteger(text->substr(0, slash), 0, count - 1, "I in --shard I/N"), .count = count};
 }
 
-// A folder goes by its own name, so that records do not depend on where it is.
+// A folder or a file goes by its own name, so that records do not depend on where it is.
 std::string ModelName(const std::string& given, const ModelLocation& location) {
-  return location.revision.empty() ? fs::weakly_canonical(location.folder).filename().string() : given;
+  if (!location.revision.empty()) return given;
+  return (location.gguf.empty() ? fs::weakly_canonical(location.folder) : location.gguf).filename().string();
 }
 
 std::string DescribeSampling(Json defaults, const Model& model) {

@@ -116,7 +116,8 @@ CLI::App& AddCommand(CLI::App& app, const char* name, const char* summary, const
 
 void AddModelFlag(CLI::App& command, std::string& model) {
   const std::string help =
-      fmt::format("A folder or org/name[@revision] (default: $ROTE_MODEL{}{})", model.empty() ? "" : ", else ", model);
+      fmt::format("A folder, a .gguf file or org/name[@revision][:file.gguf] (default: $ROTE_MODEL{}{})",
+                  model.empty() ? "" : ", else ", model);
   if (const char* name = std::getenv("ROTE_MODEL"); name != nullptr && *name != '\0') model = name;
   AddValue(command, "-m,--model", "MODEL", help, [&model](const std::string& text) {
     if (text.empty()) throw InputError("--model is empty; expected a folder or org/name");
@@ -149,6 +150,12 @@ void AddEngineFlags(CLI::App& command, EngineFlags& flags) {
              }
              options.general_attention = text == "general";
            });
+  AddValue(command, "--quantize", "q8_0|q4_0", "Quantise the weights while loading", [&flags](const std::string& text) {
+    if (text != "q8_0" && text != "q4_0") {
+      throw InputError(fmt::format("--quantize is \"{}\"; expected q8_0 or q4_0", text));
+    }
+    flags.quantize = text == "q8_0" ? DType::kQ8_0 : DType::kQ4_0;
+  });
   AddSwitch(command, "--stats", "Print times, speeds and memory counters on stderr", flags.stats);
 }
 

@@ -27,6 +27,7 @@ struct EngineFlags {
   DeviceChoice device;
   int threads = 0;  // 0: one for each core.
   int context = 0;  // 0: the model's own.
+  std::optional<DType> quantize;
   EngineOptions options;
   bool stats = false;
 };

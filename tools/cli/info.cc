@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "kernels/quantised.h"
 #include "model/decoder.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/runtime.h"
@@ -28,19 +29,38 @@ void PrintDevices() {
   }
 }
 
-std::string MemoryNeed(const Model& model, DType kv_type) {
+// An upper bound: a GPU repacks quantised blocks into layouts that are a little larger.
+size_t BytesOnGpu(const WeightSummary& weights) {
+  size_t total = 0;
+  for (const auto& [dtype, bytes] : weights.bytes_by_type) {
+    const size_t percent = !IsQuantised(dtype) ? 100 : FormatOf(dtype).code_bits == 5 ? 130 : 115;
+    total += bytes * percent / 100;
+  }
+  return total;
+}
+
+std::string ListTypes(const WeightSummary& weights) {
+  std::vector<std::string> types;
+  for (const auto& [dtype, bytes] : weights.bytes_by_type) {
+    types.push_back(fmt::format("{} of {}", FormatBytes(bytes), NameOf(dtype)));
+  }
+  return fmt::format("{}", fmt::join(types, ", "));
+}
+
+std::string MemoryNeed(const Model& model, size_t weight_bytes, DType kv_type) {
   const size_t token_bytes = KvBytesPerToken(model.spec, kv_type);
-  return fmt::format("{} for weights and {} a token for KV; {} with a full context", FormatBytes(model.weights.bytes),
-                     FormatBytes(token_bytes), FormatBytes(model.weights.bytes + token_bytes * model.spec.context));
+  return fmt::format("{} for weights and {} a token for KV; {} with a full context", FormatBytes(weight_bytes),
+                     FormatBytes(token_bytes), FormatBytes(weight_bytes + token_bytes * model.spec.context));
 }
 
 void PrintModel(const Model& model) {
   const ModelSpec& spec = model.spec;
-  Print("folder", model.location.folder.string());
+  Print(model.location.gguf.empty() ? "folder" : "file", model.location.path().string());
   if (!model.location.revision.empty()) Print("revision", model.location.revision);
   Print("family", spec.family);
   Print("parameters", model.weights.parameters);
   Print("dtype", NameOf(model.weights.dtype));
+  if (IsQuantised(model.weights.dtype)) Print("tensors", ListTypes(model.weights));
   Print("layers", spec.layers);
   Print("hidden", spec.hidden);
   Print("ffn", spec.ffn);
@@ -49,8 +69,8 @@ void PrintModel(const Model& model) {
   Print("head_dim", spec.heads.head_dim);
   Print("vocab", spec.vocab);
   Print("context", spec.context);
-  Print("memory_on_cpu", MemoryNeed(model, DType::kF32));
-  Print("memory_on_gpu", MemoryNeed(model, model.weights.dtype));
+  Print("memory_on_cpu", MemoryNeed(model, model.weights.bytes, DType::kF32));
+  Print("memory_on_gpu", MemoryNeed(model, BytesOnGpu(model.weights), model.weights.dtype));
   Print("tokenizer", model.tokenizer == nullptr ? "no" : "yes");
   Print("chat_template", model.chat_template == nullptr ? "no" : "yes");
   Print("end_tokens", fmt::format("[{}]", fmt::join(model.defaults.end_tokens, ",")));

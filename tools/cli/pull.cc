@@ -5,7 +5,7 @@
 namespace rote {
 
 int Pull(const std::string& model) {
-  WriteStdout(FetchModel(model, ModelFiles::kAll).folder.string() + "\n");
+  WriteStdout(FetchModel(model, ModelFiles::kAll).path().string() + "\n");
   return kExitDone;
 }
 

@@ -5,6 +5,7 @@
 
 #include <future>
 #include <optional>
+#include <thread>
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
@@ -63,9 +64,15 @@ ModelLocation FetchModel(const std::string& name, ModelFiles files) {
 
 Runtime OpenRuntime(const EngineFlags& flags) {
   const ModelLocation location = FetchModel(flags.model, ModelFiles::kAll);
+  std::optional<Quantisation> quantisation;
+  if (flags.quantize) {
+    quantisation = {*flags.quantize, flags.threads > 0
+                                         ? flags.threads
+                                         : static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U))};
+  }
   // A CUDA context takes a few tenths of a second to start, and a large tokenizer about as long to read. The files get
   // the second thread, because CUDA's choice of device holds only for the thread that made it.
-  std::future<Model> model = std::async(std::launch::async, OpenModel, location);
+  std::future<Model> model = std::async(std::launch::async, OpenModel, location, quantisation);
   Runtime runtime;
   runtime.backend = MakeBackend(flags, runtime.why_not_gpu);
   runtime.model = model.get();
@@ -87,7 +94,7 @@ std::string BuildName() {
 void AnnounceDevice(const Runtime& runtime) {
   if (!runtime.why_not_gpu.empty()) Log(LogLevel::kInfo, fmt::format("running on the CPU: {}", runtime.why_not_gpu));
   const DeviceInfo device = runtime.backend->Info();
-  Log(LogLevel::kDebug, fmt::format("model {}, device {} ({}), context {}", runtime.model.location.folder.string(),
+  Log(LogLevel::kDebug, fmt::format("model {}, device {} ({}), context {}", runtime.model.location.path().string(),
                                     device.kind, device.name, runtime.context));
 }
 

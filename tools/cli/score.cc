@@ -31,7 +31,7 @@ std::string ReadText(const ScoreOptions& options) {
 std::vector<int32_t> Encode(const std::string& text, const Model& model) {
   if (model.tokenizer != nullptr) return model.tokenizer->Encode({.text = text}, /*add_special=*/true);
   throw InputError(fmt::format("{} has neither tokenizer.json nor tokenizer.model; give the text with --token-ids",
-                               model.location.folder.string()));
+                               model.location.path().string()));
 }
 
 void CheckTokens(std::span<const int32_t> tokens, const Runtime& runtime) {

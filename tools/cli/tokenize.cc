@@ -14,9 +14,10 @@
 namespace rote {
 namespace {
 
-std::unique_ptr<Tokenizer> LoadTokenizer(const std::filesystem::path& folder) {
-  if (std::unique_ptr<Tokenizer> tokenizer = Tokenizer::Load(folder)) return tokenizer;
-  throw ModelError(fmt::format("{} has neither tokenizer.json nor tokenizer.model", folder.string()));
+std::unique_ptr<Tokenizer> RequireTokenizer(const ModelLocation& location) {
+  if (std::unique_ptr<Tokenizer> tokenizer = LoadTokenizer(location)) return tokenizer;
+  throw ModelError(fmt::format("{} has {}", location.path().string(),
+                               location.gguf.empty() ? "neither tokenizer.json nor tokenizer.model" : "no vocabulary"));
 }
 
 // A pipe gets the exact text. On a terminal, the shell's prompt gets its own line.
@@ -33,9 +34,9 @@ std::string DecodeStdin(const Tokenizer& tokenizer) {
   return Decode(tokenizer, tokens, {.keep_special = true});
 }
 
-PromptText RenderStdin(const std::filesystem::path& folder, const Json& defaults) {
+PromptText RenderStdin(const ModelLocation& location, const Json& defaults) {
   const Json request = ParseJson(ReadTextInput("-"));
-  PromptText prompt = RenderPrompt(request, defaults, ChatTemplate::Load(folder).get());
+  PromptText prompt = RenderPrompt(request, defaults, LoadChatTemplate(location).get());
   for (const std::string& key : OtherKeys(request)) {
     Log(LogLevel::kWarning, fmt::format("the key {} is no setting, and has no effect", AbridgeJson(key)));
   }
@@ -49,18 +50,18 @@ int Tokenize(const TokenizeOptions& options) {
     throw InputError(fmt::format("{} needs --chat", options.request.front().flag->name));
   }
   const Json defaults = RequestDefaults(options.request);
-  const std::filesystem::path folder = FetchModel(options.model, ModelFiles::kWithoutWeights).folder;
+  const ModelLocation location = FetchModel(options.model, ModelFiles::kWithoutWeights);
   if (options.text) {
-    PrintText(RenderStdin(folder, defaults).text.text);
+    PrintText(RenderStdin(location, defaults).text.text);
     return kExitDone;
   }
-  const std::unique_ptr<Tokenizer> tokenizer = LoadTokenizer(folder);
+  const std::unique_ptr<Tokenizer> tokenizer = RequireTokenizer(location);
   if (options.decode) {
     PrintText(DecodeStdin(*tokenizer));
     return kExitDone;
   }
   const PromptText prompt =
-      options.chat ? RenderStdin(folder, defaults) : PromptText{.text = {.text = ReadInput("-")}, .raw = true};
+      options.chat ? RenderStdin(location, defaults) : PromptText{.text = {.text = ReadInput("-")}, .raw = true};
   WriteStdout(DumpJson(tokenizer->Encode(prompt.text, /*add_special=*/prompt.raw && !options.no_special)) + "\n");
   return kExitDone;
 }
