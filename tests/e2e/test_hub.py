@@ -55,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.requests.append(Request(self.command, self.path, self.headers["Authorization"], self.headers["Range"]))
-        _, org, model, route, revision, name = map(unquote, self.path.split("/"))
+        _, org, model, route, revision, name = map(unquote, self.path.split("/", 5))
         commit = hub.refs.get(revision, revision)
         if f"{org}/{model}" != NAME:
             return self.start(401)

@@ -3,6 +3,7 @@
     python -m tools.reference.compare bazel-bin/rote MODEL_FOLDER --tokens 4000 \\
         --variant= --variant=--stepwise --variant="--attention general"
 
+With --smollm2-text the model may be a .gguf file, which needs the gguf package.
 Variants whose logits have the same bits print the same checksum.
 """
 
@@ -19,8 +20,8 @@ import numpy as np
 import safetensors
 import torch
 
-from tools.reference.accuracy import MAX_KL_RATIO, MAX_TOP_DIFFERENCE, TOP
-from tools.reference.judge import DATA, load_model, logits_of, random_token_ids
+from tools.reference.accuracy import MAX_KL_RATIO, MAX_QUANTISED_KL, MAX_TOP_DIFFERENCE, TOP
+from tools.reference.judge import DATA, load_gguf_model, load_model, logits_of, random_token_ids
 
 DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
 ROWS_AT_ONCE = 128  # Bounds the float64 copies.
@@ -56,8 +57,18 @@ def stored_dtype(folder: Path) -> torch.dtype:
     raise SystemExit(f"{folder} has no weights")
 
 
+def is_quantised(model: Path) -> bool:
+    if model.suffix != ".gguf":
+        return False
+    import gguf  # Folders need no such package.
+
+    return any(tensor.tensor_type.name.startswith("Q") for tensor in gguf.GGUFReader(model).tensors)
+
+
 def run_transformers(folder: Path, token_ids: list[int], device: str) -> tuple[torch.Tensor, float | None]:
     """The float32 logits, and for a 16-bit model the mean KL divergence of a run in that type."""
+    if folder.suffix == ".gguf":
+        return logits_of(load_gguf_model(folder).to(device), token_ids), None
     dtype = stored_dtype(folder)
     model = load_model(folder, dtype).to(device)
     if dtype == torch.float32:
@@ -78,7 +89,9 @@ def check_variant(command: list[str], reference: torch.Tensor, own_kl: float | N
         if logits.shape != reference.shape or logits.dtype != torch.float32:
             return False, f"the logits are {logits.dtype} {list(logits.shape)}, not float32 {list(reference.shape)}"
         distance = measure(reference, logits)
-    if own_kl is None or command[command.index("--device") + 1] == "cpu":
+    if is_quantised(Path(command[command.index("-m") + 1])):
+        passed, rule = distance.mean_kl < MAX_QUANTISED_KL, f"KL < {MAX_QUANTISED_KL}"
+    elif own_kl is None or command[command.index("--device") + 1] == "cpu":
         passed, rule = distance.worst_top_difference < MAX_TOP_DIFFERENCE, f"top-5 < {MAX_TOP_DIFFERENCE}"
     else:
         passed, rule = distance.mean_kl <= MAX_KL_RATIO * own_kl, f"ratio <= {MAX_KL_RATIO}"
@@ -107,6 +120,8 @@ def main() -> int:
 
     if args.smollm2_text:
         token_ids = json.loads((DATA / "expected" / "smollm2-135m-instruct.json").read_text())["token_ids"]
+    elif args.model.suffix == ".gguf":
+        parser.error("a .gguf file needs --smollm2-text: the tolerance for quantised weights is for real text")
     else:
         token_ids = random_token_ids(args.tokens, json.loads((args.model / "config.json").read_text())["vocab_size"])
     reference, own_kl = run_transformers(args.model, token_ids, device)

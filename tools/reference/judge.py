@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.modeling_gguf_pytorch_utils import load_gguf_checkpoint
 
 DATA = Path(__file__).resolve().parents[2] / "tests" / "data"
 
@@ -18,6 +19,18 @@ def load_model(folder: Path, dtype: torch.dtype) -> Any:
     if report["missing_keys"]:
         raise SystemExit(f"{folder} lacks {sorted(report['missing_keys'])}")
     return model
+
+
+def load_gguf_model(path: Path) -> Any:
+    """Dequantised to float32 by the steps of from_pretrained, which would also ask for the accelerate package."""
+    torch.set_float32_matmul_precision("highest")
+    config = transformers.AutoConfig.from_pretrained(path.parent, gguf_file=path.name)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, attn_implementation="eager")
+    tensors = load_gguf_checkpoint(str(path), return_tensors=True, model_to_load=model)["tensors"]
+    if config.tie_word_embeddings:
+        tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"]
+    model.load_state_dict(tensors)
+    return model.eval()
 
 
 def logits_of(model: Any, token_ids: list[int]) -> torch.Tensor:

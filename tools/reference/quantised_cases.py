@@ -1,19 +1,33 @@
 """Writes tests/data/quantised: for each type, random blocks and then the float32 values that gguf gives for them.
 
+It also writes the blocks that gguf makes of the matrices of tiny-smollm3.
+
 python -m tools.reference.quantised_cases
 """
 
 from pathlib import Path
 
 import gguf
+import ml_dtypes
 import numpy as np
+import safetensors
 
 FOLDER = Path("tests/data/quantised")
 TYPES = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
 ELEMENTS = 2048
 
 
+def write_quantised_model() -> None:
+    blocks = {}
+    for name, tensor in safetensors.deserialize(Path("tests/data/models/tiny-smollm3/model.safetensors").read_bytes()):
+        values = np.frombuffer(tensor["data"], ml_dtypes.bfloat16).astype(np.float32).reshape(tensor["shape"])
+        for kind in ("Q8_0", "Q4_0") if values.ndim == 2 else ():
+            blocks[f"{kind.lower()} {name}"] = gguf.quantize(values, gguf.GGMLQuantizationType[kind])
+    np.savez(FOLDER / "tiny-smollm3.npz", allow_pickle=False, **dict(sorted(blocks.items())))
+
+
 def main() -> None:
+    write_quantised_model()
     random = np.random.default_rng(0)
     for name in TYPES:
         kind = gguf.GGMLQuantizationType[name]
