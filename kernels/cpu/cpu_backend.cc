@@ -55,12 +55,14 @@ class CpuBackend final : public Backend {
       Require(part.cols == weight->inputs, "a weight's parts have equal widths");
       weight->outputs += part.rows;
     }
+    weight->packed = Pack(workers_.threads, pool_, parts, PackedTileRows());
     return weight;
   }
 
   void Reserve(std::span<const WorkLimits> stacks) override {
     size_t normalised_floats = 0;
     size_t projected_floats = 0;
+    size_t quantised_inputs = 0;
     int scratch_floats = MatMulScratchFloats();
     for (const WorkLimits& limits : stacks) {
       const size_t rows = limits.rows;
@@ -69,12 +71,18 @@ class CpuBackend final : public Backend {
       projected_floats = std::max(projected_floats, rows * std::max(limits.heads.qkv_width(), 2 * limits.ffn));
       scratch_floats = std::max(scratch_floats, RoundUp(SampleScratchFloats(limits.vocab), 16));
       row_spans_.reserve(rows);
+      if (!limits.quantised) continue;
+      const int widest = std::max({limits.hidden, limits.ffn, limits.heads.query_width()});
+      quantised_inputs = std::max({quantised_inputs, rows * widest, picked_rows * limits.hidden});
     }
     const int threads = workers_.threads.threads();
     normalised_ = pool_.Acquire(sizeof(float) * normalised_floats);
     projected_ = pool_.Acquire(sizeof(float) * projected_floats);
     scratch_ = pool_.Acquire(sizeof(float) * threads * scratch_floats);
     workers_.scratch = MatrixIn(scratch_, threads, scratch_floats);
+    const size_t groups = quantised_inputs / kGroupElements;
+    input_groups_ = pool_.Acquire(sizeof(InputGroup) * groups);
+    workers_.input_groups = {input_groups_.data<InputGroup>(), groups};
   }
 
   void Upload(void* to, std::span<const std::byte> host) override {
@@ -151,6 +159,7 @@ class CpuBackend final : public Backend {
   Buffer normalised_;  // [rows, hidden]
   Buffer projected_;   // [rows, QKV or gate and up]
   Buffer scratch_;
+  Buffer input_groups_;
   std::vector<RowRange> row_spans_;
 };
 

@@ -11,7 +11,7 @@ void Embed(Workers& workers, const Weight& table, const int32_t* tokens, const i
     Require(token >= 0 && token < table.outputs, "a token is in the vocabulary");
     auto part = PartsOf(table).begin();
     for (; token >= part->rows; ++part) token -= part->rows;
-    DecodeWeights(*part, token, 0, output.cols, output.row<float>(row));
+    Convert(part->row(token), part->dtype, output.row<float>(row), DType::kF32, output.cols);
     for (float& element : std::span(output.row<float>(row), output.cols)) element *= scale;
   });
 }

@@ -122,7 +122,7 @@ void MultiplyOutputs(Matrix input, Linear linear, Product product, Matrix output
   for (const HostMatrix& part : PartsOf(*linear.weight)) {
     const int first = std::max(first_output, part_start);
     const int end = std::min(end_output, part_start + part.rows);
-    if (first < end) {
+    if (first < end && !IsQuantised(part.dtype)) {
       const HostMatrix weights = {part.row(first - part_start), part.dtype, end - first, part.cols, part.row_step};
       const float* bias = linear.bias == nullptr ? nullptr : linear.bias + first;
       MultiplyBlock({input, weights, bias, product, output.row<float>(0) + first, output.cols}, panel);
@@ -154,17 +154,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace rote::cpu {
 
-HWY_EXPORT(DecodeRow);
 HWY_EXPORT(MultiplyInBlocks);
 HWY_EXPORT(MultiplyAlone);
-
-void DecodeWeights(const HostMatrix& weights, int row, int first_col, int count, float* decoded) {
-  HWY_DYNAMIC_DISPATCH(DecodeRow)(weights, row, first_col, count, decoded);
-}
 
 int MatMulScratchFloats() { return HWY_NAMESPACE::kPanelRows * HWY_NAMESPACE::kSliceDepth; }
 
 void MatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
+  if (!PackedOf(*linear.weight).tiles.empty()) QuantisedMatMul(workers, input, linear, product, output);
+  if (std::ranges::all_of(PartsOf(*linear.weight), IsQuantised, &HostMatrix::dtype)) return;
   HWY_DYNAMIC_DISPATCH(MultiplyInBlocks)(workers, input, linear, product, output);
 }
 

@@ -2,27 +2,42 @@
 #define ROTE_KERNELS_CPU_OPS_H_
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/packed_weight.h"
 #include "kernels/cpu/thread_pool.h"
 
 // The CPU's kernels, one file each. Every Matrix is float32. Threads divide outputs, never a sum.
 namespace rote::cpu {
 
-// The parts stay where the model's file is mapped.
+// The parts stay where the model's file is mapped. Products read the quantised ones from a packed copy.
 struct CpuWeight final : Weight {
   std::vector<HostMatrix> parts;
+  PackedWeight packed;
 };
 
 inline const std::vector<HostMatrix>& PartsOf(const Weight& weight) {
   return static_cast<const CpuWeight&>(weight).parts;
 }
 
+inline const PackedWeight& PackedOf(const Weight& weight) { return static_cast<const CpuWeight&>(weight).packed; }
+
+// Consecutive inputs of a quantised weight, each rounded to scale · level.
+struct InputGroup {
+  std::array<int8_t, kGroupElements> levels;
+  float scale;
+  float sum;  // Of the levels.
+  std::array<int32_t, 2> half_sums;
+};
+
 struct Workers {
   ThreadPool threads;
   Matrix scratch;  // A row for each thread, aligned to a cache line.
+  std::span<InputGroup> input_groups;
 
   // Calls body(row) for each row, with enough rows in a task to pay for handing it over.
   template <typename Body>
@@ -33,9 +48,6 @@ struct Workers {
     });
   }
 };
-
-// Writes elements [first_col, first_col + count) of a row as float32.
-void DecodeWeights(const HostMatrix& weights, int row, int first_col, int count, float* decoded);
 
 void Embed(Workers& workers, const Weight& table, const int32_t* tokens, const int32_t* sampled, float scale,
            Matrix output);
@@ -52,6 +64,10 @@ void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, NormW
 int MatMulScratchFloats();
 void MatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output);
 void MatMulOnThisThread(Matrix input, Linear linear, Product product, Matrix output, float* scratch);
+
+int PackedTileRows();
+// The share of MatMul that falls to the weight's quantised parts.
+void QuantisedMatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output);
 
 size_t Conv2dBytesPerThread(const ConvShape& shape);
 void Conv2d(ThreadPool& threads, const Convolution& convolution);

@@ -1,10 +1,10 @@
 #ifndef ROTE_KERNELS_CPU_TARGETS_H_
 #define ROTE_KERNELS_CPU_TARGETS_H_
 
-// Every op is compiled once per target, so only those that differ for float32 arithmetic are kept: AVX3 (AVX-512), AVX2
-// and SSE2 on x86, and NEON on Arm. Include this before any other Highway header.
+// Every op is compiled once per target, so only those that matter are kept: AVX3_DL (AVX-512 with int8 dot products),
+// AVX3, AVX2 and SSE2 on x86, and NEON on Arm. Include this before any other Highway header.
 #define HWY_DISABLED_TARGETS \
-  (HWY_AVX10_2 | HWY_AVX3_SPR | HWY_AVX3_ZEN4 | HWY_AVX3_DL | HWY_SSE4 | HWY_SSSE3 | HWY_ALL_SVE | HWY_NEON_BF16)
+  (HWY_AVX10_2 | HWY_AVX3_SPR | HWY_AVX3_ZEN4 | HWY_SSE4 | HWY_SSSE3 | HWY_ALL_SVE | HWY_NEON_BF16)
 
 #include <hwy/targets.h>
 

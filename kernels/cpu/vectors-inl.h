@@ -30,7 +30,7 @@ using Quad = hn::Vec<FourFloats>;
 inline constexpr FourFloats kFourFloats;
 
 // A tile's sums fill the registers, less those that its operands need. Its shape never changes a result.
-inline constexpr int kTileRows = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 6 : 3;
+inline constexpr int kTileRows = kLanes == 16 || HWY_ARCH_ARM_A64 ? 6 : 3;
 inline constexpr int kTileCols = 4;
 
 // Load and store the first `count` lanes, or all if there are fewer. The other lanes load as zero.
@@ -43,8 +43,8 @@ HWY_INLINE void StoreUpTo(Vector vector, float* to, int count) {
   hn::StoreN(vector, kFloats, to, count);
 }
 
-// LoadUpTo for elements [first, first + count) of a stored row: all that the ops know of weight formats. It loads
-// bytes, as a file may put a tensor at any address.
+// LoadUpTo for elements [first, first + count) of a stored row: all that the ops know of floating-point formats. It
+// loads bytes, as a file may put a tensor at any address.
 template <DType kType>
 HWY_INLINE Vector DecodeUpTo(const std::byte* row, int first, int count) {
   const hn::FixedTag<uint8_t, kLanes * SizeOf(kType)> bytes;

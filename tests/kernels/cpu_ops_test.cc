@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/targets.h"
+#include "kernels/quantised.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/layer.h"
 
@@ -17,15 +20,50 @@ std::unique_ptr<Backend> MakeTestBackend() { return MakeCpuBackend(2); }
 namespace {
 
 TEST(CpuBackendTest, ResultsDoNotDependOnTheThreadCount) {
-  for (const LayerShape& shape :
-       {LayerShape{.hidden = 832, .ffn = 320, .vocab = 512, .heads = {6, 1, 64}},
-        LayerShape{.hidden = 72, .ffn = 791, .vocab = 301, .heads = {50, 1, 6}, .has_biases = true}}) {
-    for (const DType type : {DType::kBF16}) {
-      const std::vector<Table> alone = Layer(*MakeCpuBackend(1), shape, {type}).Decode();
-      for (const int threads : {0, 2, 3, 16}) {
-        ExpectSameSteps(fmt::format("{} threads", threads), Layer(*MakeCpuBackend(threads), shape, {type}).Decode(),
-                        alone);
+  const auto check = [](const LayerShape& shape, const std::vector<DType>& types) {
+    const std::vector<Table> alone = Layer(*MakeCpuBackend(1), shape, types).Decode();
+    for (const int threads : {0, 2, 3, 16}) {
+      ExpectSameSteps(fmt::format("{} threads", threads), Layer(*MakeCpuBackend(threads), shape, types).Decode(),
+                      alone);
+    }
+  };
+  check({.hidden = 832, .ffn = 320, .vocab = 512, .heads = {6, 1, 64}}, {DType::kBF16});
+  check({.hidden = 72, .ffn = 791, .vocab = 301, .heads = {50, 1, 6}, .has_biases = true}, {DType::kBF16});
+  check({.hidden = 256, .ffn = 256, .vocab = 301, .heads = {32, 1, 8}}, {DType::kQ4_K, DType::kQ8_0, DType::kQ6_K});
+}
+
+// With the largest codes and levels, integer sums come nearest to overflowing.
+TEST(CpuBackendTest, QuantisedProductsOfExtremeInputs) {
+  constexpr int kWidth = 256;
+  const std::unique_ptr<Backend> backend = MakeTestBackend();
+  Reserve(*backend, {.rows = 5, .hidden = 1, .ffn = kWidth, .quantised = true});
+  Table input(5, kWidth);
+  for (int row = 0; row < input.rows; ++row)
+    std::ranges::fill(input[row], std::array{127.0F, -127.0F, 0.0F, 1e-42F, 1.0F}[row]);
+  input[4][77] = NAN;
+  const DeviceTable device_input(*backend, DType::kF32, input);
+  for (const DType type : kQuantisedTypes) {
+    for (const int fill : {0xff, 0x80, 0x7f, 0}) {
+      SCOPED_TRACE(fmt::format("{} blocks of {:#x}", NameOf(type), fill));
+      const BlockFormat& format = FormatOf(type);
+      std::vector stored(BytesOf(type, kWidth), static_cast<std::byte>(fill));
+      for (size_t block = 0; block < stored.size(); block += format.bytes) {
+        constexpr std::array kUnits = {1.0F, 2.0F};
+        Convert(kUnits.data(), DType::kF32, &stored[block + (type == DType::kQ6_K ? format.bytes - 2 : 0)], DType::kF16,
+                format.has_minimum ? 2 : 1);
       }
+      std::array<float, kWidth> values;
+      Convert(stored.data(), type, values.data(), DType::kF32, kWidth);
+      const double sum = 127 * std::reduce(values.begin(), values.end(), 0.0);
+
+      const auto weight = backend->PrepareWeight(std::array{HostMatrix{stored.data(), type, 1, kWidth}}, DType::kF32);
+      const DeviceTable stream(*backend, DType::kF32, Table(input.rows, 1));
+      Residual residual = {.stream = stream.matrix()};
+      backend->LinearAdd(device_input.matrix(), {weight.get()}, {}, residual);
+      const Table sums = stream.Read();
+      const double tolerance = kFloatSlack * std::abs(sum);
+      ExpectClose("the sums", sums, {{{sum, tolerance}}, {{-sum, tolerance}}, {{0, 0}}, {{0, 1e-30}}, {}});
+      EXPECT_TRUE(std::isnan(sums[4][0]));
     }
   }
 }

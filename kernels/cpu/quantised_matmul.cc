@@ -1,0 +1,235 @@
+// output = input Wᵀ for W's packed tiles. The input is rounded to int8 with a scale for each group of 32. A group's
+// products are summed exactly in integers, and a row adds its groups in order, so its bits depend on no other row.
+// Codes are unpacked in registers, once for up to kMaxRows input rows.
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "kernels/cpu/ops.h"
+#include "kernels/cpu/targets.h"
+#include "kernels/error.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/quantised_matmul.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rote::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr hn::RebindToSigned<Floats> kInts;
+constexpr hn::RebindToUnsigned<Floats> kWords;
+constexpr hn::Repartition<int16_t, Floats> kShorts;
+constexpr hn::Repartition<int8_t, Floats> kSignedBytes;
+constexpr hn::Repartition<uint8_t, Floats> kBytes;
+using Ints = hn::Vec<decltype(kInts)>;
+using Bytes = hn::Vec<decltype(kBytes)>;
+
+// x86 before VNNI multiplies bytes only in pairs, into sums of 16 bits.
+constexpr bool kMultipliesPairs = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL;
+constexpr int kMaxRows = kLanes == 16 || HWY_ARCH_ARM_A64 ? 8 : 4;  // What the registers hold.
+constexpr int kPrefetchBytes = 4096;
+constexpr int kCacheLineBytes = 64;
+
+void QuantiseRow(const float* input, int group_count, InputGroup* groups) {
+  for (InputGroup& group : std::span(groups, group_count)) {
+    // As integers, NaN is the largest magnitude. It then reaches every output through the scale.
+    Ints magnitudes = hn::Zero(kInts);
+    for (int i = 0; i < kGroupElements; i += kLanes) {
+      magnitudes = hn::Max(magnitudes, hn::BitCast(kInts, hn::Abs(hn::LoadU(kFloats, input + i))));
+    }
+    group.scale = std::bit_cast<float>(hn::ReduceMax(kInts, magnitudes)) / 127;
+    const Vector inverse = hn::Set(kFloats, group.scale >= std::numeric_limits<float>::min() ? 1 / group.scale : 0);
+    for (int half = 0; half < 2; ++half) {
+      Ints sums = hn::Zero(kInts);
+      for (int i = half * kGroupElements / 2; i < (half + 1) * kGroupElements / 2; i += kLanes) {
+        const Ints levels = hn::NearestInt(hn::Mul(hn::LoadU(kFloats, input + i), inverse));
+        const hn::Rebind<int8_t, Floats> narrow;
+        const auto narrowed = hn::DemoteTo(narrow, levels);
+        hn::StoreU(narrowed, narrow, &group.levels[i]);
+        sums = hn::Add(sums, hn::PromoteTo(kInts, narrowed));
+      }
+      group.half_sums[half] = hn::ReduceSum(kInts, sums);
+    }
+    group.sum = static_cast<float>(group.half_sums[0] + group.half_sums[1]);
+    input += kGroupElements;
+  }
+}
+
+template <TileLayout kLayout>
+HWY_INLINE Bytes LoadCodes(const std::byte* group, int quad) {
+  const auto* vectors = reinterpret_cast<const uint32_t*>(group);
+  if constexpr (kLayout.code_bits == 8) return hn::BitCast(kBytes, hn::LoadU(kWords, vectors + quad * kLanes));
+  const auto nibbles = hn::LoadU(kWords, vectors + quad / 2 * kLanes);
+  auto codes = hn::And(quad % 2 == 0 ? nibbles : hn::ShiftRight<4>(nibbles), hn::Set(kWords, 0x0f0f0f0f));
+  if constexpr (kLayout.code_bits > 4) {
+    const auto high = hn::LoadU(kWords, vectors + kLayout.high_vector(quad) * kLanes);
+    const int rise = 4 - kLayout.high_shift(quad);
+    codes = hn::OrAnd(codes, rise >= 0 ? hn::ShiftLeftSame(high, rise) : hn::ShiftRightSame(high, -rise),
+                      hn::Set(kWords, 0x01010101U * ((1U << kLayout.code_bits) - 16)));
+  }
+  return hn::BitCast(kBytes, codes);
+}
+
+HWY_INLINE Vector LoadHalves(const std::byte* from) { return DecodeUpTo<DType::kF16>(from, 0, kLanes); }
+
+template <int kRows>
+using GroupOfEachRow = std::array<const InputGroup*, kRows>;
+
+// For each input row, the sum of its levels times the centred codes, over quads [kFirst, kEnd) of a group.
+template <TileLayout kLayout, int kRows, int kFirst, int kEnd>
+HWY_INLINE std::array<Ints, kRows> DotQuads(const std::byte* group, const GroupOfEachRow<kRows>& inputs) {
+  // Pairs of unsigned 8-bit codes could overflow 16 bits, so those are centred first, and give their signs to the
+  // input.
+  constexpr bool kMovesSigns = kMultipliesPairs && kLayout.code_bits == 8;
+  constexpr int kQuadsPerShort = std::max(128 >> kLayout.code_bits, 1);
+  std::array<Ints, kRows> dots;
+  std::array<hn::Vec<decltype(kShorts)>, kRows> pairs;
+  HWY_UNROLL(8)
+  for (int row = 0; row < kRows; ++row) {
+    int32_t sum = 0;
+    for (int half = kFirst / 4; half < kEnd / 4; ++half) sum += inputs[row]->half_sums[half];
+    dots[row] = hn::Set(kInts, kMovesSigns ? 0 : -kLayout.centre() * sum);
+  }
+  HWY_UNROLL(8)
+  for (int quad = kFirst; quad < kEnd; ++quad) {
+    const Bytes codes = LoadCodes<kLayout>(group, quad);
+    HWY_UNROLL(8)
+    for (int row = 0; row < kRows; ++row) {
+      int32_t word = 0;
+      std::memcpy(&word, &inputs[row]->levels[4 * quad], sizeof(word));
+      const auto levels = hn::BitCast(kSignedBytes, hn::Set(kInts, word));
+      if constexpr (kMultipliesPairs) {
+        const auto centred = hn::BitCast(kSignedBytes, hn::Xor(codes, hn::Set(kBytes, 128)));
+        const auto products = kMovesSigns
+                                  ? hn::SatWidenMulPairwiseAdd(kShorts, hn::BitCast(kBytes, hn::Abs(centred)),
+                                                               hn::IfNegativeThenNegOrUndefIfZero(centred, levels))
+                                  : hn::SatWidenMulPairwiseAdd(kShorts, codes, levels);
+        pairs[row] = quad % kQuadsPerShort == 0 ? products : hn::Add(pairs[row], products);
+        if ((quad + 1) % kQuadsPerShort != 0) continue;
+        dots[row] = hn::Add(dots[row], hn::WidenMulPairwiseAdd(kInts, pairs[row], hn::Set(kShorts, 1)));
+      } else {
+        dots[row] = hn::SumOfMulQuadAccumulate(kInts, codes, levels, dots[row]);
+      }
+    }
+  }
+  return dots;
+}
+
+template <TileLayout kLayout, int kRows>
+HWY_INLINE void AddGroup(const std::byte* group, const GroupOfEachRow<kRows>& inputs, std::array<Vector, kRows>& sums) {
+  constexpr int kUnderFirstScale = kLayout.extra == Extra::kSecondScale ? kGroupQuads / 2 : kGroupQuads;
+  const std::byte* scales = group + sizeof(uint32_t) * kLayout.code_bits * kLanes;
+  const std::byte* extras = scales + sizeof(hwy::float16_t) * kLanes;
+  const auto dots = DotQuads<kLayout, kRows, 0, kUnderFirstScale>(group, inputs);
+  std::array<Vector, kRows> products;
+  HWY_UNROLL(8)
+  for (int row = 0; row < kRows; ++row) products[row] = hn::Mul(hn::ConvertTo(kFloats, dots[row]), LoadHalves(scales));
+  if constexpr (kLayout.extra == Extra::kSecondScale) {
+    const auto second_dots = DotQuads<kLayout, kRows, kUnderFirstScale, kGroupQuads>(group, inputs);
+    HWY_UNROLL(8)
+    for (int row = 0; row < kRows; ++row) {
+      products[row] = hn::MulAdd(hn::ConvertTo(kFloats, second_dots[row]), LoadHalves(extras), products[row]);
+    }
+  }
+  HWY_UNROLL(8)
+  for (int row = 0; row < kRows; ++row) {
+    if constexpr (kLayout.extra == Extra::kMinimum) {
+      products[row] = hn::NegMulAdd(hn::Set(kFloats, inputs[row]->sum), LoadHalves(extras), products[row]);
+    }
+    sums[row] = hn::MulAdd(products[row], hn::Set(kFloats, inputs[row]->scale), sums[row]);
+  }
+}
+
+struct Job {
+  const InputGroup* input;  // [output.rows, groups]
+  int groups;
+  const float* bias;
+  Product product;
+  Matrix output;
+};
+
+// Multiplies input rows [first_row, end_row), of which there are at most kMaxRows.
+template <TileLayout kLayout, int kRows = kMaxRows>
+HWY_NOINLINE void MultiplyTile(const Job& job, const PackedTile& tile, int first_row, int end_row) {
+  if (end_row - first_row >= kRows) {
+    constexpr int kGroupBytes = kLayout.group_bytes(kLanes);
+    std::array<Vector, kRows> sums;
+    HWY_UNROLL(8)
+    for (int row = 0; row < kRows; ++row) sums[row] = hn::Zero(kFloats);
+    for (int64_t index = 0; index < job.groups; ++index) {
+      const std::byte* group = tile.data + index * kGroupBytes;
+      if constexpr (kRows < kMaxRows) {
+        HWY_UNROLL(16)
+        for (int line = 0; line < kGroupBytes; line += kCacheLineBytes) hwy::Prefetch(group + line + kPrefetchBytes);
+      }
+      GroupOfEachRow<kRows> inputs;
+      HWY_UNROLL(8)
+      for (int row = 0; row < kRows; ++row) inputs[row] = job.input + int64_t{first_row + row} * job.groups + index;
+      AddGroup<kLayout, kRows>(group, inputs, sums);
+    }
+    HWY_UNROLL(8)
+    for (int row = 0; row < kRows; ++row) {
+      float* output = job.output.row<float>(first_row + row) + tile.first_output;
+      if (job.bias != nullptr) sums[row] = hn::Add(sums[row], LoadUpTo(job.bias + tile.first_output, tile.outputs));
+      if (job.product == Product::kAdd) sums[row] = hn::Add(sums[row], LoadUpTo(output, tile.outputs));
+      StoreUpTo(sums[row], output, tile.outputs);
+    }
+    first_row += kRows;
+  }
+  if constexpr (kRows > 1) MultiplyTile<kLayout, kRows / 2>(job, tile, first_row, end_row);
+}
+
+template <int kIndex = 0>
+HWY_INLINE void MultiplyTileOfAnyLayout(const Job& job, const PackedTile& tile, int first_row, int end_row) {
+  if (tile.layout == kIndex) return MultiplyTile<kTileLayouts[kIndex]>(job, tile, first_row, end_row);
+  if constexpr (kIndex + 1 < kTileLayouts.size()) MultiplyTileOfAnyLayout<kIndex + 1>(job, tile, first_row, end_row);
+}
+
+void MultiplyPacked(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
+  const int groups = input.cols / kGroupElements;
+  Require(static_cast<size_t>(input.rows) * groups <= workers.input_groups.size(),
+          "quantised work is within the reserved limits");
+  workers.ForEachRow(input.rows, [&](int row) {
+    QuantiseRow(input.row<float>(row), groups, &workers.input_groups[static_cast<size_t>(row) * groups]);
+  });
+
+  // Streaming wants long runs of memory. With more rows, a task's tiles are few enough to stay in L2.
+  const Job job = {workers.input_groups.data(), groups, linear.bias, product, output};
+  const std::vector<PackedTile>& tiles = PackedOf(*linear.weight).tiles;
+  const auto tile_count = static_cast<int>(tiles.size());
+  const int share = CeilDiv(tile_count, 2 * workers.threads.threads());
+  const int task_tiles = input.rows > kMaxRows ? std::min(share, 64 / kLanes) : share;
+  workers.threads.Run(CeilDiv(tile_count, task_tiles), [&](int task, int /*thread*/) {
+    for (int row = 0; row < input.rows; row += kMaxRows) {
+      for (int tile = task * task_tiles; tile < std::min((task + 1) * task_tiles, tile_count); ++tile) {
+        MultiplyTileOfAnyLayout(job, tiles[tile], row, std::min(row + kMaxRows, input.rows));
+      }
+    }
+  });
+}
+
+int Lanes() { return kLanes; }
+
+}  // namespace
+}  // namespace rote::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rote::cpu {
+
+HWY_EXPORT(Lanes);
+HWY_EXPORT(MultiplyPacked);
+
+int PackedTileRows() { return HWY_DYNAMIC_DISPATCH(Lanes)(); }
+
+void QuantisedMatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
+  HWY_DYNAMIC_DISPATCH(MultiplyPacked)(workers, input, linear, product, output);
+}
+
+}  // namespace rote::cpu
+#endif  // HWY_ONCE
