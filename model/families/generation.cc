@@ -56,6 +56,8 @@ void AddEndTokens(const Config& config, std::vector<int32_t>& end_tokens) {
   end_tokens.erase(std::ranges::unique(end_tokens).begin(), end_tokens.end());
 }
 
+}  // namespace
+
 void ReadSampling(const Config& config, SamplingSettings& settings) {
   const auto read = [&](std::string_view key, Bounds<double> bounds, float& setting) {
     setting = static_cast<float>(config.Number(key, bounds, setting));
@@ -67,11 +69,11 @@ void ReadSampling(const Config& config, SamplingSettings& settings) {
   settings.top_k = std::max(config.Int("top_k", {-1, kMaxInt}, settings.top_k), 0);  // Some write -1 for "all".
 }
 
-}  // namespace
-
 GenerationDefaults ReadGenerationDefaults(const std::filesystem::path& folder) {
   GenerationDefaults defaults;
-  AddEndTokens(Config(folder / "config.json"), defaults.end_tokens);
+  const Config model_config(folder / "config.json");
+  AddEndTokens(model_config, defaults.end_tokens);
+  AddEndTokens(model_config.Object("text_config"), defaults.end_tokens);
   const std::filesystem::path path = folder / "generation_config.json";
   if (!FileExists(path)) return defaults;
 

@@ -1,12 +1,15 @@
 #include "tools/cli/runtime.h"
 
 #include <fmt/core.h>
+#include <link.h>
 
 #include <future>
 #include <optional>
+#include <thread>
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/progress.h"
 
@@ -23,6 +26,24 @@ std::unique_ptr<Backend> MakeBackend(const EngineFlags& flags, std::string& why_
     why_not_gpu = survey.devices.empty() ? survey.problem : survey.devices.front().problem;
   }
   return MakeCpuBackend(flags.threads);
+}
+
+// A dl_iterate_phdr callback, which stops at the first object: the executable.
+int AppendBuildId(dl_phdr_info* object, size_t /*size*/, void* name) {
+  for (const Elf64_Phdr& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+    if (segment.p_type != PT_NOTE) continue;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
+    const auto* notes = reinterpret_cast<const uint8_t*>(object->dlpi_addr + segment.p_vaddr);
+    for (size_t at = 0; at < segment.p_memsz;) {
+      const auto& note = *reinterpret_cast<const Elf64_Nhdr*>(notes + at);
+      at += sizeof(note) + RoundUp<size_t>(note.n_namesz, 4);
+      for (size_t i = 0; note.n_type == NT_GNU_BUILD_ID && i < note.n_descsz; ++i) {
+        *static_cast<std::string*>(name) += fmt::format("{}{:02x}", i == 0 ? "+" : "", notes[at + i]);
+      }
+      at += RoundUp<size_t>(note.n_descsz, 4);
+    }
+  }
+  return 1;
 }
 
 }  // namespace
@@ -43,9 +64,15 @@ ModelLocation FetchModel(const std::string& name, ModelFiles files) {
 
 Runtime OpenRuntime(const EngineFlags& flags) {
   const ModelLocation location = FetchModel(flags.model, ModelFiles::kAll);
+  std::optional<Quantisation> quantisation;
+  if (flags.quantize) {
+    quantisation = {*flags.quantize, flags.threads > 0
+                                         ? flags.threads
+                                         : static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U))};
+  }
   // A CUDA context takes a few tenths of a second to start, and a large tokenizer about as long to read. The files get
   // the second thread, because CUDA's choice of device holds only for the thread that made it.
-  std::future<Model> model = std::async(std::launch::async, OpenModel, location);
+  std::future<Model> model = std::async(std::launch::async, OpenModel, location, quantisation);
   Runtime runtime;
   runtime.backend = MakeBackend(flags, runtime.why_not_gpu);
   runtime.model = model.get();
@@ -58,10 +85,16 @@ Runtime OpenRuntime(const EngineFlags& flags) {
   return runtime;
 }
 
+std::string BuildName() {
+  std::string name(kVersion);
+  dl_iterate_phdr(AppendBuildId, &name);
+  return name;
+}
+
 void AnnounceDevice(const Runtime& runtime) {
   if (!runtime.why_not_gpu.empty()) Log(LogLevel::kInfo, fmt::format("running on the CPU: {}", runtime.why_not_gpu));
   const DeviceInfo device = runtime.backend->Info();
-  Log(LogLevel::kDebug, fmt::format("model {}, device {} ({}), context {}", runtime.model.location.folder.string(),
+  Log(LogLevel::kDebug, fmt::format("model {}, device {} ({}), context {}", runtime.model.location.path().string(),
                                     device.kind, device.name, runtime.context));
 }
 
