@@ -29,8 +29,9 @@ void DropIdleSettings(Json& request) {
     if (request.contains(key) && request[key] == value) request.erase(key);
   }
   for (const char* key : {"moderation", "stream", "stream_options"}) {
-    if (!Take(request, key).is_null())
+    if (!Take(request, key).is_null()) {
       throw InputError(fmt::format("rote does not support the setting {}; remove it", key));
+    }
   }
 }
 
@@ -87,8 +88,9 @@ Json ChatLogprobs(const Result& result, const Tokenizer& tokenizer) {
 // Tokens are keys here, so those that are no whole characters are spelled by their bytes to keep them apart.
 std::string CompletionToken(int32_t token, const Tokenizer& tokenizer) {
   const std::string_view bytes = tokenizer.TokenBytes(token);
-  if (Decode(tokenizer, {&token, 1}, {.keep_special = true, .continues_text = true}) == bytes)
+  if (Decode(tokenizer, {&token, 1}, {.keep_special = true, .continues_text = true}) == bytes) {
     return std::string(bytes);
+  }
   std::string spelling = "bytes:";
   for (const uint8_t byte : bytes) spelling += fmt::format("\\x{:02x}", byte);
   return spelling;
@@ -128,13 +130,15 @@ Endpoint EndpointOf(const Json& row) {
 Json FromOpenAiRow(const Json& row, Endpoint endpoint, Json& defaults) {
   Json request = row;
   const Json method = Take(request, "method");
-  if (!method.is_null() && method != "POST")
+  if (!method.is_null() && method != "POST") {
     throw InputError(fmt::format("method is {}; expected POST", AbridgeJson(method)));
+  }
   const Json body = Take(request, "body");
   if (!body.is_object()) throw InputError(fmt::format("body is {}; expected an object", AbridgeJson(body)));
   for (const auto& [key, value] : body.items()) {
-    if (!request.emplace(key, Json(value)).second)
+    if (!request.emplace(key, Json(value)).second) {
       throw InputError(fmt::format("{} is in both the row and its body; remove one", AbridgeJson(key)));
+    }
   }
   for (const char* key : {"custom_id", "url", "model"}) request.erase(key);
   DropIdleSettings(request);

@@ -93,8 +93,9 @@ void TaskMaker::Add(const Row& row, const std::function<void(Task task)>& take) 
   if (task.endpoint && task.error) {
     for (const char* key : {"custom_id", "method", "url", "body"}) request.erase(key);
   }
-  if (Json metadata = RowMetadata(request); !metadata.is_null())
+  if (Json metadata = RowMetadata(request); !metadata.is_null()) {
     task.metadata = std::make_shared<Json>(std::move(metadata));
+  }
 
   const int records = task.endpoint ? 1 : samples.value_or(1);
   for (int sample = 0; sample < records; ++sample) {
@@ -114,8 +115,9 @@ void TaskMaker::Resolve(Json& request, Task& task, std::optional<int>& samples) 
     const Json model = request.contains("/body/model"_json_pointer) ? request["body"]["model"] : Json();
     task.endpoint = EndpointOf(request);
     request = FromOpenAiRow(request, *task.endpoint, defaults);
-    if (settings_->model->tokenizer == nullptr)
+    if (settings_->model->tokenizer == nullptr) {
       throw InputError("OpenAI's format needs a tokenizer, but the model has none");
+    }
     if (!model.is_null() && model != settings_->model_name) {
       WarnOnce(
           fmt::format("rows that name the model {} are answered by {}", AbridgeJson(model), settings_->model_name));

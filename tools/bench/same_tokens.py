@@ -3,7 +3,7 @@
     python tools/bench/same_tokens.py ROTE MODEL [--device cuda] [--rows 200] [--jobs 4] [-- ENGINE_FLAGS...]
 
 Prompts are token ids, so the model needs no tokenizer. It prints a line for each variant and exits 1 if one differs, or
-if it did not preempt or hit the prefix cache as it was meant to. The model's context must hold 1,140 tokens,
+if it did not preempt or hit the prefix cache as it was meant to. The model's context must hold 1,180 tokens,
 and each of the --jobs processes holds a copy of it.
 """
 
@@ -22,7 +22,7 @@ Row = dict[str, Any]
 Records = dict[str, str]  # By id, as text: floats print with the digits that read back as the same bits.
 
 LONGEST_PROMPT = 1100
-LONGEST_ANSWER = 40
+LONGEST_ANSWER = 80
 ROWS_THROUGH_RUN = 3
 # Room for the longest request alone, and fixed elsewhere too, so that concurrent processes do not race for memory.
 TIGHT_KV_TOKENS = LONGEST_PROMPT + LONGEST_ANSWER + 16
@@ -69,7 +69,8 @@ def make_rows(count: int, vocabulary: int) -> list[Row]:
         row = {
             "id": f"r{index}",
             "prompt_token_ids": (shared if index % 3 == 0 else []) + tokens(length),
-            "max_tokens": generator.randint(1, LONGEST_ANSWER),
+            # A run of long answers outgrows the spare pages that its rows were admitted with.
+            "max_tokens": LONGEST_ANSWER if 2 <= index % 100 < 25 else generator.randint(1, 30),
             "temperature": generator.choice([0.7, 1.0, 1.3]),
             "logprobs": 3,
         }
