@@ -31,39 +31,44 @@ int LayoutOf(DType dtype) {
   return static_cast<int>(found - kTileLayouts.begin());
 }
 
-void PackGroup(const QuantisedGroup& group, TileLayout layout, int lane, int lanes, std::byte* packed) {
+template <TileLayout kLayout>
+void PackGroup(const QuantisedGroup& group, int lane, int lanes, std::byte* packed) {
   const auto quads = std::bit_cast<std::array<uint32_t, kGroupQuads>>(group.codes);
   std::array<uint32_t, kGroupQuads> words = {};
   HWY_UNROLL(8)
   for (int quad = 0; quad < kGroupQuads; ++quad) {
     // Within its own bits, flipping a code's sign bit adds the centre.
-    const uint32_t codes = (quads[quad] & kEachByte * ((1U << layout.code_bits) - 1)) ^ kEachByte * layout.centre();
-    if (layout.code_bits == 8) {
+    const uint32_t codes = (quads[quad] & kEachByte * ((1U << kLayout.code_bits) - 1)) ^ kEachByte * kLayout.centre();
+    if constexpr (kLayout.code_bits == 8) {
       words[quad] = codes;
     } else {
       words[quad / 2] |= (codes & kEachByte * 15) << quad % 2 * 4;
-      words[layout.high_vector(quad)] |= (codes >> 4 & kEachByte * 15) << layout.high_shift(quad);
+      words[kLayout.high_vector(quad)] |= (codes >> 4 & kEachByte * 15) << kLayout.high_shift(quad);
     }
   }
-  for (int vector = 0; vector < layout.code_bits; ++vector) {
+  for (int vector = 0; vector < kLayout.code_bits; ++vector) {
     std::memcpy(packed + sizeof(uint32_t) * (vector * lanes + lane), &words[vector], sizeof(uint32_t));
   }
-  auto* halves = reinterpret_cast<hwy::float16_t*>(packed + sizeof(uint32_t) * layout.code_bits * lanes);
+  auto* halves = reinterpret_cast<hwy::float16_t*>(packed + sizeof(uint32_t) * kLayout.code_bits * lanes);
   halves[lane] = hwy::F16FromF32(group.scales[0]);
-  if (layout.extra == Extra::kNone) return;
-  halves[lanes + lane] = hwy::F16FromF32(layout.extra == Extra::kMinimum ? group.minimum : group.scales[1]);
+  if (kLayout.extra == Extra::kNone) return;
+  halves[lanes + lane] = hwy::F16FromF32(kLayout.extra == Extra::kMinimum ? group.minimum : group.scales[1]);
 }
 
+template <int kIndex = 0>
 void PackTile(const TileSource& source, int cols, int lanes, const PackedTile& tile) {
+  if constexpr (kIndex + 1 < kTileLayouts.size()) {
+    if (tile.layout != kIndex) return PackTile<kIndex + 1>(source, cols, lanes, tile);
+  }
   const BlockFormat& format = FormatOf(source.dtype);
-  const TileLayout layout = kTileLayouts[tile.layout];
+  constexpr TileLayout kLayout = kTileLayouts[kIndex];
   const int block_groups = format.elements / kGroupElements;
   std::array<QuantisedGroup, kMaxBlockGroups> groups;
   for (int64_t block = 0; block < cols / format.elements; ++block) {
     for (int lane = 0; lane < lanes; ++lane) {
       format.unpack(source.rows[std::min(lane, tile.outputs - 1)] + block * format.bytes, groups.data());
       for (int i = 0; i < block_groups; ++i) {
-        PackGroup(groups[i], layout, lane, lanes, tile.data + (block * block_groups + i) * layout.group_bytes(lanes));
+        PackGroup<kLayout>(groups[i], lane, lanes, tile.data + (block * block_groups + i) * kLayout.group_bytes(lanes));
       }
     }
   }

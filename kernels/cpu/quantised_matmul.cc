@@ -109,7 +109,8 @@ HWY_INLINE std::array<Ints, kRows> DotQuads(const std::byte* group, const GroupO
                                   ? hn::SatWidenMulPairwiseAdd(kShorts, hn::BitCast(kBytes, hn::Abs(centred)),
                                                                hn::IfNegativeThenNegOrUndefIfZero(centred, levels))
                                   : hn::SatWidenMulPairwiseAdd(kShorts, codes, levels);
-        pairs[row] = quad % kQuadsPerShort == 0 ? products : hn::Add(pairs[row], products);
+        // It never saturates, but GCC would reorder plain sums and run out of registers.
+        pairs[row] = quad % kQuadsPerShort == 0 ? products : hn::SaturatedAdd(pairs[row], products);
         if ((quad + 1) % kQuadsPerShort != 0) continue;
         dots[row] = hn::Add(dots[row], hn::WidenMulPairwiseAdd(kInts, pairs[row], hn::Set(kShorts, 1)));
       } else {

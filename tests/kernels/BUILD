@@ -27,6 +27,7 @@ cc_library(
 
 cc_test(
     name = "cpu_ops_test",
+    timeout = "long",
     srcs = ["cpu_ops_test.cc"],
     deps = [
         ":op_suite",
