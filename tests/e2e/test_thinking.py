@@ -5,7 +5,7 @@ import json
 import pytest
 from checkpoints import END, make_reciting_model, update_json
 
-THOUGHT = ["\n", "Hmm", ".\n\n", "Yes", ".\n", "</think>", "\n\n", "Four", "!", END]
+THOUGHT = ["\n\n\n", "Hmm", ".\n\n", "Yes", ".\n", "</think>", "\n\n", "Four", "!", END]
 
 
 @pytest.fixture(params=["the model opens", "the template opens"])

@@ -17,27 +17,34 @@ namespace {
 
 constexpr int kVocab = 1000;
 
-// The fake model's KV for a token: a digest of it, its role, and the same of every token before it.
-uint64_t KvOf(uint64_t previous_kv, int32_t token, Role role) {
-  return MixBits(MixBits(previous_kv + 1) + 2 * token + (role == Role::kPrompt ? 1 : 0));
+// The fake model's KV for a token: a digest of it, its role, the same of every token before it, and the RoPE table.
+uint64_t KvOf(uint64_t previous_kv, int32_t token, Role role, int rope_offset) {
+  return MixBits(MixBits(previous_kv + 1 + rope_offset) + 2 * token + (role == Role::kPrompt ? 1 : 0));
 }
 
 int32_t SampleFrom(uint64_t kv) { return static_cast<int32_t>(kv % kVocab); }
 
 // A sequence, and what it gives when run alone with no pages or scheduler.
 struct Job {
-  Job(std::vector<int32_t> prompt_tokens, int max_tokens, int stop_after)
+  Job(std::vector<int32_t> prompt_tokens, int max_tokens, int stop_after, int short_length = 0)
       : prompt(std::move(prompt_tokens)), max_length(static_cast<int>(prompt.size()) + max_tokens) {
-    uint64_t last = 0;
-    for (const int32_t token : prompt) kv.push_back(last = KvOf(last, token, Role::kPrompt));
-    while (std::ssize(kv) < max_length - 1) kv.push_back(last = KvOf(last, SampleFrom(last), Role::kGenerated));
-    for (int index = 0; index < stop_after; ++index) answer.push_back(SampleFrom(kv[prompt.size() - 1 + index]));
+    std::vector<int32_t> tokens = prompt;
+    while (std::ssize(tokens) < max_length) {
+      const int rope_offset = std::ssize(tokens) > short_length ? short_length : 0;
+      std::vector<uint64_t>& table = kv[rope_offset];
+      for (size_t at = table.size(); at < tokens.size(); ++at) {
+        const Role role = at < prompt.size() ? Role::kPrompt : Role::kGenerated;
+        table.push_back(KvOf(at > 0 ? table.back() : 0, tokens[at], role, rope_offset));
+      }
+      tokens.push_back(SampleFrom(table.back()));
+    }
+    answer.assign(tokens.begin() + std::ssize(prompt), tokens.begin() + std::ssize(prompt) + stop_after);
   }
 
   std::vector<int32_t> prompt;
   int max_length;
-  std::vector<uint64_t> kv;     // Of every token that may be computed.
-  std::vector<int32_t> answer;  // Shorter than max_length allows if it stops early.
+  std::map<int, std::vector<uint64_t>> kv;  // By RoPE offset, of every token that may be computed.
+  std::vector<int32_t> answer;              // Shorter than max_length allows if it stops early.
   std::vector<int32_t> output;
   int samples_scheduled = 0;
 };
@@ -129,10 +136,11 @@ class Simulation {
     if (std::ssize(job.prompt) + job.samples_scheduled == job.max_length) return;
     const auto piece = std::ranges::find(plan.pieces, id, &StepPiece::sequence);
     ASSERT_TRUE(piece != plan.pieces.end()) << "the oldest sequence is left out";
-    if (id == oldest_) {
+    if (id == oldest_ && piece->rope_offset == oldest_rope_offset_) {
       EXPECT_EQ(piece->first_position, oldest_end_) << "the oldest sequence started again";
     }
     oldest_ = id;
+    oldest_rope_offset_ = piece->rope_offset;
     oldest_end_ = End(*piece);
   }
 
@@ -171,7 +179,8 @@ class Simulation {
     for (const StepPiece& piece : plan.pieces) {
       for (int position = piece.first_position; position < End(piece); ++position, ++entry) {
         const int32_t token = *entry < 0 ? samples_.at(~*entry) : *entry;
-        Slot(plan, piece, position) = KvOf(position > 0 ? Slot(plan, piece, position - 1) : 0, token, piece.role);
+        Slot(plan, piece, position) =
+            KvOf(position > 0 ? Slot(plan, piece, position - 1) : 0, token, piece.role, piece.rope_offset);
       }
       if (piece.role == Role::kPrompt) totals_->prompt_tokens += piece.count;
       if (piece.role == Role::kGenerated && piece.count > 1) ++totals_->replayed_pieces;
@@ -186,7 +195,7 @@ class Simulation {
       if (job == jobs_.end()) continue;
       job->second.samples_scheduled += piece.sampled;
       for (int position = 0; position < End(piece); ++position) {
-        ASSERT_EQ(Slot(plan, piece, position), job->second.kv[position])
+        ASSERT_EQ(Slot(plan, piece, position), job->second.kv.at(piece.rope_offset).at(position))
             << "sequence " << piece.sequence << " reads another token or role at position " << position;
       }
     }
@@ -222,6 +231,7 @@ class Simulation {
   std::vector<int32_t> samples_;  // The last step's.
   SequenceId oldest_ = -1;
   int oldest_end_ = 0;
+  int oldest_rope_offset_ = 0;
 };
 
 class Random {
@@ -242,7 +252,8 @@ class Random {
 
 // Starts with part of an earlier text and adds its own to `texts`. These include answers, as a chat's next turn does,
 // and pages that recur after another beginning: the cache must supply neither.
-Job RandomJob(Random& random, int kv_tokens, std::vector<std::vector<int32_t>>& texts) {
+Job RandomJob(Random& random, const SchedulerLimits& limits, std::vector<std::vector<int32_t>>& texts) {
+  const int kv_tokens = limits.pages * kPageTokens;
   std::vector<int32_t> prompt = texts[random.Between(0, static_cast<int>(texts.size()) - 1)];
   if (random.OneIn(2)) prompt.resize(random.Between(1, static_cast<int>(prompt.size())));
   if (random.OneIn(8)) prompt[0] = random.Between(0, kVocab - 1);
@@ -250,7 +261,7 @@ Job RandomJob(Random& random, int kv_tokens, std::vector<std::vector<int32_t>>& 
   if (std::ssize(prompt) > kv_tokens) prompt.resize(random.Between(kv_tokens / 2, kv_tokens));
 
   const int max_tokens = std::min(random.Between(1, 4 * kPageTokens), kv_tokens + 1 - static_cast<int>(prompt.size()));
-  Job job(prompt, max_tokens, random.OneIn(2) ? max_tokens : random.Between(1, max_tokens));
+  Job job(prompt, max_tokens, random.OneIn(2) ? max_tokens : random.Between(1, max_tokens), limits.short_length);
   prompt.insert(prompt.end(), job.answer.begin(), job.answer.end());
   texts.push_back(std::move(prompt));
   return job;
@@ -268,13 +279,14 @@ TEST_P(SchedulerTest, RandomJobsGiveWhatTheyGiveAlone) {
     SchedulerLimits limits{.sequences = random.Between(1, 8),
                            .prompt_rows = random.OneIn(8) ? 1 : random.Between(2, 100),
                            .pages = random.Between(1, 24),
-                           .prefix_cache = !random.OneIn(5)};
+                           .prefix_cache = !random.OneIn(5),
+                           .short_length = random.OneIn(3) ? random.Between(2, 6 * kPageTokens) : 0};
     limits.generated_rows = limits.sequences + (random.OneIn(4) ? 0 : random.Between(1, 20));
     Simulation simulation(limits, GetParam(), totals);
     std::vector<std::vector<int32_t>> texts = {random.Extend({}, 3), random.Extend({}, 3 * kPageTokens)};
     const int longest_pause = random.Between(1, 40);
     for (int job = 0; job < 30; ++job) {
-      simulation.Add(RandomJob(random, limits.pages * kPageTokens, texts));
+      simulation.Add(RandomJob(random, limits, texts));
       for (int steps = random.Between(0, longest_pause); steps > 0 && !HasFailure(); --steps) simulation.Step();
       if (random.OneIn(8)) simulation.RemoveAny(random.Between(0, 3));
     }
