@@ -23,7 +23,9 @@ EXPRESSIBLE = {
     "llama-odd": {},
     "mistral": NO_WINDOW,
     "qwen2": NO_WINDOW,
-    "qwen3": {"rope_parameters": YARN | {"beta_fast": 4.0, "beta_slow": 2.0, "truncate": False, "attention_factor": 1.3}},
+    "qwen3": {
+        "rope_parameters": YARN | {"beta_fast": 4.0, "beta_slow": 2.0, "truncate": False, "attention_factor": 1.3}
+    },
     "gemma2": {"query_pre_attn_scalar": 256},
     "gemma3_text": {"query_pre_attn_scalar": 64},
     "phi3": {},
