@@ -16,11 +16,7 @@ from jobs import Job
 
 ROOT = Path(__file__).resolve().parents[2]
 MODELS = ROOT / "tests/data/models"
-<<<<<<< HEAD
-COMMANDS_WITH_DEVICE = {"run", "chat", "score", "bench"}
-=======
-COMMANDS_WITH_DEVICE = {"run", "chat", "batch", "score"}
->>>>>>> gguf
+COMMANDS_WITH_DEVICE = {"run", "chat", "batch", "bench", "check", "score"}
 TIMEOUT_SECONDS = 600
 
 
