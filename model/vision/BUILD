@@ -1,0 +1,24 @@
+package(default_visibility = ["//tools/build:model_users"])
+
+cc_library(
+    name = "vision",
+    srcs = [
+        "connector.cc",
+        "idefics3.cc",
+        "idefics3.h",
+        "siglip.cc",
+        "vision_encoder.cc",
+    ],
+    hdrs = [
+        "connector.h",
+        "siglip.h",
+        "vision_encoder.h",
+    ],
+    deps = [
+        "//kernels",
+        "//model:decoder",
+        "//model/families",
+        "//model/formats:file",
+        "//model/image",
+    ],
+)

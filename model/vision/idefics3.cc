@@ -1,0 +1,142 @@
+#include "model/vision/idefics3.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <utility>
+
+#include "model/image/resize.h"
+
+namespace rote {
+namespace {
+
+constexpr int kMaxSide = 4096;
+constexpr const char* kBoundary = "<fake_token_around_image>";
+
+struct Size {
+  int width;
+  int height;
+
+  [[nodiscard]] int long_side() const { return std::max(width, height); }
+
+  // Keeps the shape. The short side is cut to a whole number, after transformers' own roundings, then rounded up.
+  [[nodiscard]] Size WithLongSide(int side, int short_side_multiple) const {
+    const double aspect = static_cast<double>(width) / height;
+    const auto cut = static_cast<int>(width >= height ? side / aspect : side * aspect);
+    const int short_side = std::max(RoundUp(cut, short_side_multiple), 1);
+    return width >= height ? Size{side, short_side} : Size{short_side, side};
+  }
+};
+
+Image Crop(const Image& image, int left, int top, int side) {
+  Image tile{.width = side, .height = side};
+  tile.rgb.reserve(size_t{kColours} * side * side);
+  for (int64_t y = top; y < top + side; ++y) {
+    const auto row = image.rgb.begin() + kColours * (y * image.width + left);
+    tile.rgb.insert(tile.rgb.end(), row, row + int64_t{kColours} * side);
+  }
+  return tile;
+}
+
+Resample ReadFilter(const Config& processor) {
+  constexpr std::array kPillowFilters = {Resample::kLanczos, Resample::kBilinear, Resample::kBicubic};
+  return kPillowFilters[processor.Int("resample", {1, 3}, 1) - 1];
+}
+
+class Idefics3Connector final : public Connector {
+ public:
+  Idefics3Connector(const Config& config, const Config& processor)
+      : scale_(config.Int("scale_factor", {1, 128}, 2)),
+        filter_(ReadFilter(processor)),
+        splits_(processor.Bool("do_image_splitting", true)) {
+    spec_.tower = ReadSiglipSpec(config.Object("vision_config"), processor,
+                                 {.prefix = "model.vision_model.",
+                                  .hidden = 1152,
+                                  .ffn = 3072,
+                                  .layers = 12,
+                                  .heads = {.heads = 16},
+                                  .tile_side = 224,
+                                  .patch_side = 32});
+    const SiglipSpec& tower = spec_.tower;
+    if (tower.patches_per_side() % scale_ != 0) {
+      config.Refuse("scale_factor", fmt::format("it must divide a tile's side of {} patches", tower.patches_per_side()));
+    }
+    spec_.placeholder = "<image>";
+    spec_.image_token = config.Int("image_token_id", {0, std::numeric_limits<int>::max()}, 128257);
+    spec_.tokens_per_tile = tower.patches() / (scale_ * scale_);
+
+    if (const Config tile = processor.Object("max_image_size");
+        tile.Int("longest_edge", {1, kMaxSide}, 364) != tower.tile_side) {
+      tile.Refuse("longest_edge", fmt::format("rote needs tiles of the vision model's size, {}", tower.tile_side));
+    }
+    if (processor.Bool("do_resize", true)) {
+      long_side_ = processor.Has("size") ? processor.Object("size").Int("longest_edge", {1, 4 * kMaxSide}) : 1456;
+    }
+  }
+
+  [[nodiscard]] const VisionSpec& spec() const override { return spec_; }
+
+  [[nodiscard]] TiledImage Tile(Image image) const override {
+    const int side = spec_.tower.tile_side;
+    if (long_side_ > 0) {
+      Size size = Size{image.width, image.height}.WithLongSide(long_side_, 2);
+      if (size.long_side() > kMaxSide) size = size.WithLongSide(kMaxSide, 1);
+      image = Resize(image, size.width, size.height, filter_);
+    }
+    if (splits_) {
+      const Size now{image.width, image.height};
+      const Size grid = now.WithLongSide(RoundUp(now.long_side(), side), side);
+      image = Resize(image, grid.width, grid.height, filter_);
+    }
+
+    std::string tokens;
+    for (int token = 0; token < spec_.tokens_per_tile; ++token) tokens += spec_.placeholder;
+    TiledImage tiled;
+    if (splits_ && std::max(image.width, image.height) > side) {
+      for (int row = 0; row < image.height / side; ++row) {
+        for (int col = 0; col < image.width / side; ++col) {
+          tiled.tiles.push_back(Crop(image, col * side, row * side, side));
+          tiled.text += fmt::format("{}<row_{}_col_{}>{}", kBoundary, row + 1, col + 1, tokens);
+        }
+        tiled.text += '\n';
+      }
+      tiled.text += '\n';
+    }
+    tiled.tiles.push_back(Resize(image, side, side, filter_));
+    tiled.text += fmt::format("{0}<global-img>{1}{0}", kBoundary, tokens);
+    return tiled;
+  }
+
+  // The pixel shuffle: each feature row joins a square of scale² patches.
+  Projection LoadProjection(int text_hidden, WeightStore& store) const override {
+    const int joined = spec_.tower.hidden * scale_ * scale_;
+    Projection projection{store.LoadLinear({{"model.connector.modality_projection.proj", text_hidden}}, joined).weight};
+    store.RefuseUnusedTensors("model.connector.");
+    const int side = spec_.tower.patches_per_side();
+    for (int top = 0; top < side; top += scale_) {
+      for (int left = 0; left < side; left += scale_) {
+        for (int patch = 0; patch < scale_ * scale_; ++patch) {
+          projection.patch_order.push_back((top + patch / scale_) * side + left + patch % scale_);
+        }
+      }
+    }
+    return projection;
+  }
+
+ private:
+  VisionSpec spec_;
+  int scale_;
+  Resample filter_;
+  bool splits_;
+  int long_side_ = 0;  // 0: images keep their size.
+};
+
+}  // namespace
+
+std::unique_ptr<Connector> MakeIdefics3Connector(const Config& config, const Config& processor) {
+  return std::make_unique<Idefics3Connector>(config, processor);
+}
+
+}  // namespace rote
