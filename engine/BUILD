@@ -7,6 +7,7 @@ cc_library(
         "scheduler.cc",
     ],
     hdrs = [
+        "image_span.h",
         "page_allocator.h",
         "scheduler.h",
         "step_plan.h",
@@ -50,11 +51,13 @@ cc_library(
 cc_library(
     name = "json",
     srcs = [
+        "prompt_images.cc",
         "request_fields.cc",
         "request_json.cc",
         "result_json.cc",
     ],
     hdrs = [
+        "prompt_images.h",
         "request_fields.h",
         "request_json.h",
         "result_json.h",
@@ -65,5 +68,6 @@ cc_library(
         "//model",
         "//model/formats:digest",
         "//model/formats:json",
+        "//model/image",
     ],
 )

@@ -60,10 +60,11 @@ SequenceId Engine::Submit(const Request& request, Listener listener) {
         fmt::format("the prompt has {} tokens and the KV cache holds {}; raise --kv-tokens or free memory",
                     prompt_length, kv_tokens()));
   }
-  const SequenceId id = scheduler_.Add(request.prompt, std::min(prompt_length + request.max_tokens, kv_tokens() + 1));
+  const SequenceId id = scheduler_.Add(request.prompt, std::min(prompt_length + request.max_tokens, kv_tokens() + 1),
+                                       request.tiles.spans);
   Generation generation(request, model_->tokenizer.get(), model_->defaults.end_tokens, kv_tokens(),
                         std::move(listener.on_text));
-  active_.emplace(id, Active{std::move(generation), std::move(listener.on_done)});
+  active_.emplace(id, Active{std::move(generation), std::move(listener.on_done), request.tiles});
   return id;
 }
 
@@ -77,7 +78,7 @@ void Engine::Cancel(SequenceId id) {
 void Engine::Step() {
   const int64_t pool_requests = PoolRequests(*backend_);
   StepPlan plan = scheduler_.Schedule();
-  if (!plan.empty()) executor_.Forward(plan);
+  if (!plan.empty()) executor_.Forward(plan, [&](SequenceId id) { return &active_.at(id).tiles; });
   FinishStepInFlight();
   if (plan.empty()) return;
   StartSampling(plan);

@@ -68,6 +68,7 @@ class Engine {
   struct Active {
     Generation generation;
     std::function<void(Result result)> on_done;
+    PromptTiles tiles;  // Kept to the end, as a preempted request computes its prompt again.
   };
 
   void StartSampling(const StepPlan& plan);

@@ -53,6 +53,11 @@ void RefuseIfTooLarge(const Model& model, const DeviceInfo& device) {
 
 }  // namespace
 
+int LongestUnsplitSpan(const Model& model) {
+  if (model.connector == nullptr || !model.connector->spec().tokens_see_each_other) return 1;
+  return model.connector->spec().tokens_per_tile;
+}
+
 Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& limits)
     : backend_(&backend),
       queues_work_(backend.Info().queues_work),
@@ -62,7 +67,7 @@ Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& l
       weights_(*model.checkpoint, &backend, activations_) {
   RefuseIfTooLarge(model, backend.Info());
   const ModelSpec& spec = model.spec;
-  const int rows = limits.prompt_rows + limits.generated_rows;
+  const int rows = std::max(limits.prompt_rows, LongestUnsplitSpan(model)) + limits.generated_rows;
   decoder_.emplace(spec, LoadDecoderWeights(spec, weights_), backend, activations_, rows, limits.sequence_length);
   const WorkLimits work{.activations = activations_,
                         .rows = rows,
@@ -73,7 +78,12 @@ Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& l
                         .vocab = spec.vocab,
                         .heads = spec.heads,
                         .general_attention = limits.general_attention};
-  backend.Reserve({&work, 1});
+  std::vector<WorkLimits> stacks = {work};
+  if (model.connector != nullptr) {
+    vision_.emplace(*model.connector, spec.hidden, weights_, backend, activations_);
+    stacks.push_back(vision_->Limits(limits.general_attention));
+  }
+  backend.Reserve(stacks);
 
   BufferPool& pool = backend.pool();
   const size_t sequences = limits.sampled_rows;
@@ -115,10 +125,11 @@ void Executor::AllocateKv(const ModelSpec& spec, const ExecutorLimits& limits) {
   decoder_->AllocateKv(pages_);
 }
 
-void Executor::DescribeRows(const StepPlan& plan) {
+void Executor::DescribeRows(const StepPlan& plan, const TileFinder& tiles_of) {
   rows_.clear();
   picked_rows_.clear();
   prompt_chunks_.clear();
+  feature_rows_.clear();
   tokens_ = plan.tokens;
   for (const StepPiece& piece : plan.pieces) {
     const bool is_prompt = piece.role == Role::kPrompt;
@@ -132,6 +143,27 @@ void Executor::DescribeRows(const StepPlan& plan) {
                        .last_key = position,
                        .page_table = piece.page_table,
                        .settled_keys = is_prompt ? 0 : piece.first_position});
+    }
+    if (is_prompt) DescribeImageRows(piece, *tiles_of(piece.sequence));
+  }
+}
+
+// The piece's rows are the last so far.
+void Executor::DescribeImageRows(const StepPiece& piece, const PromptTiles& tiles) {
+  const int piece_end = piece.first_position + piece.count;
+  const int row_of_position_0 = static_cast<int>(rows_.size()) - piece_end;
+  for (size_t tile = 0; tile < tiles.spans.size(); ++tile) {
+    const ImageSpan& span = tiles.spans[tile];
+    if (!span.Overlaps(piece.first_position, piece_end)) continue;
+    const int first = std::max(span.first, piece.first_position);
+    const int count = std::min(span.end(), piece_end) - first;
+    const int first_row = row_of_position_0 + first;
+    Require(!span.sees_itself || count == span.count, "tokens that see each other are in one step");
+    feature_rows_.push_back(
+        {.tile = tiles.pixels[tile], .features = {first - span.first, count}, .step_row = first_row});
+    for (int row = first_row; row < first_row + count; ++row) {
+      tokens_[row] = 0;  // The image token need not be in the embedding table.
+      if (span.sees_itself) rows_[row].last_key = span.end() - 1;
     }
   }
 }
@@ -149,11 +181,14 @@ DecoderStep Executor::UploadStep(const StepPlan& plan) {
   step.picked_rows = packer.Add<int32_t>(picked_rows_);
   step.view.pages = packer.Add<int32_t>(plan.pages);
   packer.UploadTo(*backend_);
+  if (!feature_rows_.empty()) {
+    step.replace_embeddings = [this](Matrix stream) { vision_->WriteFeatures(feature_rows_, stream); };
+  }
   return step;
 }
 
-void Executor::Forward(const StepPlan& plan) {
-  DescribeRows(plan);
+void Executor::Forward(const StepPlan& plan, const TileFinder& tiles_of) {
+  DescribeRows(plan, tiles_of);
   const bool only_decodes = prompt_chunks_.empty() && picked_rows_.size() == rows_.size();
   if (!only_decodes || !queues_work_) {
     decoder_->Forward(UploadStep(plan));

@@ -1,14 +1,17 @@
 #ifndef ROTE_ENGINE_EXECUTOR_H_
 #define ROTE_ENGINE_EXECUTOR_H_
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "engine/request.h"
 #include "engine/step_plan.h"
 #include "kernels/backend.h"
 #include "model/decoder.h"
 #include "model/model.h"
+#include "model/vision/vision_encoder.h"
 
 namespace rote {
 
@@ -28,9 +31,14 @@ struct SampledTokens {
   std::vector<SampleLogprobs> logprobs;  // Empty unless a row asked for them.
 };
 
+// The most prompt tokens that must be in one step.
+int LongestUnsplitSpan(const Model& model);
+
 // Loads a model into a back end and runs step plans on it.
 class Executor {
  public:
+  using TileFinder = std::function<const PromptTiles*(SequenceId sequence)>;
+
   // Throws OutOfMemoryError, before loading anything if the weights alone are too large.
   Executor(const Model& model, Backend& backend, const ExecutorLimits& limits);
   ~Executor();
@@ -40,7 +48,7 @@ class Executor {
   [[nodiscard]] bool queues_work() const { return queues_work_; }
 
   // Leaves one row of logits for each token that the plan samples.
-  void Forward(const StepPlan& plan);
+  void Forward(const StepPlan& plan, const TileFinder& tiles_of);
   void DownloadLogits(std::span<float> host);
 
   // Samples from the last Forward's logits. The next Forward may be queued before FinishSampling.
@@ -49,7 +57,8 @@ class Executor {
 
  private:
   void AllocateKv(const ModelSpec& spec, const ExecutorLimits& limits);
-  void DescribeRows(const StepPlan& plan);
+  void DescribeRows(const StepPlan& plan, const TileFinder& tiles_of);
+  void DescribeImageRows(const StepPiece& piece, const PromptTiles& tiles);
   DecoderStep UploadStep(const StepPlan& plan);
   [[nodiscard]] Matrix Logits(size_t rows) const;
 
@@ -61,12 +70,14 @@ class Executor {
   int pages_ = 0;
   WeightStore weights_;
   std::optional<Decoder> decoder_;
+  std::optional<VisionEncoder> vision_;
 
   // The step being launched, on the host.
   std::vector<TokenRow> rows_;
   std::vector<int32_t> tokens_;
   std::vector<int32_t> picked_rows_;
   std::vector<RowRange> prompt_chunks_;
+  std::vector<FeatureRows> feature_rows_;
   std::vector<std::byte> packed_;
   SampledTokens sampled_;
 

@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/image_span.h"
 #include "kernels/step.h"
 
 namespace rote {
@@ -21,6 +22,7 @@ inline constexpr PrefixId kEmptyPrefix = 0;
 struct PageContent {
   PrefixId before = kEmptyPrefix;
   std::array<int32_t, kPageTokens> tokens{};
+  std::vector<ImageSpan> images;  // Those that overlap it, whole: its KV may depend on the part beyond its end.
 
   auto operator<=>(const PageContent&) const = default;
 };

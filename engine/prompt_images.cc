@@ -38,8 +38,9 @@ void ImageLoader::Add(std::string_view source, const std::filesystem::path& fold
     tiles_.pixels.push_back(std::make_shared<const Image>(std::move(tile)));
   }
   if (const int64_t tokens = std::ssize(tiles_.spans) * span.count; tokens > context_) {
-    throw InputError(fmt::format("the images up to {} take {} tokens; the context holds {}", file.name, tokens, context_),
-                     "context_length_exceeded");
+    throw InputError(
+        fmt::format("the images up to {} take {} tokens; the context holds {}", file.name, tokens, context_),
+        "context_length_exceeded");
   }
 }
 

@@ -2,14 +2,23 @@
 #define ROTE_ENGINE_REQUEST_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "engine/image_span.h"
 #include "kernels/error.h"
 #include "kernels/sampling.h"
+#include "model/image/image.h"
 
 namespace rote {
+
+// The tiles of a prompt's images. Entry i of each list is about tile i.
+struct PromptTiles {
+  std::vector<ImageSpan> spans;
+  std::vector<std::shared_ptr<const Image>> pixels;
+};
 
 // All that decides an answer, with every default resolved and every value checked.
 struct Request {
@@ -21,6 +30,7 @@ struct Request {
   bool ignore_eos = false;
   int logprobs = -1;            // As SampleRow::top_logprobs.
   bool continues_text = false;  // The answer continues raw text, so a leading space is part of it.
+  PromptTiles tiles;
 };
 
 enum class FinishReason : uint8_t { kStop, kLength };

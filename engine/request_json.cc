@@ -30,32 +30,109 @@ Json Messages(const Json& fields) {
   return messages;
 }
 
-PromptText RenderFields(const Json& fields, const ChatTemplate* chat_template) {
+// Where relative image paths start.
+struct ImageFolders {
+  std::filesystem::path parts;
+  std::filesystem::path list;  // Of `images`, which may come from flags.
+};
+
+void LoadListedImages(const Json& fields, const ImageFolders& folders, ImageLoader& images) {
+  for (const Json& source : fields.value("images", Json())) images.Add(source.get<std::string>(), folders.list);
+}
+
+std::vector<Json*> ImageParts(Json& messages) {
+  std::vector<Json*> parts;
+  for (Json& message : messages) {
+    if (!message.contains("content") || !message["content"].is_array()) continue;
+    for (Json& part : message["content"]) {
+      if (part.contains("type") && (part["type"] == "image_url" || part["type"] == "image")) parts.push_back(&part);
+    }
+  }
+  return parts;
+}
+
+// In OpenAI's spelling or one of transformers'. Null for a bare {"type": "image"}.
+const Json* SourceOf(const Json& part) {
+  if (part.size() == 1 && part["type"] == "image") return nullptr;
+  for (const char* key : {"image_url", "image", "url", "path"}) {
+    if (!part.contains(key)) continue;
+    const Json& value = part[key];
+    if (value.contains("detail") && value["detail"] == "low") {
+      throw InputError("rote does not support an image's detail being \"low\"; remove it");
+    }
+    if (const Json& source = value.contains("url") ? value["url"] : value; source.is_string()) return &source;
+  }
+  throw InputError(
+      fmt::format(R"(the image part {} has no source; give it "image_url": {{"url": PATH}})", AbridgeJson(part)));
+}
+
+void AddBareImageParts(size_t count, Json& messages) {
+  for (Json& message : messages) {
+    if (message["role"] != "user") continue;
+    Json& content = message["content"];
+    if (content.is_string()) content = Json::array({{{"type", "text"}, {"text", content}}});
+    if (!content.is_array()) break;
+    content.insert(content.begin(), count, Json{{"type", "image"}});
+    return;
+  }
+  throw InputError("images needs a user message to go in");
+}
+
+// Leaves every image part bare, as templates expect. `images` fills the bare parts, or else opens the first user
+// message.
+void LoadMessageImages(const Json& fields, const ImageFolders& folders, Json& messages, ImageLoader& images) {
+  const Json listed = fields.value("images", Json());
+  const size_t bare = std::ranges::count(ImageParts(messages), nullptr, [](Json* part) { return SourceOf(*part); });
+  if (bare == 0 && !listed.empty()) {
+    AddBareImageParts(listed.size(), messages);
+  } else if (bare != listed.size()) {
+    throw InputError(
+        fmt::format("the messages have {} image parts with no source, but images lists {}", bare, listed.size()));
+  }
+  auto next_listed = listed.begin();
+  for (Json* part : ImageParts(messages)) {
+    if (const Json* source = SourceOf(*part)) {
+      images.Add(source->get_ref<const std::string&>(), folders.parts);
+    } else {
+      images.Add((next_listed++)->get_ref<const std::string&>(), folders.list);
+    }
+    *part = {{"type", "image"}};
+  }
+}
+
+PromptText RenderFields(const Json& fields, const ChatTemplate* chat_template, const ImageFolders& folders,
+                        ImageLoader& images) {
   const bool raw = fields.value("raw", false);
   if (raw || chat_template == nullptr) {
     RefuseTemplateSettings(fields, raw ? "raw is set" : "the model has none");
-    return {.text = {.text = fields["prompt"].get<std::string>()}, .raw = true};
+    LoadListedImages(fields, folders, images);
+    return {.text = images.Expand({.text = fields["prompt"].get<std::string>()}), .raw = true};
   }
   ChatOptions options{.allow_special = fields.value("allow_special", false)};
   if (fields.contains("date")) options.date = *ParseDate(fields["date"].get<std::string>());
-  return {.text = chat_template->Render(Messages(fields), fields.value("template_args", Json()), options)};
+  Json messages = Messages(fields);
+  LoadMessageImages(fields, folders, messages, images);
+  return {.text = images.Expand(chat_template->Render(messages, fields.value("template_args", Json()), options))};
 }
 
-void ResolvePrompt(const Json& fields, const Model& model, Request& request) {
+void ResolvePrompt(const Json& fields, const Model& model, int context, const ImageFolders& folders, Request& request) {
+  ImageLoader images(model.connector.get(), context);
   if (fields.contains("prompt_token_ids")) {
     RefuseTemplateSettings(fields, "the prompt is token ids");
+    LoadListedImages(fields, folders, images);
     request.prompt = fields["prompt_token_ids"].get<std::vector<int32_t>>();
     request.continues_text = true;
   } else if (model.tokenizer == nullptr) {
     throw InputError(fmt::format("{} has neither tokenizer.json nor tokenizer.model; give the prompt as token ids",
                                  model.location.folder.string()));
   } else {
-    const PromptText prompt = RenderFields(fields, model.chat_template.get());
+    const PromptText prompt = RenderFields(fields, model.chat_template.get(), folders, images);
     request.prompt = model.tokenizer->Encode(prompt.text, /*add_special=*/prompt.raw);
     request.continues_text = prompt.raw && !prompt.text.text.empty();
   }
   if (request.prompt.empty()) throw InputError("the prompt is empty");
   CheckVocabulary(request.prompt, model.spec);
+  request.tiles = images.Place(request.prompt);
 }
 
 int ResolveLength(const Json& fields, int64_t prompt_tokens, int context) {
@@ -98,7 +175,8 @@ std::vector<std::string> ResolveStops(const Json& fields, const Model& model) {
 
 }  // namespace
 
-Request ResolveRequest(const Json& request, const Json& defaults, const Model& model, int context) {
+Request ResolveRequest(const Json& request, const Json& defaults, const Model& model, int context,
+                       const std::filesystem::path& image_folder) {
   const Json fields = CheckedFields(request, defaults);
   Request resolved{.sampling = ResolveSampling(fields, model.defaults),
                    .seed = ResolveSeed(fields),
@@ -108,15 +186,18 @@ Request ResolveRequest(const Json& request, const Json& defaults, const Model& m
   if (resolved.logprobs > model.spec.vocab) {
     throw InputError(fmt::format("logprobs is {}; the model has only {} tokens", resolved.logprobs, model.spec.vocab));
   }
-  ResolvePrompt(fields, model, resolved);
+  const bool lists_images = request.contains("images") && !request["images"].is_null();
+  ResolvePrompt(fields, model, context, {.parts = image_folder, .list = lists_images ? image_folder : ""}, resolved);
   resolved.max_tokens = ResolveLength(fields, std::ssize(resolved.prompt), context);
   return resolved;
 }
 
-PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTemplate* chat_template) {
+PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTemplate* chat_template,
+                        const Connector* connector) {
   const Json fields = CheckedFields(request, defaults);
   if (fields.contains("prompt_token_ids")) throw InputError("prompt_token_ids has no text; give prompt or messages");
-  return RenderFields(fields, chat_template);
+  ImageLoader images(connector);
+  return RenderFields(fields, chat_template, {}, images);
 }
 
 void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec) {

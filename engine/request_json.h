@@ -2,8 +2,10 @@
 #define ROTE_ENGINE_REQUEST_JSON_H_
 
 #include <cstdint>
+#include <filesystem>
 #include <span>
 
+#include "engine/prompt_images.h"
 #include "engine/request.h"
 #include "model/formats/json.h"
 #include "model/model.h"
@@ -12,16 +14,19 @@
 // own replace them. Faults in the request throw InputError.
 namespace rote {
 
-// Without max_tokens, the answer may fill `context`.
-Request ResolveRequest(const Json& request, const Json& defaults, const Model& model, int context);
+// Without max_tokens, the answer may fill `context`. The request's own image paths start from `image_folder`. It
+// decodes images, so it may take a while.
+Request ResolveRequest(const Json& request, const Json& defaults, const Model& model, int context,
+                       const std::filesystem::path& image_folder = {});
 
 struct PromptText {
   MarkedText text;
   bool raw = false;  // No template made it, so the tokenizer adds its BOS.
 };
 
-// The text that ResolveRequest would encode. `chat_template` may be null.
-PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTemplate* chat_template);
+// The text that ResolveRequest would encode. `chat_template` and `connector` may be null.
+PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTemplate* chat_template,
+                        const Connector* connector);
 
 // Throws InputError for an id that the model has no embedding for.
 void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec);

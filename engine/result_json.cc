@@ -28,10 +28,11 @@ Json LogprobsJson(const std::vector<TokenLogprobs>& logprobs) {
 
 std::string RequestHash(const Request& request, std::string_view model_fingerprint) {
   // Bindings, so that a new member cannot be left out of the hash by mistake.
-  const auto& [prompt, max_tokens, sampling, seed, stop, ignore_eos, logprobs, continues_text] = request;
+  const auto& [prompt, max_tokens, sampling, seed, stop, ignore_eos, logprobs, continues_text, tiles] = request;
   const auto& [temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty] = sampling;
-  const Json members = Json::array({prompt, max_tokens, seed, stop, ignore_eos, logprobs, continues_text, temperature,
-                                    top_k, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty});
+  Json members = Json::array({prompt, max_tokens, seed, stop, ignore_eos, logprobs, continues_text, temperature, top_k,
+                              top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty});
+  for (const ImageSpan& span : tiles.spans) members.push_back(span.digest);
   return HexDigest(HashFunction::kSha256, {model_fingerprint, DumpJson(members)});
 }
 

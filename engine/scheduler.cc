@@ -15,14 +15,20 @@ int PagesFor(int tokens) { return CeilDiv(tokens, kPageTokens); }
 PageContent Scheduler::Sequence::Content(int page_index, PrefixId before) const {
   PageContent content{.before = before};
   std::copy_n(&tokens[page_index * kPageTokens], kPageTokens, content.tokens.begin());
+  for (const ImageSpan& span : images) {
+    if (span.Overlaps(page_index * kPageTokens, (page_index + 1) * kPageTokens)) content.images.push_back(span);
+  }
   return content;
 }
 
-SequenceId Scheduler::Add(std::vector<int32_t> prompt, int max_length) {
+SequenceId Scheduler::Add(std::vector<int32_t> prompt, int max_length, std::vector<ImageSpan> images) {
   const int prompt_length = static_cast<int>(prompt.size());
   Require(prompt_length > 0 && prompt_length < max_length, "a sequence has a prompt and room to grow");
   Require(PagesFor(max_length - 1) <= limits_.pages, "a sequence fits in the pages when it runs alone");
-  waiting_[next_id_] = {.tokens = std::move(prompt), .prompt_length = prompt_length, .max_length = max_length};
+  waiting_[next_id_] = {.tokens = std::move(prompt),
+                        .images = std::move(images),
+                        .prompt_length = prompt_length,
+                        .max_length = max_length};
   return next_id_++;
 }
 
@@ -73,29 +79,33 @@ bool Scheduler::GrowOrPreempt() {
   return counters_.preemptions > preemptions_before;
 }
 
+std::vector<CachedPage> Scheduler::FindCachedPages(const Sequence& sequence) const {
+  // The last prompt token is always computed, because its logits are needed.
+  const int shareable_pages = limits_.prefix_cache ? (sequence.prompt_length - 1) / kPageTokens : 0;
+  std::vector<CachedPage> found;
+  for (int index = 0; index < shareable_pages; ++index) {
+    const std::optional<CachedPage> cached =
+        pages_.Find(sequence.Content(index, found.empty() ? kEmptyPrefix : found.back().prefix));
+    if (!cached) break;
+    found.push_back(*cached);
+  }
+  while (SpanAcross(sequence.images, static_cast<int>(found.size()) * kPageTokens) != nullptr) found.pop_back();
+  return found;
+}
+
 bool Scheduler::AdmitOldestWaiting() {
   if (waiting_.empty() || std::ssize(running_) == limits_.sequences) return false;
   Sequence& sequence = waiting_.begin()->second;
 
-  // The last prompt token is always computed, because its logits are needed.
-  const int shareable_pages = limits_.prefix_cache ? (sequence.prompt_length - 1) / kPageTokens : 0;
-  std::vector<int32_t> shared;
-  PrefixId prefix = kEmptyPrefix;
-  int pages_to_take = PagesFor(sequence.length());
-  for (int index = 0; index < shareable_pages; ++index) {
-    const std::optional<CachedPage> cached = pages_.Find(sequence.Content(index, prefix));
-    if (!cached) break;
-    shared.push_back(cached->page);
-    prefix = cached->prefix;
-    if (pages_.IsUsed(cached->page)) --pages_to_take;
-  }
+  const std::vector<CachedPage> shared = FindCachedPages(sequence);
+  const auto is_used = [&](const CachedPage& cached) { return pages_.IsUsed(cached.page); };
+  const int64_t pages_to_take = PagesFor(sequence.length()) - std::ranges::count_if(shared, is_used);
   // A spare page for each running sequence keeps the newcomer from being preempted at once.
   if (pages_to_take + std::ssize(running_) > pages_.available()) return false;
 
-  for (const int32_t page : shared) pages_.Share(page);
+  for (const CachedPage& cached : shared) pages_.Share(sequence.pages.emplace_back(cached.page));
   sequence.computed = static_cast<int>(shared.size()) * kPageTokens;
-  sequence.prefix = prefix;
-  sequence.pages = std::move(shared);
+  sequence.prefix = shared.empty() ? kEmptyPrefix : shared.back().prefix;
   while (std::ssize(sequence.pages) < PagesFor(sequence.length())) sequence.pages.push_back(pages_.Allocate());
   counters_.cached_tokens += sequence.computed;
   running_.insert(waiting_.extract(waiting_.begin()));
@@ -120,9 +130,15 @@ void Scheduler::PlanGenerated(StepPlan& plan) {
 void Scheduler::PlanPrompts(bool may_admit, StepPlan& plan) {
   int rows_left = limits_.prompt_rows;
   const auto plan_prompt = [&](SequenceId id, Sequence& sequence) {
-    const int count = std::min(sequence.prompt_length - sequence.computed, rows_left);
+    int count = std::min(sequence.prompt_length - sequence.computed, rows_left);
     if (count <= 0) return;
+    const bool is_first = rows_left == limits_.prompt_rows;
     rows_left -= count;
+    // The span waits for the next step, and younger prompts with it, unless it would not fit in any.
+    if (const ImageSpan* span = SpanAcross(sequence.images, sequence.computed + count)) {
+      count = is_first && span->first == sequence.computed ? span->count : span->first - sequence.computed;
+      if (count == 0) return;
+    }
     const int first_page = sequence.computed / kPageTokens;
     PlanPiece(id, sequence, Role::kPrompt, count, plan);
     if (!limits_.prefix_cache) return;

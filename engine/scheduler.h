@@ -13,7 +13,7 @@ namespace rote {
 
 struct SchedulerLimits {
   int sequences = 0;       // Running at once.
-  int prompt_rows = 0;     // In a step.
+  int prompt_rows = 0;     // In a step, unless its only prompt rows are a longer image span that sees itself.
   int generated_rows = 0;  // In a step; at least `sequences`. The excess speeds up the replay of preempted sequences.
   int pages = 0;
   bool prefix_cache = true;
@@ -34,7 +34,7 @@ class Scheduler {
   explicit Scheduler(const SchedulerLimits& limits) : limits_(limits), pages_(limits.pages) {}
 
   // The sequence grows to at most `max_length` tokens, of which all but the last must fit in the pages.
-  SequenceId Add(std::vector<int32_t> prompt, int max_length);
+  SequenceId Add(std::vector<int32_t> prompt, int max_length, std::vector<ImageSpan> images = {});
   // Call it for every sequence, finished or not. A token still in flight is discarded.
   void Remove(SequenceId id);
 
@@ -50,6 +50,7 @@ class Scheduler {
  private:
   struct Sequence {
     std::vector<int32_t> tokens;
+    std::vector<ImageSpan> images;
     int prompt_length = 0;
     int max_length = 0;
     int in_flight = 0;     // Tokens that uncommitted steps will sample.
@@ -65,6 +66,7 @@ class Scheduler {
   using Queue = std::map<SequenceId, Sequence>;
 
   bool GrowOrPreempt();
+  [[nodiscard]] std::vector<CachedPage> FindCachedPages(const Sequence& sequence) const;
   bool AdmitOldestWaiting();
   void ReleasePages(Sequence& sequence);
   void PlanGenerated(StepPlan& plan);

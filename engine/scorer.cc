@@ -9,7 +9,7 @@ namespace rote {
 
 Scorer::Scorer(const Model& model, Backend& backend, const EngineOptions& options, int longest_text)
     : vocab_(model.spec.vocab),
-      chunk_(std::min(PrefillChunk(options, backend), longest_text)),
+      chunk_(std::min(std::max(PrefillChunk(options, backend), LongestUnsplitSpan(model)), longest_text)),
       executor_(model, backend,
                 {.prompt_rows = chunk_,
                  .generated_rows = 1,
@@ -18,7 +18,7 @@ Scorer::Scorer(const Model& model, Backend& backend, const EngineOptions& option
                  .kv_tokens = longest_text,
                  .general_attention = options.general_attention}) {}
 
-std::vector<TokenLogprobs> Scorer::Score(std::span<const int32_t> tokens, int prompt_length,
+std::vector<TokenLogprobs> Scorer::Score(std::span<const int32_t> tokens, int prompt_length, const PromptTiles& tiles,
                                          const LogitsListener& on_logits) {
   const int length = static_cast<int>(tokens.size());
   StepPlan plan;
@@ -29,10 +29,11 @@ std::vector<TokenLogprobs> Scorer::Score(std::span<const int32_t> tokens, int pr
   std::vector<float> logits;
   for (int first = 0; first < length;) {
     const Role role = first < prompt_length ? Role::kPrompt : Role::kGenerated;
-    const int count = role == Role::kPrompt ? std::min(chunk_, prompt_length - first) : 1;
+    int count = role == Role::kPrompt ? std::min(chunk_, prompt_length - first) : 1;
+    if (const ImageSpan* span = SpanAcross(tiles.spans, first + count)) count = span->first - first;
     plan.pieces = {{.role = role, .first_position = first, .count = count, .sampled = count}};
     plan.tokens.assign(tokens.begin() + first, tokens.begin() + first + count);
-    executor_.Forward(plan);
+    executor_.Forward(plan, [&](SequenceId /*sequence*/) { return &tiles; });
     if (on_logits) {
       logits.resize(static_cast<size_t>(count) * vocab_);
       executor_.DownloadLogits(logits);

@@ -18,9 +18,10 @@ class Scorer {
 
   Scorer(const Model& model, Backend& backend, const EngineOptions& options, int longest_text);
 
-  // Entry i is about tokens[i + 1], and has the likeliest token as its only `top`. The first `prompt_length` tokens
-  // take the prompt path; the rest take the decode path, one per step. `on_logits` may be null.
-  std::vector<TokenLogprobs> Score(std::span<const int32_t> tokens, int prompt_length, const LogitsListener& on_logits);
+  // Entry i is about tokens[i + 1], and has the likeliest token as its only `top`. The first `prompt_length` tokens,
+  // which hold all tiles, take the prompt path; the rest take the decode path, one per step. `on_logits` may be null.
+  std::vector<TokenLogprobs> Score(std::span<const int32_t> tokens, int prompt_length, const PromptTiles& tiles,
+                                   const LogitsListener& on_logits);
 
  private:
   int vocab_;

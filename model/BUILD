@@ -37,5 +37,6 @@ cc_library(
         "//model/formats:file",
         "//model/formats:hub",
         "//model/tokenizer",
+        "//model/vision",
     ],
 )

@@ -66,6 +66,7 @@ void Decoder::Forward(const DecoderStep& step) {
   const HeadTransform rope{rope_table_.data<float>()};
 
   backend_->Embed(*weights_.embedding, step.tokens, step.sampled, 1, residual);
+  if (step.replace_embeddings) step.replace_embeddings(residual.stream);
   for (int index = 0; index < spec_->layers; ++index) {
     const LayerWeights& layer = weights_.layers[index];
     const PagedKv& kv = layer_kv_[index];

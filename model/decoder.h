@@ -1,6 +1,7 @@
 #ifndef ROTE_MODEL_DECODER_H_
 #define ROTE_MODEL_DECODER_H_
 
+#include <functional>
 #include <vector>
 
 #include "kernels/backend.h"
@@ -15,7 +16,8 @@ struct DecoderStep {
   const int32_t* tokens = nullptr;   // One per row, as Backend::Embed reads them.
   const int32_t* sampled = nullptr;  // The last step's tokens.
   const int32_t* picked_rows = nullptr;
-  Matrix logits;  // One row per picked row; there may be none.
+  Matrix logits;                                          // One row per picked row; there may be none.
+  std::function<void(Matrix stream)> replace_embeddings;  // Writes image features over some rows. May be null.
 };
 
 size_t KvBytesPerToken(const ModelSpec& spec, DType activations);

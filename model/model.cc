@@ -35,6 +35,15 @@ std::unique_ptr<ChatTemplate> LoadChatTemplate(const std::filesystem::path& fold
   }
 }
 
+// Checks the vision tensors without loading any, and counts them with the rest.
+void SurveyVisionWeights(Model& model) {
+  WeightStore store(*model.checkpoint, nullptr, DType::kF32);
+  LoadSiglipWeights(model.connector->spec().tower, store);
+  model.connector->LoadProjection(model.spec.hidden, store);
+  model.weights.bytes += store.bytes();
+  model.weights.parameters += store.parameters();
+}
+
 // A tensor's start, middle and end: training changes all of it, and reading all of it would take seconds.
 std::string SampleDigest(std::span<const std::byte> tensor) {
   constexpr size_t kWindowBytes = 4096;
@@ -51,6 +60,8 @@ Model OpenModel(const ModelLocation& location) {
   Model model{.location = location, .spec = ReadModelSpec(folder), .defaults = ReadGenerationDefaults(folder)};
   model.checkpoint = Checkpoint::OpenFolder(folder);
   model.weights = SurveyWeights(model.spec, *model.checkpoint);
+  model.connector = Connector::Load(folder);
+  if (model.connector != nullptr) SurveyVisionWeights(model);
   model.tokenizer = Tokenizer::Load(folder);
   if (model.tokenizer == nullptr) return model;
 
@@ -63,9 +74,9 @@ Model OpenModel(const ModelLocation& location) {
 
 std::string Fingerprint(const Model& model) {
   constexpr std::array kSmallFiles = {
-      "added_tokens.json",       "chat_template.jinja", "chat_template.json", "config.json",  //
-      "generation_config.json",  "tokenizer.json",      "tokenizer.model",    "tokenizer_config.json",
-      "special_tokens_map.json",
+      "added_tokens.json",       "chat_template.jinja",      "chat_template.json",    "config.json",  //
+      "generation_config.json",  "tokenizer.json",           "tokenizer.model",       "tokenizer_config.json",
+      "special_tokens_map.json", "preprocessor_config.json", "processor_config.json",
   };
   std::string listing = fmt::format("{}\n", NameOf(model.weights.dtype));
   for (const char* name : kSmallFiles) {

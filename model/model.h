@@ -11,6 +11,7 @@
 #include "model/formats/hub.h"
 #include "model/spec.h"
 #include "model/tokenizer/tokenizer.h"
+#include "model/vision/connector.h"
 
 namespace rote {
 
@@ -23,6 +24,7 @@ struct Model {
   WeightSummary weights;
   std::unique_ptr<Tokenizer> tokenizer;         // May be null.
   std::unique_ptr<ChatTemplate> chat_template;  // May be null.
+  std::unique_ptr<Connector> connector;         // Null unless it takes images.
 };
 
 Model OpenModel(const ModelLocation& location);

@@ -23,6 +23,14 @@ Linear WeightStore::LoadLinear(const std::vector<Part>& parts, int inputs, bool 
   return linear;
 }
 
+Linear WeightStore::LoadFilters(const Part& part, int channels, int side) {
+  const HostMatrix filters = Find(part.name + ".weight", {part.outputs, channels, side, side});
+  Linear linear{.bias = LoadVector({part}, ".bias")};
+  if (backend_ == nullptr) return linear;
+  linear.weight = weights_.emplace_back(backend_->PrepareWeight({&filters, 1}, activations_)).get();
+  return linear;
+}
+
 const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::string& suffix) {
   std::vector<float> joined;
   for (const Part& part : parts) {

@@ -26,6 +26,9 @@ class WeightStore {
 
   Linear LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias = false);
 
+  // A square convolution with a bias.
+  Linear LoadFilters(const Part& part, int channels, int side);
+
   // The parts' vectors with this suffix, joined, in float32.
   const float* LoadVector(const std::vector<Part>& parts, const std::string& suffix = ".weight");
 

@@ -7,6 +7,7 @@
 #include <future>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <thread>
 
 #include "engine/request_json.h"
@@ -35,6 +36,21 @@ int64_t TemplateTokens(const JobSettings& settings) {
   }
 }
 
+// Watches the tiles that tasks hold, in whichever stage they are.
+class HeldPixels {
+ public:
+  void Add(const PromptTiles& tiles) { tiles_.insert(tiles.pixels.begin(), tiles.pixels.end()); }
+
+  bool AreTooMany() {
+    std::erase_if(tiles_, [](const std::weak_ptr<const Image>& tile) { return tile.expired(); });
+    const std::shared_ptr<const Image> any = tiles_.empty() ? nullptr : tiles_.begin()->lock();
+    return any != nullptr && tiles_.size() * any->rgb.size() > kMostWaitingPixelBytes;
+  }
+
+ private:
+  std::set<std::weak_ptr<const Image>, std::owner_less<>> tiles_;  // All of one size.
+};
+
 }  // namespace
 
 JobSurvey SurveyRows(RowReader& reader, Shard shard) {
@@ -45,6 +61,7 @@ JobSurvey SurveyRows(RowReader& reader, Shard shard) {
     survey.samples_in_rows += HighestValue(row->json, R"("n":)");
     survey.longest_row_bytes = std::max(survey.longest_row_bytes, std::ssize(row->json));
     survey.longest_answer = std::max(survey.longest_answer, HighestValue(row->json, R"(_tokens":)"));
+    survey.may_have_images |= row->json.find(R"("image)") != std::string::npos;
   }
   reader.Rewind();
   return survey;
@@ -53,7 +70,9 @@ JobSurvey SurveyRows(RowReader& reader, Shard shard) {
 JobSize SizeFor(const JobSurvey& survey, const JobSettings& settings) {
   // A token takes a byte or more. The slack is for what a row's own arguments make a template add.
   constexpr int kSlack = 256;
-  const int64_t prompt = survey.longest_row_bytes + TemplateTokens(settings) + kSlack;
+  int64_t prompt = survey.longest_row_bytes + TemplateTokens(settings) + kSlack;
+  // An image's tokens are not known until it is read.
+  if (survey.may_have_images && settings.model->connector != nullptr) prompt = settings.context;
   const int64_t answer = std::max(survey.longest_answer, settings.defaults->at("max_tokens").get<int64_t>());
   return {.requests = survey.rows * std::max(settings.samples, 1) + survey.samples_in_rows,
           .longest_request = static_cast<int>(std::min<int64_t>(prompt + answer, settings.context))};
@@ -95,7 +114,9 @@ void Job::Run(std::unique_ptr<RowReader> reader, Engine& engine, JobSize size, c
 
 void Job::Prepare(Channel<Row>& rows, int longest_request) {
   const auto closer = runnable_.Closer();
+  HeldPixels pixels;
   const auto route = [&](Task task) {
+    if (!task.requests.empty()) pixels.Add(task.requests[0].tiles);
     if (journal_ != nullptr && !task.error) task.saved = journal_->Claim(*task.id, task.request_hash);
     if (task.error || task.saved) return void(finished_.Push(std::move(task)));
     const int64_t length = std::ssize(task.requests[0].prompt) + task.requests[0].max_tokens;
@@ -108,7 +129,11 @@ void Job::Prepare(Channel<Row>& rows, int longest_request) {
   };
   TaskMaker maker(*settings_, warn_);
   while (!rows.ended() && !runnable_.closed()) {
-    if (const std::optional<Row> row = rows.Pop(kPatience)) maker.Add(*row, route);
+    if (pixels.AreTooMany()) {
+      std::this_thread::sleep_for(kPatience / 10);
+    } else if (const std::optional<Row> row = rows.Pop(kPatience)) {
+      maker.Add(*row, route);
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 #ifndef ROTE_ENGINE_BATCH_TASK_H_
 #define ROTE_ENGINE_BATCH_TASK_H_
 
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -36,6 +37,7 @@ struct JobSettings {
   int context = 0;
   int samples = 0;  // 0: one, which is not numbered.
   Shard shard;
+  std::filesystem::path image_folder;  // Where the rows' image paths start.
 };
 
 // The work for one record: a sample of a row, or all the choices of an OpenAI row.

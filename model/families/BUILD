@@ -6,13 +6,15 @@ cc_library(
         "common.cc",
         "common.h",
         "config.cc",
-        "config.h",
         "families.cc",
         "generation.cc",
         "rope.cc",
         "rope.h",
     ],
-    hdrs = ["families.h"],
+    hdrs = [
+        "config.h",
+        "families.h",
+    ],
     deps = [
         "//kernels",
         "//model:spec",

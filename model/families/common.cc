@@ -36,7 +36,7 @@ HeadShape ReadHeadShape(const Config& config, int hidden, const FamilyDefaults& 
 
 ModelSpec ReadCommonSpec(const Config& config, const FamilyDefaults& defaults) {
   ModelSpec spec;
-  spec.family = config.String("model_type");
+  spec.family = config.String("model_type", "");
   spec.vocab = config.Int("vocab_size", kVocab, defaults.vocab);
   spec.hidden = config.Int("hidden_size", kHidden, defaults.hidden);
   spec.ffn = config.Int("intermediate_size", kFfn, defaults.ffn);

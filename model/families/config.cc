@@ -66,6 +66,15 @@ std::vector<int> Config::Ints(std::string_view key, Bounds<int> bounds) const {
   return numbers;
 }
 
+std::vector<double> Config::Numbers(std::string_view key, Bounds<double> bounds) const {
+  std::vector<double> numbers;
+  for (const Json* value : Elements(key)) {
+    if (!IsWithin(*value, bounds)) Refuse(key, fmt::format("expected numbers from {} to {}", bounds.min, bounds.max));
+    numbers.push_back(value->get<double>());
+  }
+  return numbers;
+}
+
 std::vector<std::string> Config::Strings(std::string_view key) const {
   std::vector<std::string> strings;
   for (const Json* value : Elements(key)) {

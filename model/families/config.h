@@ -32,6 +32,7 @@ class Config {
 
   // A lone value is a list of one, and an absent one is an empty list.
   [[nodiscard]] std::vector<int> Ints(std::string_view key, Bounds<int> bounds) const;
+  [[nodiscard]] std::vector<double> Numbers(std::string_view key, Bounds<double> bounds) const;
   [[nodiscard]] std::vector<std::string> Strings(std::string_view key) const;
 
   // An absent object is an empty one.

@@ -29,17 +29,35 @@ ModelSpec Llama(const Config& config) {
   return spec;
 }
 
+// The text half of Idefics3 and SmolVLM. The rest is in model/vision.
+ModelSpec Idefics3(const Config& config) {
+  const Config text = config.Object("text_config");
+  if (text.String("model_type", "llama") != "llama") text.Refuse("model_type", "rote supports llama here");
+  if (config.IsActive("quantization_config")) {
+    config.Refuse("quantization_config", "rote does not read this format, so use the unquantised model");
+  }
+  ModelSpec spec = Llama(text);
+  spec.family = config.String("model_type");
+  spec.tied_embeddings = config.Bool("tie_word_embeddings", false);
+  for (std::string* name : {&spec.names.embedding, &spec.names.final_norm, &spec.names.layer_prefix}) {
+    name->insert(name->find('.'), ".text_model");
+  }
+  return spec;
+}
+
 struct Family {
   std::string_view model_type;
   ModelSpec (*read)(const Config&);
 };
 
-constexpr std::array kFamilies = {Family{"llama", Llama}};
+constexpr std::array kFamilies = {Family{"llama", Llama}, Family{"idefics3", Idefics3}, Family{"smolvlm", Idefics3}};
 
 // A classifier or an embedding model has its family's model_type, but does not predict tokens.
 void RequireLanguageModel(const Config& config) {
   const std::vector<std::string> classes = config.Strings("architectures");
-  const auto predicts_tokens = [](const std::string& name) { return name.ends_with("ForCausalLM"); };
+  const auto predicts_tokens = [](const std::string& name) {
+    return name.ends_with("ForCausalLM") || name.ends_with("ForConditionalGeneration");
+  };
   if (!classes.empty() && std::ranges::none_of(classes, predicts_tokens)) {
     config.Refuse("architectures", "rote runs causal language models");
   }

@@ -25,8 +25,9 @@ constexpr const char* kConfigFile = "config.json";
 
 // All else that rote reads, weights aside. Asking for each by name needs no listing, which mirrors may not serve.
 constexpr std::array kOptionalFiles = {
-    "generation_config.json",  "tokenizer.json",    "tokenizer.model",     "tokenizer_config.json",
-    "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
+    "generation_config.json",   "tokenizer.json",        "tokenizer.model",     "tokenizer_config.json",
+    "special_tokens_map.json",  "added_tokens.json",     "chat_template.jinja", "chat_template.json",
+    "preprocessor_config.json", "processor_config.json",
 };
 
 struct HubName {

@@ -18,10 +18,10 @@ namespace rote {
 namespace {
 
 constexpr size_t kMaxFileBytes = size_t{256} << 20;
+constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
 // The value of each base64 digit, and -1 for other bytes.
 constexpr auto kBase64Digits = [] {
-  constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::array<int, 256> digits = {};
   digits.fill(-1);
   for (int value = 0; value < 64; ++value) digits[kAlphabet[value]] = value;
@@ -107,6 +107,15 @@ ImageFile ReadImageSource(std::string_view source, const std::filesystem::path& 
     throw InvalidImage(ShortLine(source, 100), "rote never fetches a URL; give a file's path or a data: URL");
   }
   return ReadFile(base_folder / source);
+}
+
+std::string DataUrl(std::string_view bytes) {
+  std::string url = "data:;base64,";
+  const auto byte = [&](size_t at) { return at < bytes.size() ? static_cast<uint8_t>(bytes[at]) : 0; };
+  for (size_t bit = 0; bit < 8 * bytes.size(); bit += 6) {
+    url += kAlphabet[(byte(bit / 8) << 8 | byte(bit / 8 + 1)) >> (10 - bit % 8) & 63];
+  }
+  return url;
 }
 
 }  // namespace rote

@@ -25,7 +25,8 @@ struct TiledImage {
   std::string text;          // Replaces the placeholder. It has a run of image tokens for each tile, in order.
 };
 
-// A tile's feature rows: `weight` projects its normalised patches, taken in this order and joined to the weight's width.
+// A tile's feature rows: `weight` projects its normalised patches, taken in this order and joined to the weight's
+// width.
 struct Projection {
   const Weight* weight = nullptr;
   std::vector<int32_t> patch_order;

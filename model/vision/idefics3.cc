@@ -61,7 +61,8 @@ class Idefics3Connector final : public Connector {
                                   .patch_side = 32});
     const SiglipSpec& tower = spec_.tower;
     if (tower.patches_per_side() % scale_ != 0) {
-      config.Refuse("scale_factor", fmt::format("it must divide a tile's side of {} patches", tower.patches_per_side()));
+      config.Refuse("scale_factor",
+                    fmt::format("it must divide a tile's side of {} patches", tower.patches_per_side()));
     }
     spec_.placeholder = "<image>";
     spec_.image_token = config.Int("image_token_id", {0, std::numeric_limits<int>::max()}, 128257);

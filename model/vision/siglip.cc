@@ -78,7 +78,8 @@ SiglipWeights LoadSiglipWeights(const SiglipSpec& spec, WeightStore& store) {
   };
   SiglipWeights weights;
   weights.stem = store.LoadFilters({spec.prefix + "embeddings.patch_embedding", hidden}, kColours, spec.patch_side);
-  weights.positions = store.LoadLinear({{spec.prefix + "embeddings.position_embedding", spec.patches()}}, hidden).weight;
+  weights.positions =
+      store.LoadLinear({{spec.prefix + "embeddings.position_embedding", spec.patches()}}, hidden).weight;
   for (int index = 0; index < spec.layers; ++index) {
     const std::string prefix = fmt::format("{}encoder.layers.{}.", spec.prefix, index);
     const auto attention = [&](const char* name) { return WeightStore::Part{prefix + "self_attn." + name, hidden}; };

@@ -27,7 +27,8 @@ VisionEncoder::VisionEncoder(const Connector& connector, int text_hidden, Weight
     for (const int32_t patch : projection_.patch_order) picked_rows.push_back(tile * spec_->tower.patches() + patch);
   }
   picked_rows_ = Uploaded(backend, picked_rows);
-  features_ = backend.pool().Acquire(sizeof(float) * RoundUp(max_tiles_ * spec_->tokens_per_tile, kRowTile) * text_hidden);
+  features_ =
+      backend.pool().Acquire(sizeof(float) * RoundUp(max_tiles_ * spec_->tokens_per_tile, kRowTile) * text_hidden);
 }
 
 WorkLimits VisionEncoder::Limits(bool general_attention) const {

@@ -44,6 +44,7 @@ cc_library(
         "//kernels/cuda",
         "//model",
         "//model/formats:file",
+        "//model/image",
         "//tools/build:edit",
         "//tools/build:spdlog",
     ],

@@ -79,7 +79,7 @@ std::string ModelName(const std::string& given, const ModelLocation& location) {
 }
 
 std::string DescribeSampling(Json defaults, const Model& model) {
-  for (const char* key : {"system", "template_args", "stop", "logprobs"}) defaults.erase(key);
+  for (const char* key : {"system", "template_args", "stop", "logprobs", "images"}) defaults.erase(key);
   const SamplingSettings used = ResolveRequest({{"prompt_token_ids", {0}}}, defaults, model, /*context=*/2).sampling;
   std::string text = used.temperature == 0 ? "greedy"
                                            : fmt::format("temperature {}, top-k {}, top-p {}, min-p {}",
@@ -162,7 +162,8 @@ int Batch(const BatchOptions& options) {
                              .defaults = &defaults,
                              .context = runtime.context,
                              .samples = samples,
-                             .shard = shard};
+                             .shard = shard,
+                             .image_folder = ImageFolder(options.input)};
   if (survey && journal != nullptr && journal->may_refuse()) {
     ClaimRecords(*reader, settings, *journal);
     journal->RefuseToDrop();

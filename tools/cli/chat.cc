@@ -7,6 +7,7 @@
 #include "engine/request_fields.h"
 #include "engine/request_json.h"
 #include "engine/text_input.h"
+#include "model/image/source.h"
 #include "tools/cli/answer.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/line_reader.h"
@@ -27,12 +28,24 @@ class Conversation {
         defaults_(std::move(defaults)),
         engine_(runtime.model, *runtime.backend, flags.options, {.longest_request = runtime.context}) {}
 
-  void Clear() { messages_.clear(); }
+  void Clear() {
+    messages_.clear();
+    image_parts_.clear();
+  }
 
-  // If it throws, the conversation is as it was.
+  // The conversation keeps the file's bytes, so that its past stays the same if the file changes.
+  void AddImage(const std::string& source) {
+    if (source.empty()) throw InputError("/image needs a file, as in /image photo.jpg");
+    ImageLoader(runtime_->model.connector.get(), runtime_->context).Add(source, {});  // Faults name the file now.
+    image_parts_.push_back({{"type", "image"}, {"url", DataUrl(ReadImageSource(source, {}).bytes)}});
+  }
+
+  // If it throws, the conversation is as it was before this turn and its images.
   void Say(const std::string& text) {
     Json messages = messages_;
-    messages.push_back({{"role", "user"}, {"content", text}});
+    Json parts = std::exchange(image_parts_, Json::array());
+    parts.push_back({{"type", "text"}, {"text", text}});
+    messages.push_back({{"role", "user"}, {"content", parts.size() > 1 ? parts : Json(text)}});
     // With one seed, every answer would start with the same noise.
     const uint64_t seed = (defaults_["seed"].get<uint64_t>() + messages_.size() / 2) % kSeedLimit;
     const Request request =
@@ -71,6 +84,7 @@ class Conversation {
   bool prints_stats_;
   Json defaults_;
   Json messages_ = Json::array();
+  Json image_parts_ = Json::array();  // For the next turn.
   Engine engine_;
 };
 
@@ -84,12 +98,14 @@ bool Converse(LineReader& reader, Conversation& conversation) {
       if (text == "/exit") break;
       if (text == "/clear") {
         conversation.Clear();
+      } else if (constexpr std::string_view kImage = "/image "; (text + ' ').starts_with(kImage)) {
+        conversation.AddImage(text.erase(0, text.find_first_not_of(' ', kImage.size())));
       } else if (!text.empty()) {
         conversation.Say(text);
       }
     } catch (const Error& error) {
       const bool is_too_long = error.code() == "context_length_exceeded" || error.code() == "out_of_memory";
-      if (!is_too_long && error.code() != "invalid_request") throw;
+      if (!is_too_long && error.code() != "invalid_request" && error.code() != "invalid_image") throw;
       Log(LogLevel::kError,
           fmt::format("{}; this turn is dropped{}", error.what(), is_too_long ? " (/clear makes room)" : ""));
       answered_all = false;
@@ -103,6 +119,8 @@ bool Converse(LineReader& reader, Conversation& conversation) {
 int Chat(const ChatCommandOptions& options) {
   Json defaults = {{"seed", "random"}, {"date", "today"}};
   defaults.update(RequestDefaults(options.request));
+  const Json first_images = defaults.value("images", Json());
+  defaults.erase("images");
 
   const Stopwatch load_time;
   const Runtime runtime = OpenRuntime(options.engine);
@@ -111,9 +129,10 @@ int Chat(const ChatCommandOptions& options) {
         fmt::format("{} has no chat template; `rote run` can continue text with it", options.engine.model));
   }
   // Flags that the template refuses should fail now, not at every turn.
-  RenderPrompt({{"prompt", "Hello"}}, defaults, runtime.model.chat_template.get());
+  RenderPrompt({{"prompt", "Hello"}}, defaults, runtime.model.chat_template.get(), runtime.model.connector.get());
   DrawSeed(defaults);
   Conversation conversation(runtime, options.engine, defaults);
+  for (const Json& source : first_images) conversation.AddImage(source);
   AnnounceDevice(runtime);
   if (options.engine.stats) PrintLoadStats(*runtime.backend, load_time.seconds());
 

@@ -37,11 +37,13 @@ Examples:
   rote run "Why is the sky blue?"
   cat report.txt | rote run "Summarise:" -
   rote run --raw -n 50 --temperature 0.8 --seed 7 "Once upon a time"
+  rote run -m HuggingFaceTB/SmolVLM-256M-Instruct --image photo.jpg "What is this?"
   rote run --json --logprobs 5 --token-ids 1,15043)";
 
 constexpr const char* kChatNotes = R"(
-Each line is a turn. /clear forgets the conversation, and /exit or Ctrl-D leaves. Ctrl-C stops the answer. A turn
-that does not fit the context is dropped; if stdin is no terminal, the exit code is then 1.
+Each line is a turn. /image FILE adds an image to the next one, /clear forgets the conversation, and /exit or Ctrl-D
+leaves. Ctrl-C stops the answer. A turn that does not fit the context is dropped; if stdin is no terminal, the exit
+code is then 1.
 
 Examples:
   rote chat --system "Answer in French."
@@ -217,6 +219,8 @@ CLI::App& AddScore(CLI::App& app, ScoreOptions& options) {
   CLI::App& command = AddCommand(app, "score", "Print a text's log-probabilities and perplexity", kScoreNotes);
   CLI::Option* file = AddText(command, "FILE", "", "The text (default: stdin)", options.file);
   AddText(command, "--token-ids", "1,2,...", "The text as token ids", options.token_ids)->excludes(file);
+  AddValue(command, "--image", "FILE", "The image for the text's next placeholder; repeatable",
+           [&options](const std::string& text) { options.images.push_back(text); });
   AddText(command, "--logits", "FILE.npy", "Write all logits, as float32 [tokens, vocabulary]", options.logits);
   AddSwitch(command, "--stepwise", "Feed one token a step, through the decode path", options.stepwise);
   AddEngineFlags(command, options.engine);

@@ -52,6 +52,7 @@ struct ScoreOptions {
   std::optional<std::string> file;
   std::optional<std::string> token_ids;
   std::optional<std::string> logits;
+  std::vector<std::string> images;
   bool stepwise = false;
 };
 int Score(const ScoreOptions& options);

@@ -19,6 +19,7 @@ using enum RequestFlag::Type;
 
 constexpr auto kPromptFlags = std::to_array<RequestFlag>({
     {"--system", "system", kText, "TEXT", "The system message"},
+    {"--image", "images", kTextList, "FILE", "A JPEG, PNG or WebP image, put before the prompt; repeatable"},
     {"--raw", "raw", kSwitch, "", "Continue the prompt as it is, with no chat template"},
     {"--allow-special", "allow_special", kSwitch, "", "Let control tokens in messages count as such, not as text"},
     {"--template-arg", "template_args", kAssignments, "KEY=JSON", "A variable for the chat template; repeatable"},

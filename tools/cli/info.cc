@@ -34,6 +34,12 @@ std::string MemoryNeed(const Model& model, DType kv_type) {
                      FormatBytes(token_bytes), FormatBytes(model.weights.bytes + token_bytes * model.spec.context));
 }
 
+std::string DescribeImages(const Connector* connector) {
+  if (connector == nullptr) return "no";
+  const VisionSpec& spec = connector->spec();
+  return fmt::format("{0} tokens for each tile of {1}x{1} pixels", spec.tokens_per_tile, spec.tower.tile_side);
+}
+
 void PrintModel(const Model& model) {
   const ModelSpec& spec = model.spec;
   Print("folder", model.location.folder.string());
@@ -53,6 +59,7 @@ void PrintModel(const Model& model) {
   Print("memory_on_gpu", MemoryNeed(model, model.weights.dtype));
   Print("tokenizer", model.tokenizer == nullptr ? "no" : "yes");
   Print("chat_template", model.chat_template == nullptr ? "no" : "yes");
+  Print("images", DescribeImages(model.connector.get()));
   Print("end_tokens", fmt::format("[{}]", fmt::join(model.defaults.end_tokens, ",")));
 }
 

@@ -28,8 +28,8 @@ std::string ReadText(const ScoreOptions& options) {
   return text;
 }
 
-std::vector<int32_t> Encode(const std::string& text, const Model& model) {
-  if (model.tokenizer != nullptr) return model.tokenizer->Encode({.text = text}, /*add_special=*/true);
+std::vector<int32_t> Encode(const MarkedText& text, const Model& model) {
+  if (model.tokenizer != nullptr) return model.tokenizer->Encode(text, /*add_special=*/true);
   throw InputError(fmt::format("{} has neither tokenizer.json nor tokenizer.model; give the text with --token-ids",
                                model.location.folder.string()));
 }
@@ -49,15 +49,16 @@ std::string NpyHeader(int rows, int cols) {
   return fmt::format("\x93NUMPY\x01{0}{1}{0}{2:<{3}}\n", '\0', kDictBytes, dict, kDictBytes - 1);
 }
 
-std::vector<TokenLogprobs> ScoreAndWriteLogits(Scorer& scorer, std::span<const int32_t> tokens, int vocab,
-                                               const ScoreOptions& options) {
+std::vector<TokenLogprobs> ScoreAndWriteLogits(Scorer& scorer, std::span<const int32_t> tokens,
+                                               const PromptTiles& tiles, int vocab, const ScoreOptions& options) {
   const int length = static_cast<int>(tokens.size());
-  const int prompt_length = options.stepwise ? 1 : length;
-  if (!options.logits) return scorer.Score(tokens, prompt_length, nullptr);
+  const int shortest_prompt = tiles.spans.empty() ? 1 : tiles.spans.back().end();
+  const int prompt_length = options.stepwise ? shortest_prompt : length;
+  if (!options.logits) return scorer.Score(tokens, prompt_length, tiles, nullptr);
 
   OutputFile file(*options.logits);
   file.Write(NpyHeader(length, vocab));
-  std::vector<TokenLogprobs> scores = scorer.Score(tokens, prompt_length, [&](std::span<const float> rows) {
+  std::vector<TokenLogprobs> scores = scorer.Score(tokens, prompt_length, tiles, [&](std::span<const float> rows) {
     file.Write({reinterpret_cast<const char*>(rows.data()), rows.size_bytes()});
   });
   file.Commit();
@@ -84,14 +85,18 @@ int Score(const ScoreOptions& options) {
 
   const Stopwatch load_time;
   const Runtime runtime = OpenRuntime(options.engine);
-  if (!options.token_ids) tokens = Encode(text, runtime.model);
+  ImageLoader images(runtime.model.connector.get(), runtime.context);
+  for (const std::string& source : options.images) images.Add(source, {});
+  if (!options.token_ids) tokens = Encode(images.Expand({.text = text}), runtime.model);
   CheckTokens(tokens, runtime);
+  const PromptTiles tiles = images.Place(tokens);
   Scorer scorer(runtime.model, *runtime.backend, options.engine.options, static_cast<int>(tokens.size()));
   AnnounceDevice(runtime);
   if (options.engine.stats) PrintLoadStats(*runtime.backend, load_time.seconds());
 
   const Stopwatch score_time;
-  const std::vector<TokenLogprobs> scores = ScoreAndWriteLogits(scorer, tokens, runtime.model.spec.vocab, options);
+  const std::vector<TokenLogprobs> scores =
+      ScoreAndWriteLogits(scorer, tokens, tiles, runtime.model.spec.vocab, options);
   if (options.engine.stats) {
     PrintScoreStats(std::ssize(tokens), score_time.seconds());
     PrintPoolStats(*runtime.backend);

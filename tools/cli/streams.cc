@@ -109,4 +109,10 @@ bool StdinHasUnreadData() {
   return !IsTerminal(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes > 0;
 }
 
+std::filesystem::path ImageFolder(const std::string& request_path) {
+  std::error_code ignored;
+  const bool is_file = request_path != "/dev/stdin" && std::filesystem::is_regular_file(request_path, ignored);
+  return is_file ? std::filesystem::path(request_path).parent_path() : "";
+}
+
 }  // namespace rote

@@ -1,6 +1,7 @@
 #ifndef ROTE_TOOLS_CLI_STREAMS_H_
 #define ROTE_TOOLS_CLI_STREAMS_H_
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -31,6 +32,9 @@ std::string ReadTextInput(const std::string& path);
 
 // Whether a pipe or a file on stdin has bytes that nobody read. It does not wait.
 bool StdinHasUnreadData();
+
+// Where the image paths in a request file start: its folder, or the working directory for stdin and pipes.
+std::filesystem::path ImageFolder(const std::string& request_path);
 
 }  // namespace rote
 

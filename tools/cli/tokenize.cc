@@ -35,7 +35,7 @@ std::string DecodeStdin(const Tokenizer& tokenizer) {
 
 PromptText RenderStdin(const std::filesystem::path& folder, const Json& defaults) {
   const Json request = ParseJson(ReadTextInput("-"));
-  PromptText prompt = RenderPrompt(request, defaults, ChatTemplate::Load(folder).get());
+  PromptText prompt = RenderPrompt(request, defaults, ChatTemplate::Load(folder).get(), Connector::Load(folder).get());
   for (const std::string& key : OtherKeys(request)) {
     Log(LogLevel::kWarning, fmt::format("the key {} is no setting, and has no effect", AbridgeJson(key)));
   }

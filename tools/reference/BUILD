@@ -1,0 +1,9 @@
+cc_binary(
+    name = "write_tiles",
+    srcs = ["write_tiles.cc"],
+    deps = [
+        "//kernels:error",
+        "//model/image",
+        "//model/vision",
+    ],
+)
