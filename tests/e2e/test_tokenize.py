@@ -87,7 +87,7 @@ def test_other_keys_are_reported(tokenize):
         ({"prompt": ""}, "empty"),
         ({"prompt": None, "messages": []}, "messages is []"),
         ({"prompt": None, "messages": [{"role": "user", "text": "Hi"}]}, "role and content"),
-        ({"prompt": None, "messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "text parts"),
+        ({"prompt": None, "messages": [{"role": "user", "content": [{"type": "audio"}]}]}, "text parts"),
         ({"prompt": None, "messages": [{"role": "system", "content": "a"}], "system": "b"}, "both"),
         ({"prompt": None, "messages": [USER], "raw": True}, "raw is set"),
         ({"prompt": None, "prompt_token_ids": [1.5]}, "prompt_token_ids is [1.5]"),
@@ -98,7 +98,7 @@ def test_other_keys_are_reported(tokenize):
         ({"raw": 1}, "raw is 1"),
         ({"temprature": 1}, "did you mean temperature"),
         ({"Top-P": 1}, "did you mean top_p"),
-        *(({key: "x"}, f"setting {key}") for key in ("images", "schema", "choices", "quantize", "logit_bias")),
+        *(({key: "x"}, f"setting {key}") for key in ("image", "schema", "choices", "quantize", "logit_bias")),
     ],
 )
 def test_bad_requests(rote, tiny_llama, fields, cause):

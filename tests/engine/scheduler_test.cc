@@ -22,19 +22,33 @@ uint64_t KvOf(uint64_t previous_kv, int32_t token, Role role) {
   return MixBits(MixBits(previous_kv + 1) + 2 * token + (role == Role::kPrompt ? 1 : 0));
 }
 
+// What an image adds to a token's KV. In a span that sees itself, that depends on where the span ends.
+uint64_t ImageKv(std::span<const ImageSpan> images, int position) {
+  for (const ImageSpan& span : images) {
+    if (span.first > position || position >= span.end()) continue;
+    return MixBits(MixBits(span.digest.back() + 1) + (span.sees_itself ? span.end() : 0));
+  }
+  return 0;
+}
+
 int32_t SampleFrom(uint64_t kv) { return static_cast<int32_t>(kv % kVocab); }
 
 // A sequence, and what it gives when run alone with no pages or scheduler.
 struct Job {
-  Job(std::vector<int32_t> prompt_tokens, int max_tokens, int stop_after)
-      : prompt(std::move(prompt_tokens)), max_length(static_cast<int>(prompt.size()) + max_tokens) {
+  Job(std::vector<int32_t> prompt_tokens, int max_tokens, int stop_after, std::vector<ImageSpan> spans = {})
+      : prompt(std::move(prompt_tokens)),
+        images(std::move(spans)),
+        max_length(static_cast<int>(prompt.size()) + max_tokens) {
     uint64_t last = 0;
-    for (const int32_t token : prompt) kv.push_back(last = KvOf(last, token, Role::kPrompt));
+    for (const int32_t token : prompt) {
+      kv.push_back(last = KvOf(last, token, Role::kPrompt) + ImageKv(images, static_cast<int>(kv.size())));
+    }
     while (std::ssize(kv) < max_length - 1) kv.push_back(last = KvOf(last, SampleFrom(last), Role::kGenerated));
     for (int index = 0; index < stop_after; ++index) answer.push_back(SampleFrom(kv[prompt.size() - 1 + index]));
   }
 
   std::vector<int32_t> prompt;
+  std::vector<ImageSpan> images;
   int max_length;
   std::vector<uint64_t> kv;     // Of every token that may be computed.
   std::vector<int32_t> answer;  // Shorter than max_length allows if it stops early.
@@ -48,6 +62,8 @@ struct Totals {
   int64_t discarded_samples = 0;
   int64_t replayed_pieces = 0;
   int64_t pages_shared_as_written = 0;
+  int64_t oversized_spans = 0;
+  int64_t split_causal_spans = 0;
 };
 
 // Drives a scheduler as the engine does, runs its plans on pages of fake KV, and checks every step.
@@ -57,7 +73,7 @@ class Simulation {
       : limits_(limits), overlap_(overlap), totals_(&totals), scheduler_(limits), slots_(limits.pages * kPageTokens) {}
 
   void Add(Job job) {
-    const SequenceId id = scheduler_.Add(job.prompt, job.max_length);
+    const SequenceId id = scheduler_.Add(job.prompt, job.max_length, job.images);
     jobs_.emplace(id, std::move(job));
   }
 
@@ -68,7 +84,7 @@ class Simulation {
   void Step() {
     StepPlan plan = scheduler_.Schedule();
     for (const auto check : {&Simulation::CheckBudgets, &Simulation::CheckOldestAdvances, &Simulation::CheckPageCount,
-                             &Simulation::CheckWrittenPagesAreOwn}) {
+                             &Simulation::CheckWrittenPagesAreOwn, &Simulation::CheckSpansAreWhole}) {
       (this->*check)(plan);
       if (testing::Test::HasFailure()) return;
     }
@@ -117,9 +133,29 @@ class Simulation {
     }
     EXPECT_TRUE(std::ranges::is_sorted(plan.pieces, {}, &StepPiece::role)) << "generated pieces come first";
     EXPECT_LE(std::ssize(sequences), limits_.sequences);
-    EXPECT_LE(rows[Role::kPrompt], limits_.prompt_rows);
+    if (rows[Role::kPrompt] > limits_.prompt_rows) {
+      const StepPiece& piece = plan.pieces.back();
+      const auto is_the_step = [&](const ImageSpan& span) {
+        return span.sees_itself && span.first == piece.first_position && span.count == rows[Role::kPrompt];
+      };
+      EXPECT_TRUE(std::ranges::any_of(jobs_.at(piece.sequence).images, is_the_step)) << "too many prompt rows";
+      ++totals_->oversized_spans;
+    }
     EXPECT_LE(rows[Role::kGenerated], limits_.generated_rows);
     EXPECT_EQ(rows[Role::kPrompt] + rows[Role::kGenerated], std::ssize(plan.tokens));
+  }
+
+  // A prefix hit that ends inside a span shows as a piece that starts there.
+  void CheckSpansAreWhole(const StepPlan& plan) {
+    for (const StepPiece& piece : plan.pieces) {
+      for (const ImageSpan& span : jobs_.at(piece.sequence).images) {
+        for (const int cut : {piece.first_position, End(piece)}) {
+          if (cut <= span.first || cut >= span.end()) continue;
+          ASSERT_FALSE(span.sees_itself) << "a span that sees itself is split at " << cut;
+          ++totals_->split_causal_spans;
+        }
+      }
+    }
   }
 
   // Each sequence becomes the oldest in turn, so none starves if the oldest is in every step and loses no work.
@@ -171,7 +207,8 @@ class Simulation {
     for (const StepPiece& piece : plan.pieces) {
       for (int position = piece.first_position; position < End(piece); ++position, ++entry) {
         const int32_t token = *entry < 0 ? samples_.at(~*entry) : *entry;
-        Slot(plan, piece, position) = KvOf(position > 0 ? Slot(plan, piece, position - 1) : 0, token, piece.role);
+        Slot(plan, piece, position) = KvOf(position > 0 ? Slot(plan, piece, position - 1) : 0, token, piece.role) +
+                                      ImageKv(jobs_.at(piece.sequence).images, position);
       }
       if (piece.role == Role::kPrompt) totals_->prompt_tokens += piece.count;
       if (piece.role == Role::kGenerated && piece.count > 1) ++totals_->replayed_pieces;
@@ -240,9 +277,24 @@ class Random {
   std::mt19937_64 engine_;
 };
 
+// The tokens decide where spans start, so prompts that share text share spans, though not always the image or its end.
+std::vector<ImageSpan> RandomSpans(Random& random, std::span<const int32_t> prompt) {
+  std::vector<ImageSpan> spans;
+  const int length = static_cast<int>(prompt.size());
+  for (int first = 0; first < length; ++first) {
+    if (prompt[first] % 19 != 0) continue;
+    spans.push_back({.first = first,
+                     .count = std::min(1 + prompt[first] % 40, length - first),
+                     .digest = {0, 0, 0, random.OneIn(6) ? 1U : 0U},
+                     .sees_itself = prompt[first] % 3 != 0});
+    first = spans.back().end() - 1;
+  }
+  return spans;
+}
+
 // Starts with part of an earlier text and adds its own to `texts`. These include answers, as a chat's next turn does,
 // and pages that recur after another beginning: the cache must supply neither.
-Job RandomJob(Random& random, int kv_tokens, std::vector<std::vector<int32_t>>& texts) {
+Job RandomJob(Random& random, int kv_tokens, bool has_images, std::vector<std::vector<int32_t>>& texts) {
   std::vector<int32_t> prompt = texts[random.Between(0, static_cast<int>(texts.size()) - 1)];
   if (random.OneIn(2)) prompt.resize(random.Between(1, static_cast<int>(prompt.size())));
   if (random.OneIn(8)) prompt[0] = random.Between(0, kVocab - 1);
@@ -250,7 +302,8 @@ Job RandomJob(Random& random, int kv_tokens, std::vector<std::vector<int32_t>>& 
   if (std::ssize(prompt) > kv_tokens) prompt.resize(random.Between(kv_tokens / 2, kv_tokens));
 
   const int max_tokens = std::min(random.Between(1, 4 * kPageTokens), kv_tokens + 1 - static_cast<int>(prompt.size()));
-  Job job(prompt, max_tokens, random.OneIn(2) ? max_tokens : random.Between(1, max_tokens));
+  const int stop_after = random.OneIn(2) ? max_tokens : random.Between(1, max_tokens);
+  Job job(prompt, max_tokens, stop_after, has_images ? RandomSpans(random, prompt) : std::vector<ImageSpan>());
   prompt.insert(prompt.end(), job.answer.begin(), job.answer.end());
   texts.push_back(std::move(prompt));
   return job;
@@ -262,7 +315,7 @@ class SchedulerTest : public testing::TestWithParam<bool> {};
 TEST_P(SchedulerTest, RandomJobsGiveWhatTheyGiveAlone) {
   Totals totals;
   SchedulerCounters counters;
-  for (int seed = 0; seed < 400; ++seed) {
+  for (int seed = 0; seed < 800; ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Random random(seed);
     SchedulerLimits limits{.sequences = random.Between(1, 8),
@@ -274,7 +327,7 @@ TEST_P(SchedulerTest, RandomJobsGiveWhatTheyGiveAlone) {
     std::vector<std::vector<int32_t>> texts = {random.Extend({}, 3), random.Extend({}, 3 * kPageTokens)};
     const int longest_pause = random.Between(1, 40);
     for (int job = 0; job < 30; ++job) {
-      simulation.Add(RandomJob(random, limits.pages * kPageTokens, texts));
+      simulation.Add(RandomJob(random, limits.pages * kPageTokens, /*has_images=*/seed % 2 == 1, texts));
       for (int steps = random.Between(0, longest_pause); steps > 0 && !HasFailure(); --steps) simulation.Step();
       if (random.OneIn(8)) simulation.RemoveAny(random.Between(0, 3));
     }
@@ -293,6 +346,8 @@ TEST_P(SchedulerTest, RandomJobsGiveWhatTheyGiveAlone) {
   EXPECT_GT(counters.cached_tokens, 10000);
   EXPECT_GT(totals.replayed_pieces, 100);
   EXPECT_GT(totals.pages_shared_as_written, 10);
+  EXPECT_GT(totals.oversized_spans, 100);
+  EXPECT_GT(totals.split_causal_spans, 100);
   EXPECT_EQ(totals.discarded_samples > 0, GetParam());
 }
 
@@ -316,6 +371,23 @@ TEST_P(SchedulerTest, APrefixThatAllRowsShareIsComputedOnce) {
       EXPECT_EQ(simulation.counters().cached_tokens, (kRows - 1) * kPrefix);
     }
   }
+}
+
+TEST_P(SchedulerTest, APrefixHitStopsBeforeAnotherImageOrInsideNone) {
+  constexpr int kImageEnd = 3 * kPageTokens + 4;
+  const auto cached_tokens = [&](uint64_t second_image, int second_length) {
+    Totals totals;
+    Simulation simulation({.sequences = 1, .prompt_rows = 7, .generated_rows = 1, .pages = 16}, GetParam(), totals);
+    for (const auto& [image, length] : {std::pair(uint64_t{0}, 5 * kPageTokens), {second_image, second_length}}) {
+      const ImageSpan span{.first = 20, .count = kImageEnd - 20, .digest = {0, 0, 0, image}, .sees_itself = true};
+      simulation.Add(Job(std::vector<int32_t>(length, 1), 1, 1, {span}));
+    }
+    simulation.RunToEnd();
+    return simulation.counters().cached_tokens;
+  };
+  EXPECT_EQ(cached_tokens(0, 5 * kPageTokens), 4 * kPageTokens);
+  EXPECT_EQ(cached_tokens(1, 5 * kPageTokens), kPageTokens);
+  EXPECT_EQ(cached_tokens(0, kImageEnd + 1), kPageTokens);
 }
 
 TEST_P(SchedulerTest, TheCacheForgetsAPromptFromItsEnd) {

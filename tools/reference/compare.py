@@ -56,15 +56,17 @@ def stored_dtype(folder: Path) -> torch.dtype:
     raise SystemExit(f"{folder} has no weights")
 
 
-def run_transformers(folder: Path, token_ids: list[int], device: str) -> tuple[torch.Tensor, float | None]:
+def run_transformers(
+    folder: Path, token_ids: list[int], device: str, pixels: torch.Tensor | None = None
+) -> tuple[torch.Tensor, float | None]:
     """The float32 logits, and for a 16-bit model the mean KL divergence of a run in that type."""
     dtype = stored_dtype(folder)
     model = load_model(folder, dtype).to(device)
     if dtype == torch.float32:
-        return logits_of(model, token_ids), None
-    rounded = logits_of(model, token_ids)
+        return logits_of(model, token_ids, pixels), None
+    rounded = logits_of(model, token_ids, pixels)
     # Widening is exact, and the RoPE frequencies were loaded as float32.
-    reference = logits_of(model.float(), token_ids)
+    reference = logits_of(model.float(), token_ids, pixels)
     return reference, measure(reference, rounded).mean_kl
 
 

@@ -11,19 +11,26 @@ DATA = Path(__file__).resolve().parents[2] / "tests" / "data"
 
 def load_model(folder: Path, dtype: torch.dtype) -> Any:
     torch.set_float32_matmul_precision("highest")  # No TF32.
+    torch.backends.cudnn.allow_tf32 = False
     transformers.logging.disable_progress_bar()
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=dtype, attn_implementation="eager", output_loading_info=True
-    )
+    takes_images = (folder / "preprocessor_config.json").exists()
+    loader = transformers.AutoModelForImageTextToText if takes_images else transformers.AutoModelForCausalLM
+    model, report = loader.from_pretrained(folder, dtype=dtype, attn_implementation="eager", output_loading_info=True)
     if report["missing_keys"]:
         raise SystemExit(f"{folder} lacks {sorted(report['missing_keys'])}")
+    if takes_images and dtype != torch.float32:
+        # Rounded coordinates send some patches to a neighbour's position, which would widen the 16-bit tolerance.
+        model.model.vision_model.embeddings.position_embedding.register_forward_pre_hook(
+            lambda _, ids: torch.arange(ids[0].shape[1], device=ids[0].device).expand_as(ids[0])
+        )
     return model
 
 
-def logits_of(model: Any, token_ids: list[int]) -> torch.Tensor:
+def logits_of(model: Any, token_ids: list[int], pixels: torch.Tensor | None = None) -> torch.Tensor:
     """Float32 [tokens, vocab] on the model's device. Row i is the distribution after token i."""
+    images = {} if pixels is None else {"pixel_values": pixels.to(model.device)}
     with torch.no_grad():
-        return model(torch.tensor([token_ids], device=model.device), use_cache=False).logits[0].float()
+        return model(torch.tensor([token_ids], device=model.device), use_cache=False, **images).logits[0].float()
 
 
 def random_token_ids(count: int, vocab: int) -> list[int]:
