@@ -53,9 +53,13 @@ RowReader::RowReader(const std::string& path, const RowOptions& options) : strea
     for (const char* name : {"id", "image"}) std::ignore = sheet_->FindColumn(name);  // Throws if there are two.
   }
   Row row;
-  while (sheet_ ? sheet_->Next().has_value()
-                : (format_ == Format::kJson ? NextJsonValue(row) : NextLine(row)).has_value()) {
-  }
+  const auto skip_row = [&] {
+    if (sheet_) return sheet_->Next().has_value();
+    return (format_ == Format::kJson ? NextJsonValue(row) : NextLine(row)).has_value();
+  };
+  bool has_rows = false;
+  while (skip_row()) has_rows = true;
+  if (!has_rows) warnings_.push_back(fmt::format("{} has no rows", path));
   Rewind();
 }
 
