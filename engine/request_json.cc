@@ -7,6 +7,7 @@
 #include <random>
 
 #include "engine/request_fields.h"
+#include "model/image/source.h"
 
 namespace rote {
 namespace {
@@ -36,6 +37,18 @@ struct ImageFolders {
   std::filesystem::path list;  // Of `images`, which may come from flags.
 };
 
+ImageFolders FoldersOf(const Json& request, const std::filesystem::path& folder) {
+  const bool lists_images = request.contains("images") && !request["images"].is_null();
+  return {.parts = folder, .list = lists_images ? folder : ""};
+}
+
+void MoveSource(Json& source, const std::filesystem::path& from, const std::filesystem::path& to) {
+  const auto& text = source.get_ref<const std::string&>();
+  if (IsDataUrl(text)) return;
+  std::error_code ignored;
+  source = (std::filesystem::proximate("." / from, "." / to, ignored) / text).lexically_normal().string();
+}
+
 void LoadListedImages(const Json& fields, const ImageFolders& folders, ImageLoader& images) {
   for (const Json& source : fields.value("images", Json())) images.Add(source.get<std::string>(), folders.list);
 }
@@ -52,15 +65,15 @@ std::vector<Json*> ImageParts(Json& messages) {
 }
 
 // In OpenAI's spelling or one of transformers'. Null for a bare {"type": "image"}.
-const Json* SourceOf(const Json& part) {
+Json* SourceOf(Json& part) {
   if (part.size() == 1 && part["type"] == "image") return nullptr;
   for (const char* key : {"image_url", "image", "url", "path"}) {
     if (!part.contains(key)) continue;
-    const Json& value = part[key];
+    Json& value = part[key];
     if (value.contains("detail") && value["detail"] == "low") {
       throw InputError("rote does not support an image's detail being \"low\"; remove it");
     }
-    if (const Json& source = value.contains("url") ? value["url"] : value; source.is_string()) return &source;
+    if (Json& source = value.contains("url") ? value["url"] : value; source.is_string()) return &source;
   }
   throw InputError(
       fmt::format(R"(the image part {} has no source; give it "image_url": {{"url": PATH}})", AbridgeJson(part)));
@@ -186,8 +199,7 @@ Request ResolveRequest(const Json& request, const Json& defaults, const Model& m
   if (resolved.logprobs > model.spec.vocab) {
     throw InputError(fmt::format("logprobs is {}; the model has only {} tokens", resolved.logprobs, model.spec.vocab));
   }
-  const bool lists_images = request.contains("images") && !request["images"].is_null();
-  ResolvePrompt(fields, model, context, {.parts = image_folder, .list = lists_images ? image_folder : ""}, resolved);
+  ResolvePrompt(fields, model, context, FoldersOf(request, image_folder), resolved);
   resolved.max_tokens = ResolveLength(fields, std::ssize(resolved.prompt), context);
   return resolved;
 }
@@ -198,6 +210,20 @@ PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTem
   if (fields.contains("prompt_token_ids")) throw InputError("prompt_token_ids has no text; give prompt or messages");
   ImageLoader images(connector);
   return RenderFields(fields, chat_template, {}, images);
+}
+
+Json MovedFields(const Json& request, const Json& defaults, const std::filesystem::path& from,
+                 const std::filesystem::path& to) {
+  Json fields = CheckedFields(request, defaults);
+  const ImageFolders folders = FoldersOf(request, from);
+  if (fields.contains("images")) {
+    for (Json& source : fields["images"]) MoveSource(source, folders.list, to);
+  }
+  if (!fields.contains("messages")) return fields;
+  for (Json* part : ImageParts(fields["messages"])) {
+    if (Json* source = SourceOf(*part)) MoveSource(*source, folders.parts, to);
+  }
+  return fields;
 }
 
 void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec) {

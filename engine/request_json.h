@@ -28,6 +28,11 @@ struct PromptText {
 PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTemplate* chat_template,
                         const Connector* connector);
 
+// The request's checked fields over `defaults`, with image paths changed to suit a file in the folder `to`. The
+// request's own start from the folder `from`.
+Json MovedFields(const Json& request, const Json& defaults, const std::filesystem::path& from,
+                 const std::filesystem::path& to);
+
 // Throws InputError for an id that the model has no embedding for.
 void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec);
 

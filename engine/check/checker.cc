@@ -62,21 +62,28 @@ void JudgeRecording(const Recording& recording, const CheckSettings& settings, c
   }
 }
 
-}  // namespace
-
-std::vector<CaseRun> RunCases(std::span<const Case> cases, const Json& defaults, const Model& model, Backend& backend,
-                              const CheckSettings& settings, const std::function<void(size_t answered)>& on_progress) {
-  std::vector<CaseRun> runs(cases.size());
-  int longest = 0;
-  for (size_t i = 0; i < cases.size(); ++i) {
+// Fills the first of `runs`, until their tiles take too much memory to add more. Returns how many.
+size_t ResolveGroup(std::span<const Case> cases, const Json& defaults, const Model& model,
+                    const CheckSettings& settings, std::span<CaseRun> runs) {
+  size_t count = 0;
+  for (size_t pixel_bytes = 0; count < cases.size() && pixel_bytes < kMostWaitingPixelBytes; ++count) {
+    CaseRun& run = runs[count];
     try {
-      const Request& request = runs[i].request =
-          ResolveRequest(ParseJson(cases[i].request), defaults, model, settings.context);
-      longest = std::max(longest, static_cast<int>(request.prompt.size()) + request.max_tokens);
+      run.request =
+          ResolveRequest(ParseJson(cases[count].request), defaults, model, settings.context, settings.image_folder);
+      for (const auto& tile : run.request.tiles.pixels) pixel_bytes += tile->rgb.size();
     } catch (const InputError& error) {
-      runs[i].result.error = error;
+      run.result.error = error;
     }
   }
+  return count;
+}
+
+void RunGroup(std::span<const Case> cases, const Model& model, Backend& backend, const CheckSettings& settings,
+              const std::function<void(size_t answered)>& on_progress, std::span<CaseRun> runs) {
+  int longest = 0;
+  for (const CaseRun& run : runs)
+    longest = std::max(longest, static_cast<int>(run.request.prompt.size()) + run.request.max_tokens);
   if (longest > 0) Answer(runs, Engine(model, backend, settings.engine, {std::ssize(runs), longest}), on_progress);
 
   // The engine is gone by now, so the device holds one copy of the weights at a time.
@@ -97,6 +104,23 @@ std::vector<CaseRun> RunCases(std::span<const Case> cases, const Json& defaults,
     for (const Expectation& find_fault : cases[i].expectations) {
       if (const std::optional<std::string> fault = find_fault(run.result)) run.verdict.faults.push_back(*fault);
     }
+  }
+}
+
+}  // namespace
+
+std::vector<CaseRun> RunCases(std::span<const Case> cases, const Json& defaults, const Model& model, Backend& backend,
+                              const CheckSettings& settings, const std::function<void(size_t answered)>& on_progress) {
+  std::vector<CaseRun> runs(cases.size());
+  for (size_t done = 0; done < cases.size();) {
+    const size_t count = ResolveGroup(cases.subspan(done), defaults, model, settings, std::span(runs).subspan(done));
+    const std::span<CaseRun> group = std::span(runs).subspan(done, count);
+    backend.pool().Trim();
+    RunGroup(
+        cases.subspan(done, count), model, backend, settings, [&](size_t answered) { on_progress(done + answered); },
+        group);
+    for (CaseRun& run : group) run.request.tiles = {};
+    done += count;
   }
   return runs;
 }

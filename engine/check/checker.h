@@ -1,6 +1,7 @@
 #ifndef ROTE_ENGINE_CHECK_CHECKER_H_
 #define ROTE_ENGINE_CHECK_CHECKER_H_
 
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <span>
@@ -13,8 +14,8 @@
 namespace rote {
 
 struct CaseRun {
-  Request request;
-  Result result;  // Its error may be that the request could not be made.
+  Request request;  // Without its tiles, once it is judged.
+  Result result;    // Its error may be that the request could not be made.
   Verdict verdict;
   std::optional<float> gap;  // The widest, if the recorded tokens were fed to the model.
 };
@@ -24,6 +25,7 @@ struct CheckSettings {
   int context = 0;
   Platform platform;
   float tolerance = 0;
+  std::filesystem::path image_folder;  // Where the cases' image paths start.
 };
 
 // Answers and judges each case. `on_progress` gets the number answered after each step.

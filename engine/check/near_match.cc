@@ -45,7 +45,7 @@ Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Mod
     ended = generation.Accept(answer[position], nullptr);
   };
   // Score throws for logits that are not finite.
-  scorer.Score(tokens, static_cast<int>(request.prompt.size()), [&](std::span<const float> rows) {
+  scorer.Score(tokens, static_cast<int>(request.prompt.size()), request.tiles, [&](std::span<const float> rows) {
     for (; !rows.empty(); rows = rows.subspan(model.spec.vocab), ++position) {
       if (position >= 0) weigh(rows.first(model.spec.vocab));
     }

@@ -88,11 +88,11 @@ Suite ReadSuite(const std::string& path, const RowOptions& options, const Json& 
 }
 
 std::string RecordedRow(const Case& test, const Json& defaults, const Request& request, const Result& result,
-                        const Platform& platform) {
+                        const Platform& platform, const std::filesystem::path& from, const std::filesystem::path& to) {
   Json row = ParseJson(test.row);
   Json expect = Take(row, "expect");
   row.erase("recorded");
-  row.update(CheckedFields(ParseJson(test.request), defaults));
+  row.update(MovedFields(ParseJson(test.request), defaults, from, to));
   if (row.value("date", Json()) == "today") {
     const std::chrono::year_month_day today = *ParseDate("today");
     row["date"] = fmt::format("{}-{:02}-{:02}", static_cast<int>(today.year()), static_cast<unsigned>(today.month()),

@@ -2,6 +2,7 @@
 #define ROTE_ENGINE_CHECK_SUITE_H_
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,9 +44,10 @@ struct Suite {
 // nothing, and loses the token_ids that it expected.
 Suite ReadSuite(const std::string& path, const RowOptions& options, const Json& defaults, bool to_record);
 
-// A line of a recorded suite. It holds the job's `defaults`, so checking it needs no flags.
+// A line of a recorded suite. It holds the job's `defaults`, so checking it needs no flags. Image paths that started
+// from the folder `from` start from `to`.
 std::string RecordedRow(const Case& test, const Json& defaults, const Request& request, const Result& result,
-                        const Platform& platform);
+                        const Platform& platform, const std::filesystem::path& from, const std::filesystem::path& to);
 
 }  // namespace rote
 

@@ -102,12 +102,14 @@ ImageFile ReadFile(const std::filesystem::path& path) {
 
 ImageFile ReadImageSource(std::string_view source, const std::filesystem::path& base_folder) {
   if (source.empty()) throw InvalidImage("\"\"", "give a file's path or a data: URL");
-  if (EqualsIgnoringCase(source.substr(0, 5), "data:")) return ReadDataUrl(source);
+  if (IsDataUrl(source)) return ReadDataUrl(source);
   if (IsUrl(source)) {
     throw InvalidImage(ShortLine(source, 100), "rote never fetches a URL; give a file's path or a data: URL");
   }
   return ReadFile(base_folder / source);
 }
+
+bool IsDataUrl(std::string_view source) { return EqualsIgnoringCase(source.substr(0, 5), "data:"); }
 
 std::string DataUrl(std::string_view bytes) {
   std::string url = "data:;base64,";

@@ -16,6 +16,8 @@ struct ImageFile {
 // else, and over 256 MiB, throws InputError with the code "invalid_image": no URL is ever fetched. Thread-safe.
 ImageFile ReadImageSource(std::string_view source, const std::filesystem::path& base_folder);
 
+bool IsDataUrl(std::string_view source);
+
 // A source that gives these bytes.
 std::string DataUrl(std::string_view bytes);
 

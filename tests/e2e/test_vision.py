@@ -11,6 +11,7 @@ import safetensors.numpy
 from checkpoints import update_json
 from jobs import lines, parse
 from test_accuracy import DATA, assert_same_bits, read_weights
+from test_check import from_elsewhere, read_suite, worst_gap, write_suite
 
 from tools.reference.accuracy import MAX_KL_RATIO, MAX_TOP_DIFFERENCE, Reference
 from tools.reference.pictures import write_pattern, write_png
@@ -195,6 +196,43 @@ def test_a_bad_image_fails_only_its_row(rote, colours):
     assert len(records.pop()["token_ids"]) == 8
     for source, record in zip(sources, records, strict=True):
         assert record["error"]["code"] == "invalid_image" and source in record["error"]["message"]
+
+
+def test_a_suite_with_images_is_recorded_and_checked(rote, colours):
+    rows = [{"prompt": "Hi", "images": ["red.png"]}, {"messages": [user(image_url("red.png"), "Hi")]}]
+    (colours / "elsewhere").mkdir()
+    suite = colours / "elsewhere/suite.jsonl"
+    rote("check", write_suite(colours / "in.jsonl", rows), "-m", MODEL, "-n", 8, "--record", suite)
+    recorded = read_suite(suite)
+    assert recorded[0]["images"] == ["../red.png"]
+    assert recorded[0]["expect"] == {"token_ids": batch(rote, colours, rows)[0][0]["token_ids"]}
+    assert rote("check", suite, "-m", MODEL).stdout.endswith("2 passed, 0 failed\n")
+
+    # The search for a near match sees the image: only the last token, which is changed here, is not the best.
+    for row in recorded:
+        row["expect"]["token_ids"][-1] = 0
+    outcome = rote("check", from_elsewhere(write_suite(suite, recorded)), "-m", MODEL, "--tolerance", 100)
+    assert outcome.stdout.count("recorded token 7 is") == 2 and worst_gap(outcome) > 0
+
+    (colours / "red.png").unlink()
+    assert rote("check", suite, "-m", MODEL, code=1).stdout.count("invalid_image") == 2
+
+
+def test_more_tiles_than_may_wait_at_once_all_get_answers(rote, colours):
+    """Each row has 65 tiles of 768 KiB, so eleven rows pass the limit. A tile is four patches, to keep it quick."""
+    folder = copy_model(colours)
+    config = json.loads((folder / "config.json").read_text())
+    update_json(folder / "config.json", vision_config=config["vision_config"] | {"image_size": 512, "patch_size": 256})
+    settings = {"size": {"longest_edge": 4096}, "max_image_size": {"longest_edge": 512}, "resample": 2}
+    update_json(folder / "processor_config.json", image_seq_len=1, image_processor=settings)
+    weights, stem = read_weights(MODEL), VISION + "embeddings."
+    weights[stem + "patch_embedding.weight"] = np.zeros((64, 3, 256, 256), np.float32)
+    weights[stem + "position_embedding.weight"] = weights[stem + "position_embedding.weight"][:4]
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    rows = write_suite(colours / "in.jsonl", [{"prompt": "Hi", "images": [write_pattern(colours, 8, 8).name]}] * 13)
+    assert len(parse(rote("batch", rows, "-m", folder, "-n", 1).stdout)) == 13
+    outcome = rote("check", rows, "-m", folder, "-n", 1, "--record", colours / "suite.jsonl")
+    assert outcome.stdout.endswith("13 passed, 0 failed\n")
 
 
 def test_a_typed_placeholder_stays_text(rote, colours):

@@ -87,13 +87,14 @@ int64_t Report(std::span<const CaseRun> runs, float tolerance) {
   return failed;
 }
 
-void Record(const Suite& suite, std::span<const CaseRun> runs, const Json& defaults, const Platform& platform,
-            OutputFile& file) {
+void Record(const Suite& suite, std::span<const CaseRun> runs, const Json& defaults, const CheckSettings& settings,
+            const fs::path& folder, OutputFile& file) {
   if (std::ranges::any_of(runs, [](const CaseRun& run) { return run.result.error.has_value(); })) {
     return Log(LogLevel::kError, "nothing was recorded, because some cases have no answer");
   }
   for (size_t i = 0; i < runs.size(); ++i)
-    file.Write(RecordedRow(suite.cases[i], defaults, runs[i].request, runs[i].result, platform));
+    file.Write(RecordedRow(suite.cases[i], defaults, runs[i].request, runs[i].result, settings.platform,
+                           settings.image_folder, folder));
   file.Commit();
   if (std::ranges::any_of(runs, [](const CaseRun& run) { return run.request.sampling.temperature != 0; })) {
     Log(LogLevel::kWarning, "sampled cases have no near matches, so they may fail on another build or device");
@@ -122,7 +123,8 @@ int Check(const CheckOptions& options) {
   const CheckSettings settings{.engine = options.engine.options,
                                .context = runtime.context,
                                .platform = PlatformOf(runtime, options.engine.options),
-                               .tolerance = tolerance};
+                               .tolerance = tolerance,
+                               .image_folder = ImageFolder(options.suite)};
   AnnounceJob(options.engine.model, runtime, defaults);
   for (const std::string& warning : suite.warnings) Log(LogLevel::kWarning, warning);
 
@@ -138,7 +140,7 @@ int Check(const CheckOptions& options) {
       });
   progress.reset();
 
-  if (record) Record(suite, runs, defaults, settings.platform, *record);
+  if (record) Record(suite, runs, defaults, settings, fs::path(*options.record).parent_path(), *record);
   if (junit) {
     std::vector<Verdict> verdicts(runs.size());
     std::ranges::transform(runs, verdicts.begin(), &CaseRun::verdict);
