@@ -7,6 +7,7 @@ cc_library(
         "scheduler.cc",
     ],
     hdrs = [
+        "image_span.h",
         "page_allocator.h",
         "scheduler.h",
         "step_plan.h",
@@ -53,11 +54,13 @@ cc_library(
 cc_library(
     name = "json",
     srcs = [
+        "prompt_images.cc",
         "request_fields.cc",
         "request_json.cc",
         "result_json.cc",
     ],
     hdrs = [
+        "prompt_images.h",
         "request_fields.h",
         "request_json.h",
         "result_json.h",
@@ -68,5 +71,6 @@ cc_library(
         "//model",
         "//model/formats:digest",
         "//model/formats:json",
+        "//model/image",
     ],
 )

@@ -53,6 +53,11 @@ void RefuseIfTooLarge(const Model& model, const DeviceInfo& device) {
 
 }  // namespace
 
+int LongestUnsplitSpan(const Model& model) {
+  if (model.connector == nullptr || !model.connector->spec().tokens_see_each_other) return 1;
+  return model.connector->spec().tokens_per_tile;
+}
+
 Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& limits)
     : backend_(&backend),
       queues_work_(backend.Info().queues_work),
@@ -62,7 +67,7 @@ Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& l
       weights_(*model.checkpoint, &backend, activations_, model.quantisation) {
   RefuseIfTooLarge(model, backend.Info());
   const ModelSpec& spec = model.spec;
-  const int rows = limits.prompt_rows + limits.generated_rows;
+  const int rows = std::max(limits.prompt_rows, LongestUnsplitSpan(model)) + limits.generated_rows;
   decoder_.emplace(spec, LoadDecoderWeights(spec, weights_), backend, activations_, rows, limits.sequence_length);
   const WorkLimits work{.activations = activations_,
                         .rows = rows,
@@ -74,7 +79,12 @@ Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& l
                         .heads = spec.heads,
                         .quantised = IsQuantised(model.weights.dtype),
                         .general_attention = limits.general_attention};
-  backend.Reserve({&work, 1});
+  std::vector<WorkLimits> stacks = {work};
+  if (model.connector != nullptr) {
+    vision_.emplace(*model.connector, *model.checkpoint, spec.hidden, backend, activations_);
+    stacks.push_back(vision_->Limits(limits.general_attention));
+  }
+  backend.Reserve(stacks);
 
   BufferPool& pool = backend.pool();
   const size_t sequences = limits.sampled_rows;
@@ -85,7 +95,7 @@ Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& l
   sample_inputs_ = pool.Acquire(sequences * sizeof(SampleRow));
   sampled_tokens_ = pool.Acquire(sequences * sizeof(int32_t));
   sampled_logprobs_ = pool.Acquire(sequences * sizeof(SampleLogprobs));
-  AllocateKv(spec, limits);
+  AllocateKv(model, limits);
 }
 
 // A step may be in flight, such as the one after the last answer's stop, and its downloads point into this object.
@@ -96,12 +106,12 @@ Executor::~Executor() {
   }
 }
 
-void Executor::AllocateKv(const ModelSpec& spec, const ExecutorLimits& limits) {
+void Executor::AllocateKv(const Model& model, const ExecutorLimits& limits) {
   const DeviceInfo device = backend_->Info();
-  const size_t page_bytes = KvBytesPerToken(spec, activations_) * kPageTokens;
+  const size_t page_bytes = KvBytesPerToken(model.spec, activations_) * kPageTokens;
   // The rest is for the back end's libraries and recordings or, on the CPU, for the weights' page cache.
   size_t room = device.free_bytes / 10 * 9;
-  if (device.kind == "cpu") room = std::min(room, device.total_bytes - weights_.bytes()) / 2;
+  if (device.kind == "cpu") room = std::min(room, device.total_bytes - model.weights.bytes) / 2;
   const auto pages_that_fit = static_cast<int64_t>(room / page_bytes);
 
   auto pages = CeilDiv<int64_t>(limits.kv_tokens, kPageTokens);
@@ -116,10 +126,11 @@ void Executor::AllocateKv(const ModelSpec& spec, const ExecutorLimits& limits) {
   decoder_->AllocateKv(pages_);
 }
 
-void Executor::DescribeRows(const StepPlan& plan) {
+void Executor::DescribeRows(const StepPlan& plan, const TileFinder& tiles_of) {
   rows_.clear();
   picked_rows_.clear();
   prompt_chunks_.clear();
+  feature_rows_.clear();
   tokens_ = plan.tokens;
   for (const StepPiece& piece : plan.pieces) {
     const bool is_prompt = piece.role == Role::kPrompt;
@@ -134,6 +145,27 @@ void Executor::DescribeRows(const StepPlan& plan) {
                        .page_table = piece.page_table,
                        .settled_keys = is_prompt ? 0 : piece.first_position,
                        .rope_offset = piece.rope_offset});
+    }
+    if (is_prompt) DescribeImageRows(piece, *tiles_of(piece.sequence));
+  }
+}
+
+// The piece's rows are the last so far.
+void Executor::DescribeImageRows(const StepPiece& piece, const PromptTiles& tiles) {
+  const int piece_end = piece.first_position + piece.count;
+  const int row_of_position_0 = static_cast<int>(rows_.size()) - piece_end;
+  for (size_t tile = 0; tile < tiles.spans.size(); ++tile) {
+    const ImageSpan& span = tiles.spans[tile];
+    if (!span.Overlaps(piece.first_position, piece_end)) continue;
+    const int first = std::max(span.first, piece.first_position);
+    const int count = std::min(span.end(), piece_end) - first;
+    const int first_row = row_of_position_0 + first;
+    Require(!span.sees_itself || count == span.count, "tokens that see each other are in one step");
+    feature_rows_.push_back(
+        {.tile = tiles.pixels[tile], .features = {first - span.first, count}, .step_row = first_row});
+    for (int row = first_row; row < first_row + count; ++row) {
+      tokens_[row] = 0;  // The image token need not be in the embedding table.
+      if (span.sees_itself) rows_[row].last_key = span.end() - 1;
     }
   }
 }
@@ -151,11 +183,14 @@ DecoderStep Executor::UploadStep(const StepPlan& plan) {
   step.picked_rows = packer.Add<int32_t>(picked_rows_);
   step.view.pages = packer.Add<int32_t>(plan.pages);
   packer.UploadTo(*backend_);
+  if (!feature_rows_.empty()) {
+    step.replace_embeddings = [this](Matrix stream) { vision_->WriteFeatures(feature_rows_, stream); };
+  }
   return step;
 }
 
-void Executor::Forward(const StepPlan& plan) {
-  DescribeRows(plan);
+void Executor::Forward(const StepPlan& plan, const TileFinder& tiles_of) {
+  DescribeRows(plan, tiles_of);
   const bool only_decodes = prompt_chunks_.empty() && picked_rows_.size() == rows_.size();
   if (!only_decodes || !queues_work_) {
     decoder_->Forward(UploadStep(plan));

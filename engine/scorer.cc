@@ -10,7 +10,7 @@ namespace rote {
 Scorer::Scorer(const Model& model, Backend& backend, const EngineOptions& options, int longest_text)
     : vocab_(model.spec.vocab),
       short_length_(model.spec.ropes.front().short_length),
-      chunk_(std::min(PrefillChunk(options, backend), longest_text)),
+      chunk_(std::min(std::max(PrefillChunk(options, backend), LongestUnsplitSpan(model)), longest_text)),
       executor_(model, backend,
                 {.prompt_rows = chunk_,
                  .generated_rows = 1,
@@ -19,7 +19,7 @@ Scorer::Scorer(const Model& model, Backend& backend, const EngineOptions& option
                  .kv_tokens = longest_text,
                  .general_attention = options.general_attention}) {}
 
-std::vector<TokenLogprobs> Scorer::Score(std::span<const int32_t> tokens, int prompt_length,
+std::vector<TokenLogprobs> Scorer::Score(std::span<const int32_t> tokens, int prompt_length, const PromptTiles& tiles,
                                          const LogitsListener& on_logits) {
   const int length = static_cast<int>(tokens.size());
   StepPlan plan;
@@ -35,12 +35,13 @@ std::vector<TokenLogprobs> Scorer::Score(std::span<const int32_t> tokens, int pr
       first = 0;
     }
     const Role role = first < prompt_length ? Role::kPrompt : Role::kGenerated;
-    const int count = role == Role::kPrompt ? std::min(chunk_, prompt_length - first) : 1;
+    int count = role == Role::kPrompt ? std::min(chunk_, prompt_length - first) : 1;
+    if (const ImageSpan* span = SpanAcross(tiles.spans, first + count)) count = span->first - first;
     plan.pieces = {{.role = role, .first_position = first, .count = count, .rope_offset = rope_offset}};
     const bool is_repeat = first < std::ssize(scores);
     if (!is_repeat) plan.pieces.front().sampled = count;
     plan.tokens.assign(tokens.begin() + first, tokens.begin() + first + count);
-    executor_.Forward(plan);
+    executor_.Forward(plan, [&](SequenceId /*sequence*/) { return &tiles; });
     if (is_repeat) {
       first += count;
       continue;

@@ -18,10 +18,11 @@ class Scorer {
 
   Scorer(const Model& model, Backend& backend, const EngineOptions& options, int longest_text);
 
-  // Entry i is about tokens[i + 1], and has the likeliest token as its only `top`. The first `prompt_length` tokens
-  // take the prompt path; the rest take the decode path, one per step. `on_logits` may be null.
+  // Entry i is about tokens[i + 1], and has the likeliest token as its only `top`. The first `prompt_length` tokens,
+  // which hold all tiles, take the prompt path; the rest take the decode path, one per step. `on_logits` may be null.
   // As in generation, LongRoPE's table follows from the length of the prompt, and then from that at each step.
-  std::vector<TokenLogprobs> Score(std::span<const int32_t> tokens, int prompt_length, const LogitsListener& on_logits);
+  std::vector<TokenLogprobs> Score(std::span<const int32_t> tokens, int prompt_length, const PromptTiles& tiles,
+                                   const LogitsListener& on_logits);
 
  private:
   int vocab_;

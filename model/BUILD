@@ -50,5 +50,6 @@ cc_library(
         "//model/formats:file",
         "//model/formats:hub",
         "//model/tokenizer",
+        "//model/vision",
     ],
 )

@@ -80,6 +80,7 @@ void Decoder::Forward(const DecoderStep& step) {
   const Matrix gated{gated_.data(), activations_, rows, spec_->ffn};
 
   backend_->Embed(*weights_.embedding, step.tokens, step.sampled, spec_->embedding_scale, residual);
+  if (step.replace_embeddings) step.replace_embeddings(residual.stream);
   for (int index = 0; index < spec_->layers; ++index) {
     const LayerWeights& layer = weights_.layers[index];
     const PagedKv& kv = layer_kv_[index];

@@ -48,6 +48,18 @@ std::optional<ThinkingTokens> FindThinkingTokens(const Tokenizer& tokenizer) {
   return tokens.open >= 0 && tokens.close >= 0 ? std::optional(tokens) : std::nullopt;
 }
 
+// Checks the vision tensors without loading any, and counts them with the rest. They are never quantised.
+void SurveyVisionWeights(Model& model) {
+  WeightStore store(*model.checkpoint, nullptr, DType::kF32);
+  LoadSiglipWeights(model.connector->spec().tower, store);
+  model.connector->LoadProjection(model.spec.hidden, store);
+  for (const auto& [dtype, bytes] : store.bytes_by_type()) {
+    model.weights.bytes_by_type[dtype] += bytes;
+    model.weights.bytes += bytes;
+  }
+  model.weights.parameters += store.parameters();
+}
+
 // A tensor's start, middle and end: training changes all of it, and reading all of it would take seconds.
 std::string SampleDigest(std::span<const std::byte> tensor) {
   constexpr size_t kWindowBytes = 4096;
@@ -74,6 +86,7 @@ Model OpenFolder(const ModelLocation& location) {
   Model model{.location = location, .spec = ReadModelSpec(folder), .defaults = ReadGenerationDefaults(folder)};
   model.checkpoint = Checkpoint::OpenFolder(folder);
   FindNestedNames(*model.checkpoint, model.spec.names);
+  model.connector = Connector::Load(folder);
   model.tokenizer = Tokenizer::Load(folder);
   if (model.tokenizer != nullptr) model.chat_template = LoadTemplateOrStandIn(folder);
   return model;
@@ -85,6 +98,7 @@ Model OpenModel(const ModelLocation& location, std::optional<Quantisation> quant
   Model model = location.gguf.empty() ? OpenFolder(location) : OpenGguf(location);
   model.quantisation = quantisation;
   model.weights = SurveyWeights(model.spec, *model.checkpoint, quantisation);
+  if (model.connector != nullptr) SurveyVisionWeights(model);
   if (model.tokenizer == nullptr) return model;
 
   model.thinking = FindThinkingTokens(*model.tokenizer);
@@ -102,11 +116,15 @@ std::unique_ptr<ChatTemplate> LoadChatTemplate(const ModelLocation& location) {
   return location.gguf.empty() ? ChatTemplate::Load(location.folder) : ChatTemplate::Load(GgufFile(location.gguf));
 }
 
+std::unique_ptr<Connector> LoadConnector(const ModelLocation& location) {
+  return location.gguf.empty() ? Connector::Load(location.folder) : nullptr;
+}
+
 std::string Fingerprint(const Model& model) {
   constexpr std::array kSmallFiles = {
-      "added_tokens.json",       "chat_template.jinja", "chat_template.json", "config.json",  //
-      "generation_config.json",  "tokenizer.json",      "tokenizer.model",    "tokenizer_config.json",
-      "special_tokens_map.json",
+      "added_tokens.json",       "chat_template.jinja",      "chat_template.json",    "config.json",  //
+      "generation_config.json",  "tokenizer.json",           "tokenizer.model",       "tokenizer_config.json",
+      "special_tokens_map.json", "preprocessor_config.json", "processor_config.json",
   };
   // With a quantisation, this is its type.
   std::string listing = fmt::format("{}\n", NameOf(model.weights.dtype));

@@ -12,6 +12,7 @@
 #include "model/formats/hub.h"
 #include "model/spec.h"
 #include "model/tokenizer/tokenizer.h"
+#include "model/vision/connector.h"
 
 namespace rote {
 
@@ -25,6 +26,7 @@ struct Model {
   WeightSummary weights;
   std::unique_ptr<Tokenizer> tokenizer;         // May be null.
   std::unique_ptr<ChatTemplate> chat_template;  // May be null.
+  std::unique_ptr<Connector> connector;         // Null unless it takes images.
   std::optional<ThinkingTokens> thinking;
 };
 
@@ -33,6 +35,7 @@ Model OpenModel(const ModelLocation& location, std::optional<Quantisation> quant
 // For work that needs no weights. Each is null if the model has none.
 std::unique_ptr<Tokenizer> LoadTokenizer(const ModelLocation& location);
 std::unique_ptr<ChatTemplate> LoadChatTemplate(const ModelLocation& location);
+std::unique_ptr<Connector> LoadConnector(const ModelLocation& location);
 
 // A digest of the model's small files, or its GGUF headers, and of samples from each tensor. It does not depend on
 // where the files are.

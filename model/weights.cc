@@ -65,6 +65,14 @@ const Weight* WeightStore::LoadTable(const Part& part, int inputs) {
   return LoadMatrix({part}, inputs, /*is_table=*/true);
 }
 
+Linear WeightStore::LoadFilters(const Part& part, int channels, int side) {
+  const HostMatrix filters = Find(part.name + ".weight", {part.outputs, channels, side, side});
+  Linear linear{.bias = LoadVector({part}, ".bias")};
+  if (backend_ == nullptr) return linear;
+  linear.weight = weights_.emplace_back(backend_->PrepareWeight({&filters, 1}, activations_)).get();
+  return linear;
+}
+
 const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::string& suffix, float added) {
   std::vector<float> joined;
   for (const Part& part : parts) {

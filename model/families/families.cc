@@ -162,6 +162,19 @@ ModelSpec SmolLm3(const Config& config) {
   return spec;
 }
 
+// The text half of Idefics3 and SmolVLM. The rest is in model/vision.
+ModelSpec Idefics3(const Config& config) {
+  const Config text = config.Object("text_config");
+  if (text.String("model_type", "llama") != "llama") text.Refuse("model_type", "rote supports llama here");
+  RefuseUnsupportedKinds(text);
+  ModelSpec spec = Llama(text);
+  spec.tied_embeddings = config.Bool("tie_word_embeddings", false);
+  for (std::string* name : {&spec.names.embedding, &spec.names.final_norm, &spec.names.layer_prefix}) {
+    name->insert(name->find('.'), ".text_model");
+  }
+  return spec;
+}
+
 struct Family {
   std::string_view model_type;
   ModelSpec (*read)(const Config&);
@@ -171,12 +184,14 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"gemma2", Gemma2},
     {"gemma3", Gemma3},
     {"gemma3_text", Gemma3Text},
+    {"idefics3", Idefics3},
     {"llama", Llama},
     {"mistral", Mistral},
     {"phi3", Phi3},
     {"qwen2", Qwen2},
     {"qwen3", Qwen3},
     {"smollm3", SmolLm3},
+    {"smolvlm", Idefics3},
 });
 
 // A classifier or an embedding model has its family's model_type, but does not predict tokens.

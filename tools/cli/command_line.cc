@@ -37,11 +37,13 @@ Examples:
   rote run "Why is the sky blue?"
   cat report.txt | rote run "Summarise:" -
   rote run --raw -n 50 --temperature 0.8 --seed 7 "Once upon a time"
+  rote run -m HuggingFaceTB/SmolVLM-256M-Instruct --image photo.jpg "What is this?"
   rote run --json --logprobs 5 --token-ids 1,15043)";
 
 constexpr const char* kChatNotes = R"(
-Each line is a turn. /clear forgets the conversation, and /exit or Ctrl-D leaves. Ctrl-C stops the answer. A turn
-that does not fit the context is dropped; if stdin is no terminal, the exit code is then 1.
+Each line is a turn. /image FILE adds an image to the next one, /clear forgets the conversation, and /exit or Ctrl-D
+leaves. Ctrl-C stops the answer. A turn that does not fit the context is dropped; if stdin is no terminal, the exit
+code is then 1.
 
 Examples:
   rote chat --system "Answer in French."
@@ -56,6 +58,16 @@ Examples:
   rote batch prompts.jsonl -o results.jsonl
   rote batch reviews.csv -o summaries.jsonl --prompt-template 'Summarise: {text}' -n 200
   rote batch prompts.txt -o part0.jsonl --shard 0/4 --samples 8 --temperature 0.8)";
+
+constexpr const char* kCheckNotes = R"(
+SUITE is a request file whose rows have "expect", with any of equals, contains, not_contains, matches, json_schema,
+token_ids and finish_reason. Decoding is greedy unless a flag or a row turns sampling on. Recorded tokens must match
+exactly on the build and device that recorded them, and elsewhere within --tolerance.
+
+Examples:
+  echo '{"prompt":"What is the capital of France?","expect":{"contains":"Paris"}}' | rote check -
+  rote check prompts.txt --record suite.jsonl -n 32
+  rote check suite.jsonl --junit report.xml)";
 
 constexpr const char* kScoreNotes = R"(
 Prints token_ids, logprobs (null for the first token) and perplexity. The text gets the tokenizer's BOS and no chat
@@ -204,26 +216,47 @@ CLI::App& AddChat(CLI::App& app, ChatCommandOptions& options) {
   return command;
 }
 
-CLI::App& AddBatch(CLI::App& app, BatchOptions& options) {
-  CLI::App& command = AddCommand(app, "batch", "Run a file of requests", kBatchNotes);
+void AddRequestFile(CLI::App& command, const char* name, std::string& path, RowOptions& rows) {
   const auto store = [](std::string& value) { return [&value](const std::string& text) { value = text; }; };
-  AddValue(command, "IN", "", "The requests", store(options.input))
+  AddValue(command, name, "", "The requests", store(path))
       ->required()
       ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  AddValue(command, "--column", "NAME", "The column or key that holds the prompt", store(rows.column));
+  AddValue(command, "--prompt-template", "TEXT", "Build prompts from columns or keys, as in 'Summarise: {text}'",
+           store(rows.prompt_template));
+}
+
+void AddRowDefaults(CLI::App& command, std::vector<GivenFlag>& given) {
+  AddRequestFlags(command, "Prompt", PromptFlags(), given);
+  AddRequestFlags(command, "Answer", GenerationFlags(), given);
+  command.get_option("--max-tokens")->description("The longest answer (default: 1024)");
+}
+
+CLI::App& AddBatch(CLI::App& app, BatchOptions& options) {
+  CLI::App& command = AddCommand(app, "batch", "Run a file of requests", kBatchNotes);
+  AddRequestFile(command, "IN", options.input, options.rows);
   CLI::Option* output =
       AddText(command, "-o,--output", "OUT", "The results, as JSON Lines (default: stdout)", options.output);
   AddSwitch(command, "--overwrite", "Allow dropping finished records that no row matches", options.overwrite)
       ->needs(output);
   AddSwitch(command, "--unordered", "Print records as they finish", options.unordered)->excludes(output);
-  AddValue(command, "--column", "NAME", "The column or key that holds the prompt", store(options.rows.column));
-  AddValue(command, "--prompt-template", "TEXT", "Build prompts from columns or keys, as in 'Summarise: {text}'",
-           store(options.rows.prompt_template));
   AddText(command, "--samples", "N", "Answer each row N times", options.samples);
   AddText(command, "--shard", "I/N", "Run every Nth row, starting at row I (from 0)", options.shard);
   AddEngineFlags(command, options.engine);
-  AddRequestFlags(command, "Prompt", PromptFlags(), options.request);
-  AddRequestFlags(command, "Answer", GenerationFlags(), options.request);
-  command.get_option("--max-tokens")->description("The longest answer (default: 1024)");
+  AddRowDefaults(command, options.request);
+  return command;
+}
+
+CLI::App& AddCheck(CLI::App& app, CheckOptions& options) {
+  CLI::App& command = AddCommand(app, "check", "Run a file of requests with expectations", kCheckNotes);
+  AddRequestFile(command, "SUITE", options.suite, options.rows);
+  AddText(command, "--record", "FILE.jsonl", "Write a suite that also expects today's tokens", options.record);
+  AddText(command, "--junit", "FILE", "Write JUnit XML", options.junit);
+  AddText(command, "--tolerance", "NATS",
+          fmt::format("How far below the best a token recorded elsewhere may be (default: {})", kDefaultTolerance),
+          options.tolerance);
+  AddEngineFlags(command, options.engine);
+  AddRowDefaults(command, options.request);
   return command;
 }
 
@@ -231,6 +264,8 @@ CLI::App& AddScore(CLI::App& app, ScoreOptions& options) {
   CLI::App& command = AddCommand(app, "score", "Print a text's log-probabilities and perplexity", kScoreNotes);
   CLI::Option* file = AddText(command, "FILE", "", "The text (default: stdin)", options.file);
   AddText(command, "--token-ids", "1,2,...", "The text as token ids", options.token_ids)->excludes(file);
+  AddValue(command, "--image", "FILE", "The image for the text's next placeholder; repeatable",
+           [&options](const std::string& text) { options.images.push_back(text); });
   AddText(command, "--logits", "FILE.npy", "Write all logits, as float32 [tokens, vocabulary]", options.logits);
   AddSwitch(command, "--stepwise", "Feed one token a step, through the decode path", options.stepwise);
   AddEngineFlags(command, options.engine);
@@ -312,6 +347,7 @@ int RunCommandLine(std::span<const char* const> arguments) {
   RunOptions run;
   ChatCommandOptions chat;
   BatchOptions batch;
+  CheckOptions check;
   ScoreOptions score;
   TokenizeOptions tokenize;
   BenchOptions bench;
@@ -322,6 +358,7 @@ int RunCommandLine(std::span<const char* const> arguments) {
   AddRun(app, run).callback([&] { exit_code = Run(run); });
   AddChat(app, chat).callback([&] { exit_code = Chat(chat); });
   AddBatch(app, batch).callback([&] { exit_code = Batch(batch); });
+  AddCheck(app, check).callback([&] { exit_code = Check(check); });
   AddScore(app, score).callback([&] { exit_code = Score(score); });
   AddTokenize(app, tokenize).callback([&] { exit_code = Tokenize(tokenize); });
   AddBench(app, bench).callback([&] { exit_code = Bench(bench); });

@@ -53,6 +53,12 @@ std::string MemoryNeed(const Model& model, size_t weight_bytes, DType kv_type) {
                      FormatBytes(token_bytes), FormatBytes(weight_bytes + token_bytes * model.spec.context));
 }
 
+std::string DescribeImages(const Connector* connector) {
+  if (connector == nullptr) return "no";
+  const VisionSpec& spec = connector->spec();
+  return fmt::format("{0} tokens for each tile of {1}x{1} pixels", spec.tokens_per_tile, spec.tower.tile_side);
+}
+
 void PrintModel(const Model& model) {
   const ModelSpec& spec = model.spec;
   Print(model.location.gguf.empty() ? "folder" : "file", model.location.path().string());
@@ -73,6 +79,7 @@ void PrintModel(const Model& model) {
   Print("memory_on_gpu", MemoryNeed(model, BytesOnGpu(model.weights), model.weights.dtype));
   Print("tokenizer", model.tokenizer == nullptr ? "no" : "yes");
   Print("chat_template", model.chat_template == nullptr ? "no" : "yes");
+  Print("images", DescribeImages(model.connector.get()));
   Print("end_tokens", fmt::format("[{}]", fmt::join(model.defaults.end_tokens, ",")));
 }
 

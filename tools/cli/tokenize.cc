@@ -36,7 +36,7 @@ std::string DecodeStdin(const Tokenizer& tokenizer) {
 
 PromptText RenderStdin(const ModelLocation& location, const Json& defaults) {
   const Json request = ParseJson(ReadTextInput("-"));
-  PromptText prompt = RenderPrompt(request, defaults, LoadChatTemplate(location).get());
+  PromptText prompt = RenderPrompt(request, defaults, LoadChatTemplate(location).get(), LoadConnector(location).get());
   for (const std::string& key : OtherKeys(request)) {
     Log(LogLevel::kWarning, fmt::format("the key {} is no setting, and has no effect", AbridgeJson(key)));
   }
