@@ -22,7 +22,11 @@ Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::
     result_.text.emplace();
   }
   if (request.sampling.repetition_penalty != 1) {
-    for (const int32_t token : request.prompt) NoteSeen(token, 0);
+    // The image token is no text, and may have no logit.
+    const int32_t image_token = request.tiles.spans.empty() ? -1 : request.prompt[request.tiles.spans.front().first];
+    for (const int32_t token : request.prompt) {
+      if (token != image_token) NoteSeen(token, 0);
+    }
   }
 }
 

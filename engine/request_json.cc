@@ -144,7 +144,7 @@ void ResolvePrompt(const Json& fields, const Model& model, int context, const Im
     request.continues_text = prompt.raw && !prompt.text.text.empty();
   }
   if (request.prompt.empty()) throw InputError("the prompt is empty");
-  CheckVocabulary(request.prompt, model.spec);
+  CheckVocabulary(request.prompt, model.spec, model.connector.get());
   request.tiles = images.Place(request.prompt);
 }
 
@@ -226,9 +226,9 @@ Json MovedFields(const Json& request, const Json& defaults, const std::filesyste
   return fields;
 }
 
-void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec) {
+void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec, const Connector* connector) {
   for (const int32_t token : tokens) {
-    if (token < spec.vocab) continue;
+    if (token < spec.vocab || (connector != nullptr && token == connector->spec().image_token)) continue;
     throw InputError(fmt::format("token id {} is outside the model's vocabulary of {}", token, spec.vocab));
   }
 }

@@ -33,8 +33,8 @@ PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTem
 Json MovedFields(const Json& request, const Json& defaults, const std::filesystem::path& from,
                  const std::filesystem::path& to);
 
-// Throws InputError for an id that the model has no embedding for.
-void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec);
+// Throws InputError for an id that the model has no embedding for. The image token of a `connector` needs none.
+void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec, const Connector* connector = nullptr);
 
 uint64_t RandomSeed();
 

@@ -52,9 +52,12 @@ std::vector<TokenLogprobs> Scorer::Score(std::span<const int32_t> tokens, int pr
       on_logits(logits);
     }
 
-    // The text's last row has nothing to score, but is checked like the others.
+    // The text's last row has nothing to score, nor has one before an image token beyond the vocabulary. They are
+    // checked like the others.
     std::vector<SampleRow> rows(count, {.top_logprobs = 1});
-    for (int row = 0; row < count && first + row + 1 < length; ++row) rows[row].forced_token = tokens[first + row + 1];
+    for (int row = 0; row < count && first + row + 1 < length; ++row) {
+      if (const int32_t next = tokens[first + row + 1]; next < vocab_) rows[row].forced_token = next;
+    }
     executor_.StartSampling(rows, {});
     const SampledTokens& sampled = executor_.FinishSampling();
     for (int row = 0; row < count; ++row) {

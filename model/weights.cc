@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <cstring>
+#include <utility>
+
 #include "kernels/error.h"
 
 namespace rote {
@@ -53,7 +56,7 @@ const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs
   }
   const Weight* weight = weights_.emplace_back(backend_->PrepareWeight(matrices, activations_)).get();
   // Both back ends repack quantised blocks. Only the CPU's Embed goes on to read them where they are.
-  if (quantisation_ && is_table && backend_->Info().kind == "cpu") quantised_tables_.push_back(std::move(blocks));
+  if (quantisation_ && is_table && backend_->Info().kind == "cpu") made_matrices_.push_back(std::move(blocks));
   return weight;
 }
 
@@ -73,6 +76,38 @@ Linear WeightStore::LoadFilters(const Part& part, int channels, int side) {
   return linear;
 }
 
+const Weight* WeightStore::LoadTransposed(const std::string& name, int inputs, int outputs) {
+  const HostMatrix stored = Find(name, {inputs, outputs});
+  if (backend_ == nullptr) return nullptr;
+  const size_t element = SizeOf(stored.dtype);
+  std::vector<std::byte> bytes(stored.bytes());
+  for (int input = 0; input < inputs; ++input) {
+    for (int64_t output = 0; output < outputs; ++output) {
+      std::memcpy(&bytes[(output * inputs + input) * element], stored.row(input) + output * element, element);
+    }
+  }
+  return Keep(std::move(bytes), stored.dtype, outputs, inputs);
+}
+
+const Weight* WeightStore::MakeSum(int count, int width) {
+  if (backend_ == nullptr) return nullptr;
+  constexpr float kOne = 1;
+  constexpr DType kType = DType::kBF16;
+  const int inputs = count * width;
+  std::vector<std::byte> bytes(SizeOf(kType) * width * inputs);
+  for (int64_t output = 0; output < width; ++output) {
+    for (int64_t input = output; input < inputs; input += width) {
+      Convert(&kOne, DType::kF32, &bytes[(output * inputs + input) * SizeOf(kType)], kType, 1);
+    }
+  }
+  return Keep(std::move(bytes), kType, width, inputs);
+}
+
+const Weight* WeightStore::Keep(std::vector<std::byte> bytes, DType dtype, int outputs, int inputs) {
+  const HostMatrix matrix{made_matrices_.emplace_back(std::move(bytes)).data(), dtype, outputs, inputs};
+  return weights_.emplace_back(backend_->PrepareWeight({&matrix, 1}, activations_)).get();
+}
+
 const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::string& suffix, float added) {
   std::vector<float> joined;
   for (const Part& part : parts) {
@@ -87,6 +122,13 @@ const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::
   const Buffer& buffer = vectors_.emplace_back(backend_->pool().Acquire(joined.size() * sizeof(float)));
   Upload<float>(*backend_, buffer.data(), joined);
   return buffer.data<float>();
+}
+
+std::string WeightStore::FindPrefix(const std::vector<std::string>& prefixes, const std::string& name) const {
+  for (const std::string& prefix : prefixes) {
+    if (checkpoint_->Has(prefix + name)) return prefix;
+  }
+  return prefixes.front();
 }
 
 void WeightStore::RefuseUnusedTensors(const std::string& prefix) const {

@@ -43,8 +43,17 @@ class WeightStore {
   // A square convolution with a bias.
   Linear LoadFilters(const Part& part, int channels, int side);
 
+  // A tensor that is stored as [inputs, outputs].
+  const Weight* LoadTransposed(const std::string& name, int inputs, int outputs);
+
+  // A weight that is in no file: it adds up the `count` vectors of `width` elements that are joined in its input.
+  const Weight* MakeSum(int count, int width);
+
   // The parts' vectors with this suffix, joined, in float32, with `added` added to each element.
   const float* LoadVector(const std::vector<Part>& parts, const std::string& suffix = ".weight", float added = 0);
+
+  // The one of `prefixes` under which the checkpoint has `name`, or else the first.
+  [[nodiscard]] std::string FindPrefix(const std::vector<std::string>& prefixes, const std::string& name) const;
 
   // Throws ModelError if a tensor whose name starts with `prefix` was never asked for.
   void RefuseUnusedTensors(const std::string& prefix) const;
@@ -57,12 +66,13 @@ class WeightStore {
  private:
   HostMatrix Find(const std::string& name, const std::vector<int64_t>& shape);
   const Weight* LoadMatrix(const std::vector<Part>& parts, int inputs, bool is_table);
+  const Weight* Keep(std::vector<std::byte> bytes, DType dtype, int outputs, int inputs);
 
   const Checkpoint* checkpoint_;
   Backend* backend_;
   DType activations_;
   std::optional<Quantisation> quantisation_;
-  std::vector<std::vector<std::byte>> quantised_tables_;
+  std::vector<std::vector<std::byte>> made_matrices_;  // Which a back end may read where they are.
   std::vector<std::unique_ptr<Weight>> weights_;
   std::vector<Buffer> vectors_;
   std::set<std::string> used_names_;

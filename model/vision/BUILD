@@ -4,6 +4,8 @@ cc_library(
     name = "vision",
     srcs = [
         "connector.cc",
+        "gemma3.cc",
+        "gemma3.h",
         "idefics3.cc",
         "idefics3.h",
         "siglip.cc",

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "model/image/image.h"
+#include "model/image/resize.h"
 #include "model/vision/siglip.h"
 #include "model/weights.h"
 
@@ -25,12 +26,17 @@ struct TiledImage {
   std::string text;          // Replaces the placeholder. It has a run of image tokens for each tile, in order.
 };
 
-// A tile's feature rows: `weight` projects its normalised patches, taken in this order and joined to the weight's
-// width.
+// A tile has a feature row for each square of `side`² normalised patches: `weight` projects them, joined row by row. A
+// second weight, if there is one, projects the result after a second norm.
 struct Projection {
+  int side = 1;
   const Weight* weight = nullptr;
-  std::vector<int32_t> patch_order;
+  NormWeights second_norm;
+  const Weight* second_weight = nullptr;
 };
+
+// The image processor's `resample`. `fallback` is in its numbering, which is Pillow's.
+Resample ReadFilter(const Config& processor, int fallback);
 
 // What a family puts around its vision tower: how an image becomes tiles and text, and how patches become features.
 class Connector {

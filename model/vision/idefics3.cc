@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <utility>
 
@@ -40,19 +39,14 @@ Image Crop(const Image& image, int left, int top, int side) {
   return tile;
 }
 
-Resample ReadFilter(const Config& processor) {
-  constexpr std::array kPillowFilters = {Resample::kLanczos, Resample::kBilinear, Resample::kBicubic};
-  return kPillowFilters[processor.Int("resample", {1, 3}, 1) - 1];
-}
-
 class Idefics3Connector final : public Connector {
  public:
   Idefics3Connector(const Config& config, const Config& processor)
       : scale_(config.Int("scale_factor", {1, 128}, 2)),
-        filter_(ReadFilter(processor)),
+        filter_(ReadFilter(processor, 1)),
         splits_(processor.Bool("do_image_splitting", true)) {
     spec_.tower = ReadSiglipSpec(config.Object("vision_config"), processor,
-                                 {.prefix = "model.vision_model.",
+                                 {.prefixes = {"model.vision_model."},
                                   .hidden = 1152,
                                   .ffn = 3072,
                                   .layers = 12,
@@ -113,17 +107,9 @@ class Idefics3Connector final : public Connector {
   // The pixel shuffle: each feature row joins a square of scale² patches.
   Projection LoadProjection(int text_hidden, WeightStore& store) const override {
     const int joined = spec_.tower.hidden * scale_ * scale_;
-    Projection projection{store.LoadLinear({{"model.connector.modality_projection.proj", text_hidden}}, joined).weight};
+    const Linear linear = store.LoadLinear({{"model.connector.modality_projection.proj", text_hidden}}, joined);
     store.RefuseUnusedTensors("model.connector.");
-    const int side = spec_.tower.patches_per_side();
-    for (int top = 0; top < side; top += scale_) {
-      for (int left = 0; left < side; left += scale_) {
-        for (int patch = 0; patch < scale_ * scale_; ++patch) {
-          projection.patch_order.push_back((top + patch / scale_) * side + left + patch % scale_);
-        }
-      }
-    }
-    return projection;
+    return {.side = scale_, .weight = linear.weight};
   }
 
  private:

@@ -76,12 +76,12 @@ SiglipWeights LoadSiglipWeights(const SiglipSpec& spec, WeightStore& store) {
             .epsilon = spec.norm_epsilon,
             .shift = store.LoadVector({{name, hidden}}, ".bias")};
   };
+  const std::string tower = store.FindPrefix(spec.prefixes, "post_layernorm.weight");
   SiglipWeights weights;
-  weights.stem = store.LoadFilters({spec.prefix + "embeddings.patch_embedding", hidden}, kColours, spec.patch_side);
-  weights.positions =
-      store.LoadLinear({{spec.prefix + "embeddings.position_embedding", spec.patches()}}, hidden).weight;
+  weights.stem = store.LoadFilters({tower + "embeddings.patch_embedding", hidden}, kColours, spec.patch_side);
+  weights.positions = store.LoadLinear({{tower + "embeddings.position_embedding", spec.patches()}}, hidden).weight;
   for (int index = 0; index < spec.layers; ++index) {
-    const std::string prefix = fmt::format("{}encoder.layers.{}.", spec.prefix, index);
+    const std::string prefix = fmt::format("{}encoder.layers.{}.", tower, index);
     const auto attention = [&](const char* name) { return WeightStore::Part{prefix + "self_attn." + name, hidden}; };
     LayerWeights& layer = weights.layers.emplace_back();
     layer.attention_norm = load_norm(prefix + "layer_norm1");
@@ -92,8 +92,8 @@ SiglipWeights LoadSiglipWeights(const SiglipSpec& spec, WeightStore& store) {
     layer.gate_up = store.LoadLinear({{prefix + "mlp.fc1", spec.ffn}}, hidden, /*has_bias=*/true);
     layer.down = store.LoadLinear({{prefix + "mlp.fc2", hidden}}, spec.ffn, /*has_bias=*/true);
   }
-  weights.final_norm = load_norm(spec.prefix + "post_layernorm");
-  store.RefuseUnusedTensors(spec.prefix + "encoder.");
+  weights.final_norm = load_norm(tower + "post_layernorm");
+  store.RefuseUnusedTensors(tower + "encoder.");
   return weights;
 }
 

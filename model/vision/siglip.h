@@ -16,7 +16,7 @@ namespace rote {
 inline constexpr int kColours = 3;
 
 struct SiglipSpec {
-  std::string prefix;  // Of its tensors' names.
+  std::vector<std::string> prefixes;  // What its tensors' names may start with.
   int hidden = 0;
   int ffn = 0;
   int layers = 0;
@@ -30,7 +30,8 @@ struct SiglipSpec {
   [[nodiscard]] int patches() const { return patches_per_side() * patches_per_side(); }
 };
 
-// `spec` holds the prefix and what absent keys of `vision_config` mean. `processor` is the image processor's settings.
+// `spec` holds the prefixes and what absent keys of `vision_config` mean. `processor` is the image processor's
+// settings.
 SiglipSpec ReadSiglipSpec(const Config& vision_config, const Config& processor, SiglipSpec spec);
 
 // Views of what a WeightStore owns.

@@ -1,6 +1,7 @@
 #include "model/vision/vision_encoder.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace rote {
 namespace {
@@ -9,6 +10,19 @@ namespace {
 int TilesAtOnce(const SiglipSpec& tower, const Backend& backend) {
   constexpr int kMostTiles = 8;
   return std::clamp((backend.Info().queues_work ? 8192 : 1024) / tower.patches(), 1, kMostTiles);
+}
+
+// The rows of the tiles' patches, one square after another.
+std::vector<int32_t> PatchesBySquare(int patches_per_side, int side, int tiles) {
+  std::vector<int32_t> rows;
+  for (int top = 0; top < tiles * patches_per_side; top += side) {
+    for (int left = 0; left < patches_per_side; left += side) {
+      for (int patch = 0; patch < side * side; ++patch) {
+        rows.push_back((top + patch / side) * patches_per_side + left + patch % side);
+      }
+    }
+  }
+  return rows;
 }
 
 }  // namespace
@@ -23,13 +37,14 @@ VisionEncoder::VisionEncoder(const Connector& connector, const Checkpoint& check
       weights_(checkpoint, &backend, activations),
       tower_(spec_->tower, LoadSiglipWeights(spec_->tower, weights_), backend, activations, max_tiles_),
       projection_(connector.LoadProjection(text_hidden, weights_)) {
-  std::vector<int32_t> picked_rows;
-  for (int tile = 0; tile < max_tiles_; ++tile) {
-    for (const int32_t patch : projection_.patch_order) picked_rows.push_back(tile * spec_->tower.patches() + patch);
-  }
-  picked_rows_ = Uploaded(backend, picked_rows);
-  features_ =
-      backend.pool().Acquire(sizeof(float) * RoundUp(max_tiles_ * spec_->tokens_per_tile, kRowTile) * text_hidden);
+  picked_rows_ = Uploaded(backend, PatchesBySquare(spec_->tower.patches_per_side(), projection_.side, max_tiles_));
+  const size_t feature_rows = RoundUp(max_tiles_ * spec_->tokens_per_tile, kRowTile);
+  features_ = backend.pool().Acquire(sizeof(float) * feature_rows * text_hidden);
+  if (projection_.second_weight == nullptr) return;
+  std::vector<int32_t> all_rows(feature_rows);
+  std::iota(all_rows.begin(), all_rows.end(), 0);
+  all_rows_ = Uploaded(backend, all_rows);
+  pooled_ = backend.pool().Acquire(sizeof(float) * feature_rows * projection_.weight->outputs);
 }
 
 WorkLimits VisionEncoder::Limits(bool general_attention) const {
@@ -37,7 +52,7 @@ WorkLimits VisionEncoder::Limits(bool general_attention) const {
   return {.activations = activations_,
           .rows = max_tiles_ * tower.patches(),
           .sampled_rows = max_tiles_ * spec_->tokens_per_tile,
-          .joined_rows = projection_.weight->inputs / tower.hidden,
+          .joined_rows = projection_.side * projection_.side,
           .hidden = tower.hidden,
           .ffn = tower.ffn,
           .vocab = text_hidden_,
@@ -66,8 +81,14 @@ void VisionEncoder::Encode(std::span<const FeatureRows> wanted) {
   }
   Residual patches = tower_.Forward(tiles);
   const int feature_rows = static_cast<int>(tiles.size()) * spec_->tokens_per_tile;
+  const Matrix features{features_.data(), DType::kF32, feature_rows, text_hidden_};
+  const bool projects_twice = projection_.second_weight != nullptr;
+  Residual pooled{.stream = {pooled_.data(), DType::kF32, feature_rows, projection_.weight->outputs}};
   backend_->NormProject(patches, picked_rows_.data<int32_t>(), tower_.final_norm(), *projection_.weight, 0,
-                        {features_.data(), DType::kF32, feature_rows, text_hidden_});
+                        projects_twice ? pooled.stream : features);
+  if (!projects_twice) return;
+  backend_->NormProject(pooled, all_rows_.data<int32_t>(), projection_.second_norm, *projection_.second_weight, 0,
+                        features);
 }
 
 }  // namespace rote

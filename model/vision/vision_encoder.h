@@ -42,6 +42,8 @@ class VisionEncoder {
   SiglipTower tower_;
   Projection projection_;
   Buffer picked_rows_;
+  Buffer pooled_;                                      // Between two projections, float32.
+  Buffer all_rows_;                                    // 0, 1, 2 and so on.
   Buffer features_;                                    // [tiles · tokens per tile, text hidden], float32
   std::vector<std::shared_ptr<const Image>> encoded_;  // The tiles that features_ holds.
 };

@@ -17,7 +17,6 @@ from tools.reference.accuracy import MAX_KL_RATIO, MAX_TOP_DIFFERENCE, Reference
 from tools.reference.pictures import write_pattern, write_png
 
 MODEL = DATA / "models/tiny-idefics3"
-EXPECTED = json.loads((DATA / "expected/tiny-idefics3.json").read_text())
 IMAGE_TOKEN = 2
 VISION = "model.vision_model."
 ANSWER = ["-m", MODEL, "--threads", 1, "-n", 8, "--ignore-eos", "--logprobs", 1]
@@ -25,19 +24,20 @@ ANSWER = ["-m", MODEL, "--threads", 1, "-n", 8, "--ignore-eos", "--logprobs", 1]
 each_case = pytest.mark.parametrize("name", ["one", "several", "unsplit", "unresized"])
 
 
-def copy_model(scratch):
-    return shutil.copytree(MODEL, scratch / "model", copy_function=shutil.copyfile)
+def copy_model(scratch, model=MODEL):
+    return shutil.copytree(model, scratch / "model", copy_function=shutil.copyfile)
 
 
 class Case:
     """A copy of the model with one case's settings, its pictures, and what transformers computes for them."""
 
-    def __init__(self, rote, scratch, name, dtype="bfloat16"):
-        self.rote, self.scratch, self.dtype, self.expected = rote, scratch, dtype, EXPECTED[name]
-        self.folder = copy_model(scratch)
+    def __init__(self, rote, scratch, name, dtype="bfloat16", model=MODEL):
+        self.rote, self.scratch, self.dtype = rote, scratch, dtype
+        self.expected = json.loads((DATA / f"expected/{model.name}.json").read_text())[name]
+        self.folder = copy_model(scratch, model)
         update_json(self.folder / "preprocessor_config.json", **self.expected["settings"])
         if dtype != "bfloat16":
-            self.save(read_weights(MODEL))
+            self.save(read_weights(model))
         self.flags = ["-m", self.folder]
         for size in self.expected["sizes"]:
             self.flags += ["--image", write_pattern(scratch, *size)]

@@ -36,7 +36,7 @@ std::vector<int32_t> Encode(const MarkedText& text, const Model& model) {
 
 void CheckTokens(std::span<const int32_t> tokens, const Runtime& runtime) {
   if (tokens.empty()) throw InputError("there are no tokens to score");
-  CheckVocabulary(tokens, runtime.model.spec);
+  CheckVocabulary(tokens, runtime.model.spec, runtime.model.connector.get());
   if (std::ssize(tokens) <= runtime.context) return;
   throw InputError(fmt::format("the text has {} tokens; the context holds {}", tokens.size(), runtime.context),
                    "context_length_exceeded");
@@ -65,14 +65,21 @@ std::vector<TokenLogprobs> ScoreAndWriteLogits(Scorer& scorer, std::span<const i
   return scores;
 }
 
-Json ScoreJson(const std::vector<int32_t>& tokens, std::span<const TokenLogprobs> scores) {
+// An image token beyond the vocabulary has no probability.
+Json ScoreJson(const std::vector<int32_t>& tokens, std::span<const TokenLogprobs> scores, int vocab) {
   Json logprobs = Json::array({nullptr});
   double sum = 0;
+  int count = 0;
   for (const TokenLogprobs& score : scores) {
+    if (tokens[logprobs.size()] >= vocab) {
+      logprobs.push_back(nullptr);
+      continue;
+    }
+    ++count;
     logprobs.push_back(FloatJson(score.chosen.logprob));
     sum += score.chosen.logprob;
   }
-  const Json perplexity = scores.empty() ? Json() : Json(std::exp(-sum / static_cast<double>(scores.size())));
+  const Json perplexity = count == 0 ? Json() : Json(std::exp(-sum / count));
   return {{"token_ids", tokens}, {"logprobs", logprobs}, {"perplexity", perplexity}};
 }
 
@@ -101,7 +108,7 @@ int Score(const ScoreOptions& options) {
     PrintScoreStats(std::ssize(tokens), score_time.seconds());
     PrintPoolStats(*runtime.backend);
   }
-  WriteStdout(DumpJson(ScoreJson(tokens, scores)) + "\n");
+  WriteStdout(DumpJson(ScoreJson(tokens, scores, runtime.model.spec.vocab)) + "\n");
   return kExitDone;
 }
 

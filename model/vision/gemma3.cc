@@ -1,0 +1,87 @@
+#include "model/vision/gemma3.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <limits>
+
+namespace rote {
+namespace {
+
+// Bounds the matrix that adds up a square of patches. Published models have 18432.
+constexpr int kMaxPoolInputs = 1 << 15;
+
+class Gemma3Connector final : public Connector {
+ public:
+  Gemma3Connector(const Config& config, const Config& processor) : filter_(ReadFilter(processor, 2)) {
+    spec_.tower = ReadSiglipSpec(config.Object("vision_config"), processor,
+                                 {.prefixes = {"vision_tower.vision_model.", "vision_tower.",
+                                               "model.vision_tower.vision_model.", "model.vision_tower."},
+                                  .hidden = 768,
+                                  .ffn = 3072,
+                                  .layers = 12,
+                                  .heads = {.heads = 12},
+                                  .tile_side = 224,
+                                  .patch_side = 16});
+    const SiglipSpec& tower = spec_.tower;
+    spec_.placeholder = "<start_of_image>";
+    spec_.image_token = config.Int(config.Has("image_token_id") ? "image_token_id" : "image_token_index",
+                                   {0, std::numeric_limits<int>::max()}, 262144);
+    spec_.tokens_per_tile = config.Int("mm_tokens_per_image", {1, 1 << 14}, 256);
+    spec_.tokens_see_each_other = true;
+
+    pool_side_ = tower.patches_per_side() / static_cast<int>(std::sqrt(spec_.tokens_per_tile));
+    const int64_t pooled = int64_t{pool_side_} * pool_side_;
+    if (pooled * spec_.tokens_per_tile != tower.patches() || pooled * tower.hidden > kMaxPoolInputs) {
+      config.Refuse("mm_tokens_per_image",
+                    fmt::format("it must cut the image's {0}x{0} patches into equal squares of at most {1} values",
+                                tower.patches_per_side(), kMaxPoolInputs));
+    }
+    if (processor.Bool("do_pan_and_scan", false)) processor.Refuse("do_pan_and_scan", "rote does not crop images");
+    if (!processor.Bool("do_resize", true)) processor.Refuse("do_resize", "rote resizes images for the vision model");
+    for (const char* key : {"height", "width"}) {
+      if (const Config size = processor.Object("size"); size.Int(key, {1, 1 << 12}, 224) != tower.tile_side) {
+        size.Refuse(key, fmt::format("rote needs the vision model's size, {}", tower.tile_side));
+      }
+    }
+  }
+
+  [[nodiscard]] const VisionSpec& spec() const override { return spec_; }
+
+  [[nodiscard]] TiledImage Tile(Image image) const override {
+    TiledImage tiled{.text = "\n\n" + spec_.placeholder};
+    for (int token = 0; token < spec_.tokens_per_tile; ++token) tiled.text += "<image_soft_token>";
+    tiled.text += "<end_of_image>\n\n";
+    tiled.tiles.push_back(Resize(image, spec_.tower.tile_side, spec_.tower.tile_side, filter_));
+    return tiled;
+  }
+
+  // The average pool is a sum, as ones are exact in every type. The RMSNorm cancels the factor, given a larger epsilon.
+  Projection LoadProjection(int text_hidden, WeightStore& store) const override {
+    const std::string norm = "mm_soft_emb_norm.weight";
+    const std::string prefix = store.FindPrefix({"multi_modal_projector.", "model.multi_modal_projector."}, norm);
+    const int hidden = spec_.tower.hidden;
+    const int pooled = pool_side_ * pool_side_;
+    const Projection projection{
+        .side = pool_side_,
+        .weight = store.MakeSum(pooled, hidden),
+        .second_norm = {.scale = store.LoadVector({{prefix, hidden}}, norm, /*added=*/1),
+                        .epsilon = spec_.tower.norm_epsilon * static_cast<float>(pooled * pooled)},
+        .second_weight = store.LoadTransposed(prefix + "mm_input_projection_weight", hidden, text_hidden)};
+    store.RefuseUnusedTensors(prefix);
+    return projection;
+  }
+
+ private:
+  VisionSpec spec_;
+  Resample filter_;
+  int pool_side_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Connector> MakeGemma3Connector(const Config& config, const Config& processor) {
+  return std::make_unique<Gemma3Connector>(config, processor);
+}
+
+}  // namespace rote
