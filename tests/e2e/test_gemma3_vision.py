@@ -66,7 +66,7 @@ def test_rows_give_the_same_bits_however_they_are_scheduled(rote, tmp_path):
 @pytest.mark.parametrize("level", ["", "vision_model."])
 @pytest.mark.parametrize(("outer", "text"), [("", "language_model.model."), ("model.", "model.language_model.")])
 def test_every_tensor_layout_gives_the_same_bits(load, outer, text, level):
-    case = load()
+    case = load(dtype="float32")
     expected = case.logits()
 
     def rename(name):
