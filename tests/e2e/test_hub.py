@@ -195,6 +195,11 @@ def test_the_cache_has_the_standard_layout(client, hub, files):
     assert all(request.path.startswith(f"/{NAME}/resolve/") for request in hub.requests)
 
 
+def test_a_model_that_takes_images_comes_with_its_processor_settings(client, hub, tiny_llama):
+    hub.commits[COMMIT] = contents(tiny_llama.with_name("tiny-idefics3"))
+    assert contents(client.pull()) == hub.commits[COMMIT]
+
+
 def test_a_cached_model_runs_without_the_network(rote, client, hub, tiny_llama):
     client.pull()
     hub.requests.clear()
