@@ -85,8 +85,9 @@ size_t ValidUtf8Size(std::string_view text) {
 
 void CheckUtf8(std::string_view text, std::string_view source) {
   const size_t valid = ValidUtf8Size(text);
-  if (valid < text.size())
+  if (valid < text.size()) {
     throw InputError(fmt::format("{} is not UTF-8 at byte {}; convert it to UTF-8", source, valid));
+  }
 }
 
 std::string DecodeTextFile(std::string_view bytes, std::string_view source) {

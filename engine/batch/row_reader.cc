@@ -48,14 +48,19 @@ RowReader::RowReader(const std::string& path, const RowOptions& options) : strea
   }
   Rewind();
   if (sheet_) {
-    if (sheet_->has_title())
+    if (sheet_->has_title()) {
       warnings_.push_back(fmt::format("{}: skipping the text above the header on line {}", path, stream_.line()));
+    }
     for (const char* name : {"id", "image"}) std::ignore = sheet_->FindColumn(name);  // Throws if there are two.
   }
   Row row;
-  while (sheet_ ? sheet_->Next().has_value()
-                : (format_ == Format::kJson ? NextJsonValue(row) : NextLine(row)).has_value()) {
-  }
+  const auto skip_row = [&] {
+    if (sheet_) return sheet_->Next().has_value();
+    return (format_ == Format::kJson ? NextJsonValue(row) : NextLine(row)).has_value();
+  };
+  bool has_rows = false;
+  while (skip_row()) has_rows = true;
+  if (!has_rows) warnings_.push_back(fmt::format("{} has no rows", path));
   Rewind();
 }
 
@@ -95,8 +100,9 @@ void RowReader::ParseTemplate(const RowOptions& options) {
     literals_.emplace_back();
     i = end;
   }
-  if (names_.empty() && !text.empty())
+  if (names_.empty() && !text.empty()) {
     throw InputError("--prompt-template has no {name}, so all prompts would be the same");
+  }
   const bool is_json = format_ == Format::kJsonLines || format_ == Format::kJson;
   if (text.empty() && !(is_json && options.column.empty())) {
     names_ = {options.column.empty() ? "prompt" : options.column};
@@ -112,8 +118,9 @@ void RowReader::ParseTemplate(const RowOptions& options) {
 void RowReader::Rewind() {
   stream_.Rewind();
   rows_ = 0;
-  if (format_ == Format::kCsv || format_ == Format::kTsv)
+  if (format_ == Format::kCsv || format_ == Format::kTsv) {
     sheet_.emplace(stream_, format_ == Format::kCsv ? ',' : '\t', names_);
+  }
 }
 
 std::optional<Row> RowReader::Next() {
@@ -247,8 +254,9 @@ void RowReader::ReadSheetRow(const Sheet& sheet, const SheetRow& row, Json& requ
   std::vector<std::string> values;
   bool blank = true;
   for (const std::string& name : names_) blank &= Trimmed(values.emplace_back(cell(name))).empty();
-  if (blank)
+  if (blank) {
     throw InputError(fmt::format("the prompt is empty: there is nothing in the column {}", AbridgeJson(names_[0])));
+  }
   request["prompt"] = FillTemplate(values);
   if (const std::string_view image = Trimmed(cell("image")); !image.empty()) request["images"] = Json::array({image});
 }

@@ -42,11 +42,14 @@ bool Sheet::FindHeader(std::span<const std::string> needed, int lines_to_skip, i
   stream_.Rewind();
   for (int i = 0; i < lines_to_skip; ++i) stream_.ReadLine();
   header_.clear();
+  space_follows_separator_ = false;
   try {
     for (int i = 0; i < rows_to_skip; ++i) ReadRow();
     const std::optional<SheetRow> row = ReadRow();
     if (!row || !row->fault.empty()) return false;
     for (const std::string& cell : row->cells) header_.emplace_back(Trimmed(cell));
+    space_follows_separator_ = std::all_of(row->cells.begin() + 1, row->cells.end(),
+                                           [](const std::string& cell) { return cell.starts_with(' '); });
   } catch (const InputError&) {
     return false;  // Quotes make no sense under the wrong separator.
   }
@@ -75,8 +78,8 @@ std::optional<SheetRow> Sheet::Next() {
       cells.size() < header_.size() && !std::ranges::all_of(std::span(header_).subspan(cells.size()), IsBlank);
   if (row->fault.empty() && (too_many || too_few)) {
     row->fault = fmt::format(
-        "the row has {} cells and the header has {}; put quotes around a cell that holds a separator or a line break",
-        cells.size(), header_.size());
+        "the header has {} cells and the row has {}; put quotes around a cell that holds a separator or a line break",
+        header_.size(), cells.size());
   }
   cells.resize(std::max(cells.size(), header_.size()));
   return row;
@@ -98,9 +101,11 @@ std::optional<SheetRow> Sheet::ReadRow() {
           continue;
         }
         // Many programs write tab-separated text with no quoting at all.
-        if (separator_ != '\t')
+        if (separator_ != '\t') {
           row.fault = "a cell goes on after its closing quote; quote the whole cell and double the quotes inside it";
+        }
       }
+      if (space_follows_separator_ && next > 0 && text[next] == ' ') ++next;
       const size_t end = std::min(text.find(separator_, next), text.size());
       row.cells.push_back(text.substr(next, end - next));
       next = end;

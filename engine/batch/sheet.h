@@ -41,6 +41,7 @@ class Sheet {
 
   TextStream& stream_;
   char separator_ = ',';
+  bool space_follows_separator_ = false;  // As in the header "id, prompt".
   std::vector<std::string> header_;
   bool has_title_ = false;
 };

@@ -62,7 +62,10 @@ void TextStream::InspectStart() {
     throw InputError(
         fmt::format("{} is not text, or is UTF-32 or UTF-16 with no byte-order mark; save it as UTF-8", name_));
   }
-  cr_ends_lines_ = can_rewind_ && buffer_.find('\n') == std::string::npos && buffer_.find('\r') != std::string::npos;
+  // The first line end decides, as cells may hold either kind.
+  const size_t first_end = buffer_.find_first_of("\r\n");
+  const bool first_is_cr = first_end != std::string::npos && buffer_[first_end] == '\r';
+  cr_ends_lines_ = can_rewind_ && first_is_cr && buffer_.find_first_not_of('\r', first_end) != buffer_.find('\n');
 }
 
 int TextStream::Get() {
