@@ -16,7 +16,7 @@ from jobs import Job
 
 ROOT = Path(__file__).resolve().parents[2]
 MODELS = ROOT / "tests/data/models"
-COMMANDS_WITH_DEVICE = {"run", "chat", "batch", "score"}
+COMMANDS_WITH_DEVICE = {"run", "chat", "batch", "check", "score"}
 TIMEOUT_SECONDS = 600
 
 

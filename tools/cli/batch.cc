@@ -7,7 +7,6 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/batch/job.h"
-#include "engine/request_json.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/progress.h"
@@ -20,8 +19,6 @@ namespace rote {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int kDefaultMaxTokens = 1024;
 
 std::string FormatDuration(double seconds) {
   const auto whole = static_cast<int64_t>(seconds);
@@ -78,20 +75,6 @@ std::string ModelName(const std::string& given, const ModelLocation& location) {
   return location.revision.empty() ? fs::weakly_canonical(location.folder).filename().string() : given;
 }
 
-std::string DescribeSampling(Json defaults, const Model& model) {
-  for (const char* key : {"system", "template_args", "stop", "logprobs"}) defaults.erase(key);
-  const SamplingSettings used = ResolveRequest({{"prompt_token_ids", {0}}}, defaults, model, /*context=*/2).sampling;
-  std::string text = used.temperature == 0 ? "greedy"
-                                           : fmt::format("temperature {}, top-k {}, top-p {}, min-p {}",
-                                                         used.temperature, used.top_k, used.top_p, used.min_p);
-  if (used.has_penalties()) {
-    text += fmt::format(", repetition penalty {}, presence penalty {}, frequency penalty {}", used.repetition_penalty,
-                        used.presence_penalty, used.frequency_penalty);
-  }
-  return fmt::format("{}, seed {}, at most {} tokens", text, DumpJson(defaults["seed"]),
-                     DumpJson(defaults["max_tokens"]));
-}
-
 // Makes the seed a number. A job that drew its seed goes on with it.
 JournalHeader SettleSeed(Json& defaults, const Journal* journal) {
   const bool drawn = defaults["seed"] == "random";
@@ -103,9 +86,8 @@ JournalHeader SettleSeed(Json& defaults, const Journal* journal) {
 }
 
 void StartJournal(JournalHeader header, const Runtime& runtime, Journal& journal) {
-  const DeviceInfo device = runtime.backend->Info();
   header.build = BuildName();
-  header.device = fmt::format("{} ({})", device.kind, device.name);
+  header.device = DeviceName(runtime);
   header.revision = runtime.model.location.revision;
   const std::optional<JournalHeader>& earlier = journal.earlier_header();
   if (earlier && (earlier->build != header.build || earlier->device != header.device)) {
@@ -173,10 +155,7 @@ int Batch(const BatchOptions& options) {
   Engine engine(runtime.model, *runtime.backend, options.engine.options, size);
   const double load_seconds = load_time.seconds();
 
-  AnnounceDevice(runtime);
-  const DeviceInfo device = runtime.backend->Info();
-  Log(LogLevel::kInfo, fmt::format("model {} on {} ({}); {}", options.engine.model, device.kind, device.name,
-                                   DescribeSampling(defaults, runtime.model)));
+  AnnounceJob(options.engine.model, runtime, defaults);
   for (const std::string& warning : reader->warnings()) Log(LogLevel::kWarning, warning);
   if (journal != nullptr) StartJournal(header, runtime, *journal);
 

@@ -57,6 +57,16 @@ Examples:
   rote batch reviews.csv -o summaries.jsonl --prompt-template 'Summarise: {text}' -n 200
   rote batch prompts.txt -o part0.jsonl --shard 0/4 --samples 8 --temperature 0.8)";
 
+constexpr const char* kCheckNotes = R"(
+SUITE is a request file whose rows have "expect", with any of equals, contains, not_contains, matches, json_schema,
+token_ids and finish_reason. Decoding is greedy unless a flag or a row turns sampling on. Recorded tokens must match
+exactly on the build and device that recorded them, and elsewhere within --tolerance.
+
+Examples:
+  echo '{"prompt":"What is the capital of France?","expect":{"contains":"Paris"}}' | rote check -
+  rote check prompts.txt --record suite.jsonl -n 32
+  rote check suite.jsonl --junit report.xml)";
+
 constexpr const char* kScoreNotes = R"(
 Prints token_ids, logprobs (null for the first token) and perplexity. The text gets the tokenizer's BOS and no chat
 template. It may be UTF-8 or UTF-16, and CRLF becomes LF; to score exact bytes, pass ids from `rote tokenize`.
@@ -190,26 +200,47 @@ CLI::App& AddChat(CLI::App& app, ChatCommandOptions& options) {
   return command;
 }
 
-CLI::App& AddBatch(CLI::App& app, BatchOptions& options) {
-  CLI::App& command = AddCommand(app, "batch", "Run a file of requests", kBatchNotes);
+void AddRequestFile(CLI::App& command, const char* name, std::string& path, RowOptions& rows) {
   const auto store = [](std::string& value) { return [&value](const std::string& text) { value = text; }; };
-  AddValue(command, "IN", "", "The requests", store(options.input))
+  AddValue(command, name, "", "The requests", store(path))
       ->required()
       ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  AddValue(command, "--column", "NAME", "The column or key that holds the prompt", store(rows.column));
+  AddValue(command, "--prompt-template", "TEXT", "Build prompts from columns or keys, as in 'Summarise: {text}'",
+           store(rows.prompt_template));
+}
+
+void AddRowDefaults(CLI::App& command, std::vector<GivenFlag>& given) {
+  AddRequestFlags(command, "Prompt", PromptFlags(), given);
+  AddRequestFlags(command, "Answer", GenerationFlags(), given);
+  command.get_option("--max-tokens")->description("The longest answer (default: 1024)");
+}
+
+CLI::App& AddBatch(CLI::App& app, BatchOptions& options) {
+  CLI::App& command = AddCommand(app, "batch", "Run a file of requests", kBatchNotes);
+  AddRequestFile(command, "IN", options.input, options.rows);
   CLI::Option* output =
       AddText(command, "-o,--output", "OUT", "The results, as JSON Lines (default: stdout)", options.output);
   AddSwitch(command, "--overwrite", "Allow dropping finished records that no row matches", options.overwrite)
       ->needs(output);
   AddSwitch(command, "--unordered", "Print records as they finish", options.unordered)->excludes(output);
-  AddValue(command, "--column", "NAME", "The column or key that holds the prompt", store(options.rows.column));
-  AddValue(command, "--prompt-template", "TEXT", "Build prompts from columns or keys, as in 'Summarise: {text}'",
-           store(options.rows.prompt_template));
   AddText(command, "--samples", "N", "Answer each row N times", options.samples);
   AddText(command, "--shard", "I/N", "Run every Nth row, starting at row I (from 0)", options.shard);
   AddEngineFlags(command, options.engine);
-  AddRequestFlags(command, "Prompt", PromptFlags(), options.request);
-  AddRequestFlags(command, "Answer", GenerationFlags(), options.request);
-  command.get_option("--max-tokens")->description("The longest answer (default: 1024)");
+  AddRowDefaults(command, options.request);
+  return command;
+}
+
+CLI::App& AddCheck(CLI::App& app, CheckOptions& options) {
+  CLI::App& command = AddCommand(app, "check", "Run a file of requests with expectations", kCheckNotes);
+  AddRequestFile(command, "SUITE", options.suite, options.rows);
+  AddText(command, "--record", "FILE.jsonl", "Write a suite that also expects today's tokens", options.record);
+  AddText(command, "--junit", "FILE", "Write JUnit XML", options.junit);
+  AddText(command, "--tolerance", "NATS",
+          fmt::format("How far below the best a token recorded elsewhere may be (default: {})", kDefaultTolerance),
+          options.tolerance);
+  AddEngineFlags(command, options.engine);
+  AddRowDefaults(command, options.request);
   return command;
 }
 
@@ -283,6 +314,7 @@ int RunCommandLine(std::span<const char* const> arguments) {
   RunOptions run;
   ChatCommandOptions chat;
   BatchOptions batch;
+  CheckOptions check;
   ScoreOptions score;
   TokenizeOptions tokenize;
   std::string described_model;
@@ -292,6 +324,7 @@ int RunCommandLine(std::span<const char* const> arguments) {
   AddRun(app, run).callback([&] { exit_code = Run(run); });
   AddChat(app, chat).callback([&] { exit_code = Chat(chat); });
   AddBatch(app, batch).callback([&] { exit_code = Batch(batch); });
+  AddCheck(app, check).callback([&] { exit_code = Check(check); });
   AddScore(app, score).callback([&] { exit_code = Score(score); });
   AddTokenize(app, tokenize).callback([&] { exit_code = Tokenize(tokenize); });
   AddInfo(app, described_model).callback([&] { exit_code = Info(described_model); });

@@ -34,6 +34,9 @@ struct ChatCommandOptions {
 };
 int Chat(const ChatCommandOptions& options);
 
+// For rows of a file.
+inline constexpr int kDefaultMaxTokens = 1024;
+
 struct BatchOptions {
   EngineFlags engine;
   std::vector<GivenFlag> request;
@@ -46,6 +49,19 @@ struct BatchOptions {
   bool unordered = false;
 };
 int Batch(const BatchOptions& options);
+
+inline constexpr float kDefaultTolerance = 0.25F;  // In nats.
+
+struct CheckOptions {
+  EngineFlags engine;
+  std::vector<GivenFlag> request;
+  std::string suite;
+  RowOptions rows;
+  std::optional<std::string> record;
+  std::optional<std::string> junit;
+  std::optional<std::string> tolerance;
+};
+int Check(const CheckOptions& options);
 
 struct ScoreOptions {
   EngineFlags engine;

@@ -4,8 +4,10 @@
 #include <link.h>
 
 #include <future>
+#include <nlohmann/json.hpp>
 #include <optional>
 
+#include "engine/request_json.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tools/cli/commands.h"
@@ -43,6 +45,20 @@ int AppendBuildId(dl_phdr_info* object, size_t /*size*/, void* name) {
     }
   }
   return 1;
+}
+
+std::string DescribeSampling(Json defaults, const Model& model) {
+  for (const char* key : {"system", "template_args", "stop", "logprobs"}) defaults.erase(key);
+  const SamplingSettings used = ResolveRequest({{"prompt_token_ids", {0}}}, defaults, model, /*context=*/2).sampling;
+  std::string text = used.temperature == 0 ? "greedy"
+                                           : fmt::format("temperature {}, top-k {}, top-p {}, min-p {}",
+                                                         used.temperature, used.top_k, used.top_p, used.min_p);
+  if (used.has_penalties()) {
+    text += fmt::format(", repetition penalty {}, presence penalty {}, frequency penalty {}", used.repetition_penalty,
+                        used.presence_penalty, used.frequency_penalty);
+  }
+  return fmt::format("{}, seed {}, at most {} tokens", text, DumpJson(defaults["seed"]),
+                     DumpJson(defaults["max_tokens"]));
 }
 
 }  // namespace
@@ -84,11 +100,22 @@ std::string BuildName() {
   return name;
 }
 
+std::string DeviceName(const Runtime& runtime) {
+  const DeviceInfo device = runtime.backend->Info();
+  return fmt::format("{} ({})", device.kind, device.name);
+}
+
 void AnnounceDevice(const Runtime& runtime) {
   if (!runtime.why_not_gpu.empty()) Log(LogLevel::kInfo, fmt::format("running on the CPU: {}", runtime.why_not_gpu));
   const DeviceInfo device = runtime.backend->Info();
   Log(LogLevel::kDebug, fmt::format("model {}, device {} ({}), context {}", runtime.model.location.folder.string(),
                                     device.kind, device.name, runtime.context));
+}
+
+void AnnounceJob(const std::string& model_name, const Runtime& runtime, const Json& defaults) {
+  AnnounceDevice(runtime);
+  Log(LogLevel::kInfo,
+      fmt::format("model {} on {}; {}", model_name, DeviceName(runtime), DescribeSampling(defaults, runtime.model)));
 }
 
 }  // namespace rote

@@ -25,9 +25,12 @@ Runtime OpenRuntime(const EngineFlags& flags);
 
 // The version and the linker's hash of this executable, since tokens are the same only within one build.
 std::string BuildName();
+std::string DeviceName(const Runtime& runtime);
 
 // Call it once the work is known to be possible, so that a failure stays the only line on stderr.
 void AnnounceDevice(const Runtime& runtime);
+// The same, and the model and the sampling settings of a file's rows.
+void AnnounceJob(const std::string& model_name, const Runtime& runtime, const Json& defaults);
 
 }  // namespace rote
 

@@ -1,0 +1,15 @@
+package(default_visibility = ["//tools/build:engine_users"])
+
+cc_library(
+    name = "check",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    implementation_deps = ["//tools/build:pcre2"],
+    deps = [
+        "//engine",
+        "//engine:json",
+        "//engine:text_input",
+        "//engine/batch:row_identity",
+        "//engine/batch:row_reader",
+    ],
+)

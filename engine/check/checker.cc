@@ -1,0 +1,104 @@
+#include "engine/check/checker.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "engine/check/near_match.h"
+#include "engine/request_json.h"
+#include "engine/scorer.h"
+
+namespace rote {
+namespace {
+
+void Answer(std::span<CaseRun> runs, Engine engine, const std::function<void(size_t answered)>& on_progress) {
+  size_t unanswered = 0;
+  for (CaseRun& run : runs) {
+    if (run.result.error) continue;
+    const auto on_done = [&run, &unanswered](Result result) {
+      run.result = std::move(result);
+      --unanswered;
+    };
+    try {
+      engine.Submit(run.request, {.on_done = on_done});
+      ++unanswered;
+    } catch (const OutOfMemoryError& error) {
+      run.result.error = error;
+    }
+  }
+  while (!engine.idle()) {
+    engine.Step();
+    on_progress(runs.size() - unanswered);
+  }
+}
+
+void JudgeRecording(const Recording& recording, const CheckSettings& settings, const Model& model,
+                    const std::function<Scorer&()>& scorer, CaseRun& run) {
+  const std::optional<std::string> difference = CompareTokens(recording.tokens, run.result.tokens);
+  if (!difference) return;
+  const auto fail = [&](std::string_view reason) {
+    run.verdict.faults.push_back(fmt::format("token_ids: {}; {}", *difference, reason));
+  };
+  if (recording.platform == settings.platform) {
+    fail("it was recorded with this build and device");
+  } else if (run.request.sampling.temperature != 0) {
+    fail("sampled tokens hold only for the build and device that recorded them");
+  } else {
+    try {
+      const Gap gap = WidestGap(run.request, recording.tokens, model, scorer());
+      run.gap = gap.nats;
+      const std::string widest = fmt::format("recorded token {} is {:.4g} nats below the best", gap.position, gap.nats);
+      if (gap.nats <= settings.tolerance) {
+        run.verdict.near_match = fmt::format("{}; {}", *difference, widest);
+      } else {
+        fail(fmt::format("{}, and the tolerance is {}", widest, settings.tolerance));
+      }
+    } catch (const InputError& error) {
+      fail(error.what());
+    } catch (const ModelError& error) {
+      fail(error.what());
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<CaseRun> RunCases(std::span<const Case> cases, const Json& defaults, const Model& model, Backend& backend,
+                              const CheckSettings& settings, const std::function<void(size_t answered)>& on_progress) {
+  std::vector<CaseRun> runs(cases.size());
+  int longest = 0;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    try {
+      const Request& request = runs[i].request =
+          ResolveRequest(ParseJson(cases[i].request), defaults, model, settings.context);
+      longest = std::max(longest, static_cast<int>(request.prompt.size()) + request.max_tokens);
+    } catch (const InputError& error) {
+      runs[i].result.error = error;
+    }
+  }
+  if (longest > 0) Answer(runs, Engine(model, backend, settings.engine, {std::ssize(runs), longest}), on_progress);
+
+  // The engine is gone by now, so the device holds one copy of the weights at a time.
+  std::optional<Scorer> scorer;
+  const auto load_scorer = [&]() -> Scorer& {
+    if (scorer) return *scorer;
+    backend.pool().Trim();
+    return scorer.emplace(model, backend, settings.engine, longest);
+  };
+  for (size_t i = 0; i < cases.size(); ++i) {
+    CaseRun& run = runs[i];
+    run.verdict = {.name = cases[i].name, .answer = run.result.text.value_or("")};
+    if (const std::optional<Error>& error = run.result.error) {
+      run.verdict.faults.push_back(fmt::format("{}: {}", error->code(), error->what()));
+      continue;
+    }
+    if (cases[i].recording) JudgeRecording(*cases[i].recording, settings, model, load_scorer, run);
+    for (const Expectation& find_fault : cases[i].expectations) {
+      if (const std::optional<std::string> fault = find_fault(run.result)) run.verdict.faults.push_back(*fault);
+    }
+  }
+  return runs;
+}
+
+}  // namespace rote

@@ -1,0 +1,56 @@
+#include "engine/check/near_match.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "engine/generation.h"
+#include "engine/request_json.h"
+
+namespace rote {
+
+Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Model& model, Scorer& scorer) {
+  const auto impossible = [] { return InputError("the recorded answer goes on past this request's end"); };
+  if (std::ssize(answer) > request.max_tokens) throw impossible();
+  CheckVocabulary(answer, model.spec);
+  std::vector<int32_t> tokens = request.prompt;
+  tokens.insert(tokens.end(), answer.begin(), answer.end());
+
+  // It follows the recorded answer, to know the penalties and the end.
+  Request without_logprobs = request;
+  without_logprobs.logprobs = -1;
+  const auto end_tokens = request.ignore_eos ? std::span<const int32_t>() : model.defaults.end_tokens;
+  Generation generation(without_logprobs, model.tokenizer.get(), end_tokens, static_cast<int>(tokens.size()) + 1,
+                        nullptr);
+  bool ended = false;
+
+  Gap widest;
+  int position = 1 - static_cast<int>(request.prompt.size());
+  const auto weigh = [&](std::span<const float> row) {
+    const bool at_end = position == std::ssize(answer);
+    if (ended && at_end) return;
+    if (ended) throw impossible();
+    std::vector<float> logits(row.begin(), row.end());
+    std::vector<SeenToken> seen;
+    generation.NextSample(seen);
+    for (const auto [token, times] : seen) logits[token] = Penalise(logits[token], request.sampling, times);
+
+    float recorded = std::numeric_limits<float>::lowest();
+    for (const int32_t token : at_end ? end_tokens : answer.subspan(position, 1)) {
+      if (token < model.spec.vocab) recorded = std::max(recorded, logits[token]);
+    }
+    if (const float nats = std::ranges::max(logits) - recorded; nats > widest.nats) widest = {nats, position};
+    if (at_end && end_tokens.empty()) throw InputError("the recorded answer ends before this request can");
+    if (at_end) return;
+    if (std::ranges::find(end_tokens, answer[position]) != end_tokens.end()) throw impossible();
+    ended = generation.Accept(answer[position], nullptr);
+  };
+  // Score throws for logits that are not finite.
+  scorer.Score(tokens, static_cast<int>(request.prompt.size()), [&](std::span<const float> rows) {
+    for (; !rows.empty(); rows = rows.subspan(model.spec.vocab), ++position) {
+      if (position >= 0) weigh(rows.first(model.spec.vocab));
+    }
+  });
+  return widest;
+}
+
+}  // namespace rote

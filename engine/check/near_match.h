@@ -1,0 +1,26 @@
+#ifndef ROTE_ENGINE_CHECK_NEAR_MATCH_H_
+#define ROTE_ENGINE_CHECK_NEAR_MATCH_H_
+
+#include <cstdint>
+#include <span>
+
+#include "engine/request.h"
+#include "engine/scorer.h"
+#include "model/model.h"
+
+namespace rote {
+
+// How far a token was below the one that greedy decoding would take in its place.
+struct Gap {
+  float nats = 0;
+  int position = 0;  // In the answer. One past its tokens stands for its end.
+};
+
+// Feeds `answer` after the request's prompt and gives its widest gap, after penalties. Unless the length or a stop
+// string ends it, the end-of-text token must be near the best too. Throws InputError if the request could not give
+// this answer on any device.
+Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Model& model, Scorer& scorer);
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_CHECK_NEAR_MATCH_H_

@@ -1,0 +1,52 @@
+#ifndef ROTE_ENGINE_CHECK_SUITE_H_
+#define ROTE_ENGINE_CHECK_SUITE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/batch/row_reader.h"
+#include "engine/check/expectations.h"
+#include "engine/request.h"
+#include "model/formats/json.h"
+
+namespace rote {
+
+// What decides the rounding. Two runs that agree on all of it give the same tokens.
+struct Platform {
+  std::string build;
+  std::string device;
+
+  bool operator==(const Platform&) const = default;
+};
+
+struct Recording {
+  Platform platform;
+  std::vector<int32_t> tokens;
+};
+
+struct Case {
+  std::string name;
+  std::string row;      // As in the file, with its id.
+  std::string request;  // The row without what only `check` reads, with its seed.
+  std::vector<Expectation> expectations;
+  std::optional<Recording> recording;  // Its tokens are not among the expectations.
+};
+
+struct Suite {
+  std::vector<Case> cases;
+  std::vector<std::string> warnings;
+};
+
+// Throws InputError, with the line, for the first row that cannot be a case. A suite that is `to_record` may expect
+// nothing, and loses the token_ids that it expected.
+Suite ReadSuite(const std::string& path, const RowOptions& options, const Json& defaults, bool to_record);
+
+// A line of a recorded suite. It holds the job's `defaults`, so checking it needs no flags.
+std::string RecordedRow(const Case& test, const Json& defaults, const Request& request, const Result& result,
+                        const Platform& platform);
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_CHECK_SUITE_H_

@@ -1,0 +1,158 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "engine/check/checker.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/log.h"
+#include "tools/cli/output_file.h"
+#include "tools/cli/progress.h"
+#include "tools/cli/runtime.h"
+#include "tools/cli/stats.h"
+#include "tools/cli/streams.h"
+
+namespace rote {
+namespace {
+
+namespace fs = std::filesystem;
+
+float ParseTolerance(const std::optional<std::string>& given) {
+  if (!given) return kDefaultTolerance;
+  const std::string_view text = *given;
+  float nats = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), nats);
+  if (error == std::errc() && end == text.end() && std::isfinite(nats) && nats >= 0) return nats;
+  throw InputError(fmt::format("--tolerance is {}; expected a number of nats from 0", AbridgeJson(text)));
+}
+
+bool IsSameFile(const std::string& a, const std::string& b) {
+  std::error_code ignored;
+  return fs::path(a).lexically_normal() == fs::path(b).lexically_normal() || fs::equivalent(a, b, ignored);
+}
+
+// A suite may be recorded over itself, since the new file keeps all that the old one had.
+void CheckOutputNames(const CheckOptions& options) {
+  if (options.record) {
+    const std::string extension = AsciiLowerCase(fs::path(*options.record).extension().string());
+    if (extension != ".jsonl") throw InputError("--record writes JSON Lines, so its file's name must end in .jsonl");
+  }
+  if (!options.junit) return;
+  if (options.junit == "" || options.junit == "-") throw InputError("--junit needs a file's name");
+  if (IsSameFile(*options.junit, options.suite) || (options.record && IsSameFile(*options.junit, *options.record))) {
+    throw InputError(fmt::format("--junit would write over the suite {}; choose another file", *options.junit));
+  }
+}
+
+Platform PlatformOf(const Runtime& runtime, const EngineOptions& options) {
+  const bool other_path = options.general_attention && runtime.backend->Info().kind != "cpu";
+  return {.build = BuildName(), .device = DeviceName(runtime) + (other_path ? ", general attention" : "")};
+}
+
+// Ids and answers may hold anything, so each line is escaped.
+void PrintVerdict(const Verdict& verdict) {
+  const auto print = [](const std::string& line) { WriteStdout(EscapeControls(line) + "\n"); };
+  if (!verdict.faults.empty()) {
+    print(fmt::format("FAIL {}", verdict.name));
+    for (const std::string& fault : verdict.faults) print("  " + fault);
+  } else if (!verdict.near_match.empty()) {
+    print(fmt::format("PASS {} (near match: {})", verdict.name, verdict.near_match));
+  } else {
+    print(fmt::format("PASS {}", verdict.name));
+  }
+}
+
+// Returns how many failed.
+int64_t Report(std::span<const CaseRun> runs, float tolerance) {
+  int64_t failed = 0;
+  int64_t near_matches = 0;
+  int64_t cut_short = 0;
+  std::optional<float> worst_gap;
+  for (const CaseRun& run : runs) {
+    PrintVerdict(run.verdict);
+    failed += !run.verdict.faults.empty();
+    near_matches += !run.verdict.near_match.empty();
+    cut_short += run.result.finish_reason == FinishReason::kLength;
+    worst_gap = std::max(worst_gap, run.gap);
+  }
+  if (cut_short > 0) {
+    Log(LogLevel::kWarning, fmt::format("{} of the answers were cut short by max_tokens or the context", cut_short));
+  }
+  if (worst_gap) {
+    WriteStdout(
+        fmt::format("near matches: {}; worst gap: {:.4g} nats; tolerance: {}\n", near_matches, *worst_gap, tolerance));
+  }
+  WriteStdout(fmt::format("{} passed, {} failed\n", std::ssize(runs) - failed, failed));
+  return failed;
+}
+
+void Record(const Suite& suite, std::span<const CaseRun> runs, const Json& defaults, const Platform& platform,
+            OutputFile& file) {
+  if (std::ranges::any_of(runs, [](const CaseRun& run) { return run.result.error.has_value(); })) {
+    return Log(LogLevel::kError, "nothing was recorded, because some cases have no answer");
+  }
+  for (size_t i = 0; i < runs.size(); ++i) {
+    file.Write(RecordedRow(suite.cases[i], defaults, runs[i].request, runs[i].result, platform));
+  }
+  file.Commit();
+  if (std::ranges::any_of(runs, [](const CaseRun& run) { return run.request.sampling.temperature != 0; })) {
+    Log(LogLevel::kWarning, "sampled cases have no near matches, so they may fail on another build or device");
+  }
+}
+
+}  // namespace
+
+int Check(const CheckOptions& options) {
+  Json defaults = RequestDefaults(options.request);
+  defaults.emplace("max_tokens", kDefaultMaxTokens);
+  defaults.emplace("seed", 0);
+  const float tolerance = ParseTolerance(options.tolerance);
+  CheckOutputNames(options);
+  DrawSeed(defaults);
+  const Suite suite = ReadSuite(options.suite, options.rows, defaults, options.record.has_value());
+
+  const Stopwatch load_time;
+  Runtime runtime = OpenRuntime(options.engine);
+  const double load_seconds = load_time.seconds();
+  runtime.model.defaults.sample = false;
+  std::optional<OutputFile> record;
+  std::optional<OutputFile> junit;
+  if (options.record) record.emplace(*options.record);
+  if (options.junit) junit.emplace(*options.junit);
+  const CheckSettings settings{.engine = options.engine.options,
+                               .context = runtime.context,
+                               .platform = PlatformOf(runtime, options.engine.options),
+                               .tolerance = tolerance};
+  AnnounceJob(options.engine.model, runtime, defaults);
+  for (const std::string& warning : suite.warnings) Log(LogLevel::kWarning, warning);
+
+  std::optional<Progress> progress(std::in_place);
+  const Stopwatch run_time;
+  const std::vector<CaseRun> runs =
+      RunCases(suite.cases, defaults, runtime.model, *runtime.backend, settings, [&](size_t answered) {
+        ThrowIfInterrupted();
+        constexpr double kQuietSeconds = 0.5;
+        if (run_time.seconds() < kQuietSeconds) return;
+        progress->Update(static_cast<double>(answered) / static_cast<double>(suite.cases.size()),
+                         fmt::format("{} of {} cases", answered, suite.cases.size()));
+      });
+  progress.reset();
+
+  if (record) Record(suite, runs, defaults, settings.platform, *record);
+  if (junit) {
+    std::vector<Verdict> verdicts(runs.size());
+    std::ranges::transform(runs, verdicts.begin(), &CaseRun::verdict);
+    junit->Write(JunitXml(fs::path(options.suite).stem().string(), verdicts));
+    junit->Commit();
+  }
+  if (options.engine.stats) {
+    PrintLoadStats(*runtime.backend, load_seconds);
+    PrintPoolStats(*runtime.backend);
+  }
+  return Report(runs, tolerance) > 0 ? kExitSomeFailed : kExitDone;
+}
+
+}  // namespace rote
