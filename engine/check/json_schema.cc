@@ -58,17 +58,18 @@ class PatternConstraint : public valijson::constraints::PolyConstraint {
 };
 
 class PatternBuilder : public valijson::ConstraintBuilder {
+ public:
   [[nodiscard]] valijson::constraints::Constraint* make(const valijson::adapters::Adapter& value) const override {
     return new PatternConstraint(value.getString());
   }
 };
 
-const Document& Referenced(const Document& reference, const Document& root) {
-  if (reference == "#") return root;
+const Document* Referenced(const Document& reference, const Document& root) {
+  if (reference == "#") return &root;
   for (const char* group : {"$defs", "definitions"}) {
     if (!root.contains(group)) continue;
     for (const auto& [name, schema] : root[group].items()) {
-      if (reference == fmt::format("#/{}/{}", group, name)) return schema;
+      if (reference == fmt::format("#/{}/{}", group, name)) return &schema;
     }
   }
   throw InputError(
@@ -82,7 +83,7 @@ void RefuseLoops(const Document& schema, const Document& root, int depth) {
     for (const Document& element : schema) RefuseLoops(element, root, depth + 1);
   } else if (schema.is_object()) {
     for (const auto& [key, value] : schema.items()) {
-      if (key == "$ref") RefuseLoops(Referenced(value, root), root, depth + 1);
+      if (key == "$ref") RefuseLoops(*Referenced(value, root), root, depth + 1);
       if (IsIn(kSchemasOfSameValue, key)) RefuseLoops(value, root, depth + 1);
     }
   }

@@ -44,8 +44,9 @@ Case ReadCase(Json& row, const Json& defaults, bool to_record) {
   Json expect = Take(row, "expect");
   const Json recorded = Take(row, "recorded");
   if (to_record && expect.is_object()) expect.erase("token_ids");
-  if (!recorded.is_null() && expect.contains("token_ids"))
+  if (!recorded.is_null() && expect.contains("token_ids")) {
     test.recording = ReadRecording(recorded, Take(expect, "token_ids"));
+  }
   if (!expect.is_null()) test.expectations = ParseExpectations(expect);
   if (!to_record && test.expectations.empty() && !test.recording) {
     throw InputError("the row expects nothing; give it an expect object, or record it with --record");
@@ -76,8 +77,9 @@ Suite ReadSuite(const std::string& path, const RowOptions& options, const Json& 
       object["id"] = id;
       suite.cases.push_back(ReadCase(object, defaults, to_record));
       for (const std::string& key : OtherKeys(object)) {
-        if (other_keys.insert(key).second)
+        if (other_keys.insert(key).second) {
           suite.warnings.push_back(fmt::format("the key {} is no setting, so it is only metadata", AbridgeJson(key)));
+        }
       }
     } catch (const InputError& error) {
       throw InputError(fmt::format("{}, line {}: {}", name, row->line, error.what()));

@@ -47,8 +47,9 @@ std::string JunitXml(std::string_view suite_name, std::span<const Verdict> verdi
       xml += "</failure>\n";
     }
     xml += fmt::format("      <system-out>{}</system-out>\n", EscapeXml(verdict.answer));
-    if (!verdict.near_match.empty())
+    if (!verdict.near_match.empty()) {
       xml += fmt::format("      <system-err>near match: {}</system-err>\n", EscapeXml(verdict.near_match));
+    }
     xml += "    </testcase>\n";
   }
   return xml + "  </testsuite>\n</testsuites>\n";

@@ -373,7 +373,7 @@ TEST_P(SchedulerTest, APrefixThatAllRowsShareIsComputedOnce) {
   }
 }
 
-TEST_P(SchedulerTest, APrefixHitStopsBeforeAnotherImageOrInsideNone) {
+TEST_P(SchedulerTest, APrefixHitEndsBeforeAnImageThatItCannotCover) {
   constexpr int kImageEnd = 3 * kPageTokens + 4;
   const auto cached_tokens = [&](uint64_t second_image, int second_length) {
     Totals totals;
