@@ -82,8 +82,9 @@ size_t ResolveGroup(std::span<const Case> cases, const Json& defaults, const Mod
 void RunGroup(std::span<const Case> cases, const Model& model, Backend& backend, const CheckSettings& settings,
               const std::function<void(size_t answered)>& on_progress, std::span<CaseRun> runs) {
   int longest = 0;
-  for (const CaseRun& run : runs)
+  for (const CaseRun& run : runs) {
     longest = std::max(longest, static_cast<int>(run.request.prompt.size()) + run.request.max_tokens);
+  }
   if (longest > 0) Answer(runs, Engine(model, backend, settings.engine, {std::ssize(runs), longest}), on_progress);
 
   // The engine is gone by now, so the device holds one copy of the weights at a time.
