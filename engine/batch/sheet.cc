@@ -101,8 +101,9 @@ std::optional<SheetRow> Sheet::ReadRow() {
           continue;
         }
         // Many programs write tab-separated text with no quoting at all.
-        if (separator_ != '\t')
+        if (separator_ != '\t') {
           row.fault = "a cell goes on after its closing quote; quote the whole cell and double the quotes inside it";
+        }
       }
       if (space_follows_separator_ && next > 0 && text[next] == ' ') ++next;
       const size_t end = std::min(text.find(separator_, next), text.size());

@@ -87,9 +87,9 @@ std::vector<Expectation> ParseOne(const std::string& key, const Json& value) {
     return {Equals(value)};
   }
   if (key == "contains" || key == "not_contains" || key == "matches") {
-    const auto is_text = [](const Json& element) { return element.is_string() && element != ""; };
+    const auto is_text = [](const Json& element) { return element.is_string() && !element.get<std::string>().empty(); };
     // A lone value iterates once.
-    require(!value.empty() && !value.is_object() && std::all_of(value.begin(), value.end(), is_text),
+    require(!value.empty() && !value.is_object() && std::ranges::all_of(value, is_text),
             "a string that is not empty, or a list of them");
     const auto make = key == "contains" ? Contains : key == "matches" ? Matches : NotContains;
     std::vector<Expectation> each;

@@ -78,11 +78,13 @@ int64_t Report(std::span<const CaseRun> runs, float tolerance) {
     cut_short += run.result.finish_reason == FinishReason::kLength;
     worst_gap = std::max(worst_gap, run.gap);
   }
-  if (cut_short > 0)
+  if (cut_short > 0) {
     Log(LogLevel::kWarning, fmt::format("{} of the answers were cut short by max_tokens or the context", cut_short));
-  if (worst_gap)
+  }
+  if (worst_gap) {
     WriteStdout(
         fmt::format("near matches: {}; worst gap: {:.4g} nats; tolerance: {}\n", near_matches, *worst_gap, tolerance));
+  }
   WriteStdout(fmt::format("{} passed, {} failed\n", std::ssize(runs) - failed, failed));
   return failed;
 }
@@ -92,9 +94,10 @@ void Record(const Suite& suite, std::span<const CaseRun> runs, const Json& defau
   if (std::ranges::any_of(runs, [](const CaseRun& run) { return run.result.error.has_value(); })) {
     return Log(LogLevel::kError, "nothing was recorded, because some cases have no answer");
   }
-  for (size_t i = 0; i < runs.size(); ++i)
+  for (size_t i = 0; i < runs.size(); ++i) {
     file.Write(RecordedRow(suite.cases[i], defaults, runs[i].request, runs[i].result, settings.platform,
                            settings.image_folder, folder));
+  }
   file.Commit();
   if (std::ranges::any_of(runs, [](const CaseRun& run) { return run.request.sampling.temperature != 0; })) {
     Log(LogLevel::kWarning, "sampled cases have no near matches, so they may fail on another build or device");
