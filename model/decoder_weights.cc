@@ -107,11 +107,12 @@ WeightSummary SurveyWeights(const ModelSpec& spec, const Checkpoint& checkpoint,
   LoadDecoderWeights(spec, store);
   store.RefuseUnusedTensors(spec.names.layer_prefix);
   const HostMatrix sample = checkpoint.Get(LayerPrefix(spec, 0) + spec.names.down + ".weight", {spec.hidden, spec.ffn});
-  WeightSummary summary{
-      .dtype = sample.dtype, .parameters = store.parameters(), .bytes_by_type = store.bytes_by_type()};
+  WeightSummary summary{.dtype = sample.dtype,
+                        .bytes = store.bytes(),
+                        .parameters = store.parameters(),
+                        .bytes_by_type = store.bytes_by_type()};
   size_t most_quantised = 0;
   for (const auto& [dtype, bytes] : summary.bytes_by_type) {
-    summary.bytes += bytes;
     if (!IsQuantised(dtype) || bytes <= most_quantised) continue;
     most_quantised = bytes;
     summary.dtype = dtype;

@@ -81,6 +81,12 @@ const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::
   return buffer.data<float>();
 }
 
+size_t WeightStore::bytes() const {
+  size_t total = 0;
+  for (const auto& [dtype, bytes] : bytes_by_type_) total += bytes;
+  return total;
+}
+
 void WeightStore::RefuseUnusedTensors(const std::string& prefix) const {
   for (const std::string& name : checkpoint_->Names()) {
     // Old checkpoints store the RoPE frequencies, which follow from the config.

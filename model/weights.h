@@ -48,6 +48,7 @@ class WeightStore {
 
   [[nodiscard]] const Checkpoint& checkpoint() const { return *checkpoint_; }
   // As the files store them, or as they are quantised.
+  [[nodiscard]] size_t bytes() const;
   [[nodiscard]] const std::map<DType, size_t>& bytes_by_type() const { return bytes_by_type_; }
   [[nodiscard]] int64_t parameters() const { return parameters_; }
 

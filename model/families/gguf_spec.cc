@@ -170,7 +170,7 @@ Json RespellAsConfig(const GgufFile& file, std::string_view architecture) {
       {"num_hidden_layers", size("block_count")},
       {"num_attention_heads", static_cast<int64_t>(heads)},
       {"num_key_value_heads", size("attention.head_count_kv", heads)},
-      {"head_dim", size("attention.key_length", std::ceil(hidden / heads))},
+      {"head_dim", size("attention.key_length", std::floor(hidden / heads))},
       {"max_position_embeddings", size("context_length")},
       {"rms_norm_eps", keys.Take("attention.layer_norm_rms_epsilon")},
       {"tie_word_embeddings", !file.Has("output.weight")},
