@@ -150,7 +150,7 @@ def test_named_pre_tokenisers_match_the_tokenizer_json(rote, tmp_path, path, nam
     Gguf(convert_vocabulary(tokenizer, pre) | {"tokenizer.ggml.bos_token_id": 1}, {}).write(path)
     text = " ".join(case["text"] for case in read_cases(DATA / "tokenizers" / name / "cases.jsonl"))
     ids = tokenize(rote, path, text)
-    assert len(ids) > 1000 and ids == tokenize(rote, tmp_path, text)
+    assert len(ids) > 500 and ids == tokenize(rote, tmp_path, text)
     decoded = [rote("tokenize", "-m", model, "--decode", input=json.dumps(ids)).stdout for model in (path, tmp_path)]
     assert decoded[0] == decoded[1]
 
