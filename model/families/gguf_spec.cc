@@ -103,8 +103,9 @@ void RespellRope(const GgufFile& file, Section& keys, Json& config) {
   keys.Respell({{"rope.scaling.type", "rope_type"}, {"rope.scale_linear", "factor"}, {"rope.scaling.factor", "factor"}},
                rope);
   if (rope["factor"] == 0 || rope["rope_type"] == "none") rope["factor"] = 1;
-  if (rope["rope_type"] == "none" || (rope["rope_type"] == "linear" && rope["factor"] == 1))
+  if (rope["rope_type"] == "none" || (rope["rope_type"] == "linear" && rope["factor"] == 1)) {
     rope["rope_type"] = "default";
+  }
   if (rope["rope_type"] == "yarn") {
     keys.Respell({{"rope.scaling.yarn_attn_factor", "attention_factor"},
                   {"rope.scaling.yarn_beta_fast", "beta_fast"},
@@ -142,8 +143,9 @@ void RespellGemma(bool is_gemma3, Section& keys, Json& config) {
     config.erase("sliding_window");
     config["sliding_window_pattern"] = 1;
   } else if (pattern.is_array()) {
-    for (const Json& slides : pattern)
+    for (const Json& slides : pattern) {
       config["layer_types"].push_back(slides == 0 ? "full_attention" : "sliding_attention");
+    }
   } else {
     config["sliding_window_pattern"] = pattern;
   }

@@ -7,7 +7,6 @@
 #include <bit>
 #include <charconv>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <utility>
 
@@ -114,7 +113,7 @@ class HeaderReader {
   template <typename T>
   T Read() {
     T value;
-    std::memcpy(&value, Take(sizeof(T)).data(), sizeof(T));
+    Take(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
 
@@ -262,7 +261,7 @@ GgufFile::Metadata GgufFile::AddPart(const std::filesystem::path& path) {
   const uint64_t alignment = stated >= 1 && stated <= 1 << 30 ? static_cast<uint64_t>(stated) : 0;
   if (!std::has_single_bit(alignment)) reader.Fail(fmt::format("general.alignment is {}, not a power of two", stated));
 
-  const uint64_t data_start = RoundUp<uint64_t>(reader.header().size(), alignment);
+  const auto data_start = RoundUp<uint64_t>(reader.header().size(), alignment);
   uint64_t end = 0;
   std::ranges::sort(table, {}, &TableEntry::offset);
   for (auto& [name, matrix, offset] : table) {
@@ -270,8 +269,9 @@ GgufFile::Metadata GgufFile::AddPart(const std::filesystem::path& path) {
     reader.RequireBytes(data_start + offset, matrix.bytes());
     end = offset + matrix.bytes();
     matrix.data = file.bytes().data() + data_start + offset;
-    if (!tensors_.try_emplace(std::string(name), matrix).second)
+    if (!tensors_.try_emplace(std::string(name), matrix).second) {
       reader.Fail(fmt::format("tensor {} comes twice", name));
+    }
   }
   return metadata;
 }
@@ -284,7 +284,7 @@ void GgufFile::Refuse(std::string_view key, std::string_view reason) const {
 
 int32_t GgufFile::TokenId(std::string_view role, int32_t fallback) const {
   const std::string key = fmt::format("tokenizer.ggml.{}_token_id", role);
-  const double id = ValueOr<double>(key, fallback);
+  const auto id = ValueOr<double>(key, fallback);
   if (id == -1 || id == std::numeric_limits<uint32_t>::max()) return -1;
   const size_t tokens = Required<Strings>("tokenizer.ggml.tokens").size();
   if (id < 0 || id >= static_cast<double>(tokens) || id != std::floor(id)) {

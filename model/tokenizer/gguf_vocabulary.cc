@@ -138,8 +138,9 @@ TokenizerParts ReadScoredVocabulary(const GgufFile& file, std::vector<ScoredPiec
       .add_prefix_space = file.ValueOr("tokenizer.ggml.add_space_prefix", true) && scheme != "never"};
   // GGUF has no place for this flag of Phi-3's tokens.
   if (file.ValueOr<std::string_view>("general.architecture", "") == "phi3") {
-    for (AddedToken& token : config.added_tokens)
+    for (AddedToken& token : config.added_tokens) {
       token.rstrip = token.content != "<s>" && token.content != "<|endoftext|>";
+    }
   }
   return NamingFile(file, [&] { return ReadSentencePieceModel(WriteSentencePieceModel(pieces), config); });
 }

@@ -19,7 +19,8 @@ ELEMENTS = 2048
 
 def write_quantised_model() -> None:
     blocks = {}
-    for name, tensor in safetensors.deserialize(Path("tests/data/models/tiny-smollm3/model.safetensors").read_bytes()):
+    stored = Path("tests/data/models/tiny-smollm3/model.safetensors").read_bytes()
+    for name, tensor in safetensors.deserialize(stored):  # type: ignore[no-untyped-call, unused-ignore]
         values = np.frombuffer(tensor["data"], ml_dtypes.bfloat16).astype(np.float32).reshape(tensor["shape"])
         for kind in ("Q8_0", "Q4_0") if values.ndim == 2 else ():
             blocks[f"{kind.lower()} {name}"] = gguf.quantize(values, gguf.GGMLQuantizationType[kind])
