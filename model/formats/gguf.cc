@@ -112,7 +112,7 @@ class HeaderReader {
 
   template <typename T>
   T Read() {
-    T value;
+    T value{};
     Take(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
