@@ -63,7 +63,7 @@ void Convolve(ThreadPool& threads, const Convolution& convolution) {
   threads.Run(static_cast<int>(CeilDiv<int64_t>(shape.pixels(), kTaskPixels)), [&](int task, int thread) {
     const int64_t first = int64_t{task} * kTaskPixels;
     const auto pixels = static_cast<int>(std::min<int64_t>(kTaskPixels, shape.pixels() - first));
-    float* scratch = static_cast<float*>(convolution.workspace) + thread * Conv2dBytesPerThread(shape) / sizeof(float);
+    float* scratch = static_cast<float*>(convolution.workspace) + thread * Conv2dFloatsPerThread(shape);
     const Matrix patches = {scratch + MatMulScratchFloats(), DType::kF32, pixels, PatchElements(shape)};
     for (int row = 0; row < pixels; ++row) {
       GatherPatch(shape, static_cast<const T*>(convolution.input), first + row, patches.row<float>(row));
@@ -83,8 +83,8 @@ void Convolve(ThreadPool& threads, const Convolution& convolution) {
 }  // namespace
 
 // The product's scratch, the patches, then their sums.
-size_t Conv2dBytesPerThread(const ConvShape& shape) {
-  return sizeof(float) * (MatMulScratchFloats() + size_t{kTaskPixels} * (PatchElements(shape) + shape.filters));
+size_t Conv2dFloatsPerThread(const ConvShape& shape) {
+  return MatMulScratchFloats() + size_t{kTaskPixels} * (PatchElements(shape) + shape.filters);
 }
 
 void Conv2d(ThreadPool& threads, const Convolution& convolution) {

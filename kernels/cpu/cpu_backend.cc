@@ -133,7 +133,7 @@ class CpuBackend final : public Backend {
   }
 
   [[nodiscard]] size_t Conv2dWorkspaceBytes(const ConvShape& shape, DType /*dtype*/) const override {
-    return workers_.threads.threads() * Conv2dBytesPerThread(shape);
+    return sizeof(float) * workers_.threads.threads() * Conv2dFloatsPerThread(shape);
   }
 
   void Conv2d(const Convolution& convolution) override { cpu::Conv2d(workers_.threads, convolution); }

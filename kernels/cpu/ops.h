@@ -69,7 +69,7 @@ int PackedTileRows();
 // The share of MatMul that falls to the weight's quantised parts.
 void QuantisedMatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output);
 
-size_t Conv2dBytesPerThread(const ConvShape& shape);
+size_t Conv2dFloatsPerThread(const ConvShape& shape);
 void Conv2d(ThreadPool& threads, const Convolution& convolution);
 
 // `qkv` is [rows, queries | keys | values], and is spent.

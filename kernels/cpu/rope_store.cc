@@ -52,7 +52,7 @@ void RopeStore(Workers& workers, Matrix qkv, const HeadTransform& transform, con
         HWY_DYNAMIC_DISPATCH(RotateHead)(head, cos_sin, head_dim / 2, to);
       }
     };
-    float* query = qkv.row<float>(row);
+    auto* query = qkv.row<float>(row);
     float* key = query + kv.shape.query_width();
     const float* value = key + kv.shape.kv_width();
     for (int head = 0; head < kv.shape.heads; ++head) {

@@ -33,8 +33,9 @@ class RandomConvolution {
         for (int filter = 0; filter < all.cols; ++filter) {
           Expected& cell = expected[pixel][filter];
           squares += cell.value * cell.value;
-          if (adds)
+          if (adds) {
             cell = {cell.value + start_[pixel][filter], cell.tolerance + kFloatSlack * std::abs(start_[pixel][filter])};
+          }
           error_squares += std::pow(all[pixel][filter] - cell.value, 2);
           cell = cell.StoredAs(adds ? DType::kF32 : type_);
         }

@@ -38,8 +38,9 @@ TEST(CpuBackendTest, QuantisedProductsOfExtremeInputs) {
   const std::unique_ptr<Backend> backend = MakeTestBackend();
   Reserve(*backend, {.rows = 5, .hidden = 1, .ffn = kWidth, .quantised = true});
   Table input(5, kWidth);
-  for (int row = 0; row < input.rows; ++row)
+  for (int row = 0; row < input.rows; ++row) {
     std::ranges::fill(input[row], std::array{127.0F, -127.0F, 0.0F, 1e-42F, 1.0F}[row]);
+  }
   input[4][77] = NAN;
   const DeviceTable device_input(*backend, DType::kF32, input);
   for (const DType type : kQuantisedTypes) {

@@ -146,8 +146,9 @@ class Chain {
     const auto [first, count] = batch.rows;
     StepPlan plan;
     if (batch.generated > 0) plan.generated = {{0, kFirstPosition + first, batch.generated}};
-    if (batch.generated < count)
+    if (batch.generated < count) {
       plan.prompts = {{0, kFirstPosition + first + batch.generated, count - batch.generated}};
+    }
     return Run(batch.rows, plan);
   }
 

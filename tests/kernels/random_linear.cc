@@ -53,8 +53,9 @@ RandomLinear::RandomLinear(Backend& backend, const std::vector<DType>& types, co
     FillRows(stored, type, rows, inputs, seed + 1000 * stored_parts_.size());
     if (head == 0) matrices.push_back({stored.data(), type, rows, inputs});
     for (int first = 0; head > 0 && first < rows; first += head) {
-      for (const int half : {0, 1})
+      for (const int half : {0, 1}) {
         matrices.push_back({&stored[(first + half) * row_bytes], type, head / 2, inputs, 2});
+      }
     }
     outputs += rows;
     quantised_ |= IsQuantised(type);
