@@ -76,16 +76,17 @@ __global__ void PermuteKernel(FoldedShape shape, const T* input, const T* filter
 }
 
 constexpr int kBlockPixels = 128;
+constexpr int kBlockFilters = 64;
 constexpr int kStageTaps = 4;  // In units: 32 products.
-constexpr int kStages = 3;
+template <typename T>
+constexpr int kStages = 6 / kParts<T>;
 // Tensor cores truncate as they accumulate, so their sums are moved to ordinary ones after this many stages.
 constexpr int kStagesPerDrain = 16;
 
 // One part of one stage. The padding spreads a filter's four units, which neighbouring threads copy, over the banks.
-template <int kFilters>
 struct Tiles {
   Unit pixels[kStageTaps][kBlockPixels];
-  Unit filters[kStageTaps][kFilters + 2];
+  Unit filters[kStageTaps][kBlockFilters + 2];
 };
 
 // Walks one output pixel's taps. The column moves fastest, so that neighbouring taps hit the same cache lines.
@@ -121,8 +122,8 @@ struct TapWalker {
 };
 
 // sums[32 pixels × 64 filters] += one stage. The small products come first.
-template <typename T, int kFilters>
-__device__ void MultiplyStage(const Tiles<kFilters>* parts, int first_pixel, int first_filter, float (&sums)[2][8][4]) {
+template <typename T>
+__device__ void MultiplyStage(const Tiles* parts, int first_pixel, float (&sums)[2][8][4]) {
   const int lane = threadIdx.x % kWarpSize;
 #pragma unroll
   for (int tap = 0; tap < kStageTaps; tap += 2) {
@@ -135,8 +136,7 @@ __device__ void MultiplyStage(const Tiles<kFilters>* parts, int first_pixel, int
       }
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        LoadMatrices(filters[part][j],
-                     &parts[part].filters[tap + lane / 8 % 2][first_filter + j * 16 + lane / 16 * 8 + lane % 8]);
+        LoadMatrices(filters[part][j], &parts[part].filters[tap + lane / 8 % 2][j * 16 + lane / 16 * 8 + lane % 8]);
       }
     }
 #pragma unroll
@@ -156,60 +156,63 @@ __device__ void StoreSums(const Convolution& convolution, int64_t first_pixel, i
   const ConvShape& shape = convolution.shape;
   const int lane = threadIdx.x % kWarpSize;
   const int area = shape.pixels_per_image();
+  const auto filter_of = [&](int i) { return first_filter + i / 2 * 8 + lane % 4 * 2 + i % 2; };
+  float biases[16] = {};
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    if (convolution.filters.bias != nullptr && filter_of(i) < shape.filters)
+      biases[i] = convolution.filters.bias[filter_of(i)];
+  }
 #pragma unroll
   for (int row = 0; row < 4; ++row) {
     const int64_t pixel = first_pixel + row * 8 + lane / 4;
     if (pixel >= shape.pixels()) continue;
-    T* planes = static_cast<T*>(convolution.output) + pixel / area * shape.filters * area + pixel % area;
+    const auto value = [&](int i) { return sums[row / 2][i / 2][row % 2 * 2 + i % 2] + biases[i]; };
+    if (convolution.adds_to_rows) {
+      float* filters = static_cast<float*>(convolution.output) + pixel * shape.filters;
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      const int filter = first_filter + i / 2 * 8 + lane % 4 * 2 + i % 2;
-      if (filter >= shape.filters) continue;
-      const float bias = convolution.filters.bias != nullptr ? convolution.filters.bias[filter] : 0;
-      const float value = sums[row / 2][i / 2][row % 2 * 2 + i % 2] + bias;
-      if (convolution.adds_to_rows) {
-        static_cast<float*>(convolution.output)[pixel * shape.filters + filter] += value;
-      } else {
-        planes[int64_t{filter} * area] = static_cast<T>(value);
+      for (int i = 0; i < 16; ++i) {
+        if (filter_of(i) < shape.filters) filters[filter_of(i)] += value(i);
+      }
+    } else {
+      T* planes = static_cast<T*>(convolution.output) + pixel / area * shape.filters * area + pixel % area;
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        if (filter_of(i) < shape.filters) planes[int64_t{filter_of(i)} * area] = static_cast<T>(value(i));
       }
     }
   }
 }
 
-// A block makes 128 pixels of kFilters filters, and a warp 32 pixels of 64. Each thread gathers taps of one pixel.
+// A block makes 128 pixels of 64 filters, and a warp 32 of those pixels. Each thread gathers one pixel's taps.
 // Grid: (blocks of pixels, blocks of filters).
-template <typename T, int kFilters>
-__global__ void __launch_bounds__(2 * kFilters) Conv2dKernel(Convolution convolution, FoldedShape shape) {
-  constexpr int kThreads = 2 * kFilters;
-  constexpr int kTapsPerThread = kStageTaps * kBlockPixels / kThreads;
+template <typename T>
+__global__ void __launch_bounds__(kBlockPixels) Conv2dKernel(Convolution convolution, FoldedShape shape) {
   extern __shared__ __align__(128) std::byte shared[];
-  auto* stages = reinterpret_cast<Tiles<kFilters>(*)[kParts<T>]>(shared);
+  auto* stages = reinterpret_cast<Tiles(*)[kParts<T>]>(shared);
 
   FollowLastKernel();
   const auto* input = static_cast<const Unit*>(convolution.workspace);
   const int64_t part_units = shape.part_units();
   const int64_t first_pixel = int64_t{blockIdx.x} * kBlockPixels;
   const int taps = shape.taps();
-  const int first_tap = threadIdx.x / kBlockPixels * kTapsPerThread;
-  TapWalker walker(shape, input, first_pixel + threadIdx.x % kBlockPixels);
-  for (int i = 0; i < first_tap; ++i) walker.Advance(shape);
+  TapWalker walker(shape, input, first_pixel + threadIdx.x);
 
   const auto load = [&](int step) {
-    Tiles<kFilters>* parts = stages[step % kStages];
+    Tiles* parts = stages[step % kStages<T>];
 #pragma unroll
     for (int i = 0; i < kStageTaps; ++i, walker.Advance(shape)) {
-      if (i >= kTapsPerThread) continue;
       const Unit* from = walker.Find(shape);
 #pragma unroll
       for (int part = 0; part < kParts<T>; ++part) {
-        CopyAsync16</*kReadAgain=*/true>(&parts[part].pixels[first_tap + i][threadIdx.x % kBlockPixels],
+        CopyAsync16</*kReadAgain=*/true>(&parts[part].pixels[i][threadIdx.x],
                                          (from != nullptr ? from : input) + part * part_units, from != nullptr);
       }
     }
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int slot = threadIdx.x / kStageTaps + i * kFilters / 2;
-      const int filter = blockIdx.y * kFilters + slot;
+      const int slot = threadIdx.x / kStageTaps + i * kBlockFilters / 2;
+      const int filter = blockIdx.y * kBlockFilters + slot;
       const int tap = step * kStageTaps + threadIdx.x % kStageTaps;
       const bool exists = filter < convolution.shape.filters && tap < taps;
       const Unit* from = exists ? input + shape.input_units() + int64_t{filter} * taps + tap : input;
@@ -221,32 +224,23 @@ __global__ void __launch_bounds__(2 * kFilters) Conv2dKernel(Convolution convolu
     EndCopyGroup();
   };
 
-  const int warp_pixel = threadIdx.x / kWarpSize % 4 * 32;
-  const int warp_filter = threadIdx.x / kWarpSize / 4 * 64;
+  const int warp_pixel = threadIdx.x / kWarpSize * 32;
   const int steps = CeilDiv(taps, kStageTaps);
-  for (int step = 0; step < kStages - 1; ++step) load(step);
+  for (int step = 0; step < kStages<T> - 1; ++step) load(step);
   float totals[2][8][4] = {};
   for (int first_step = 0; first_step < steps; first_step += kStagesPerDrain) {
     float sums[2][8][4] = {};
     for (int step = first_step; step < min(steps, first_step + kStagesPerDrain); ++step) {
-      WaitForCopyGroups<kStages - 2>();
+      WaitForCopyGroups<kStages<T> - 2>();
       __syncthreads();
-      load(step + kStages - 1);
-      MultiplyStage<T>(stages[step % kStages], warp_pixel, warp_filter, sums);
+      load(step + kStages<T> - 1);
+      MultiplyStage<T>(stages[step % kStages<T>], warp_pixel, sums);
     }
 #pragma unroll
     for (int i = 0; i < 64; ++i) totals[i / 32][i / 4 % 8][i % 4] += sums[i / 32][i / 4 % 8][i % 4];
   }
   WaitForCopyGroups<0>();
-  StoreSums<T>(convolution, first_pixel + warp_pixel, blockIdx.y * kFilters + warp_filter, totals);
-}
-
-template <typename T, int kFilters>
-void Launch(Stream& stream, const Convolution& convolution, const FoldedShape& shape) {
-  const dim3 grid(CeilDiv<int64_t>(convolution.shape.pixels(), kBlockPixels),
-                  CeilDiv(convolution.shape.filters, kFilters));
-  stream.Launch(Conv2dKernel<T, kFilters>, {grid, 2 * kFilters, sizeof(Tiles<kFilters>) * kParts<T> * kStages},
-                convolution, shape);
+  StoreSums<T>(convolution, first_pixel + warp_pixel, blockIdx.y * kBlockFilters, totals);
 }
 
 }  // namespace
@@ -261,8 +255,9 @@ void Conv2d(Stream& stream, const Convolution& convolution, const void* filters)
     stream.Launch(PermuteKernel<T>, {dim3(CeilDiv<int64_t>(shape.part_units(), kPermuteThreads)), kPermuteThreads},
                   shape, static_cast<const T*>(convolution.input), static_cast<const T*>(filters),
                   static_cast<Unit*>(convolution.workspace));
-    const bool wide = getenv("WIDE") && convolution.shape.filters > 64;  // KNOB
-    wide ? Launch<T, 128>(stream, convolution, shape) : Launch<T, 64>(stream, convolution, shape);
+    const dim3 grid(CeilDiv<int64_t>(convolution.shape.pixels(), kBlockPixels),
+                    CeilDiv(convolution.shape.filters, kBlockFilters));
+    stream.Launch(Conv2dKernel<T>, {grid, kBlockPixels, sizeof(Tiles) * kParts<T> * kStages<T>}, convolution, shape);
   });
 }
 

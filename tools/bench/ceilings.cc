@@ -42,6 +42,18 @@ double MatmulSeconds(Backend& backend, std::span<const uint16_t> values, int row
          repeats;
 }
 
+// Counting what is read and what is written.
+double CopyBytesPerSecond(Backend& backend, int repeats) {
+  constexpr size_t kBytes = size_t{512} << 20;
+  const Buffer from = backend.pool().Acquire(kBytes);
+  const Buffer to = backend.pool().Acquire(kBytes);
+  return 2.0 * kBytes * repeats / MedianSeconds([&] {
+           for (int i = 0; i < repeats; ++i) backend.Copy(to.data(), from.data(), kBytes);
+           float first = 0;
+           Download(backend, std::span(&first, 1), to.data());
+         });
+}
+
 }  // namespace
 
 double Ceilings::PrefillRate(int tokens) const {
@@ -64,7 +76,9 @@ Ceilings MeasureCeilings(Backend& backend, const Model& model) {
   const ModelSpec& spec = model.spec;
   const double layer_widths = spec.heads.qkv_width() + spec.heads.query_width() + 3.0 * spec.ffn;
   const Ceilings ceilings{
-      .bytes_per_second = 2.0 * kStreamedRows * kWidth / MatmulSeconds(backend, values, 1, kStreamedRows, repeats),
+      .bytes_per_second =
+          gpu ? CopyBytesPerSecond(backend, repeats)
+              : 2.0 * kStreamedRows * kWidth / MatmulSeconds(backend, values, 1, kStreamedRows, repeats),
       .flops = 2.0 * rows * outputs * kWidth / MatmulSeconds(backend, values, rows, outputs, repeats),
       .layer_parameters = layer_widths * spec.hidden * spec.layers,
       .head_parameters = 1.0 * spec.vocab * spec.hidden,

@@ -21,7 +21,8 @@ struct Ceilings {
   [[nodiscard]] double DecodeRate(int batch, int depth) const;
 };
 
-// Times two long matmuls: one row, which memory bounds, and many, which arithmetic does.
+// Arithmetic is timed by a large matmul. Memory is timed by a copy on a GPU, and on the CPU, whose copies take one
+// thread, by a matmul of one row.
 Ceilings MeasureCeilings(Backend& backend, const Model& model);
 
 }  // namespace rote

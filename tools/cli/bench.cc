@@ -37,8 +37,9 @@ int Bench(const BenchOptions& options) {
   AnnounceDevice(runtime);
 
   const Ceilings ceilings = MeasureCeilings(backend, model);
-  WriteStdout(fmt::format("device: {}\ndevice_name: {}\nread_gigabytes_per_second: {:.1f}\nmatmul_teraflops: {:.3f}\n",
-                          device.kind, device.name, ceilings.bytes_per_second / 1e9, ceilings.flops / 1e12));
+  WriteStdout(
+      fmt::format("device: {}\ndevice_name: {}\nmemory_gigabytes_per_second: {:.1f}\nmatmul_teraflops: {:.3f}\n",
+                  device.kind, device.name, ceilings.bytes_per_second / 1e9, ceilings.flops / 1e12));
   Engine engine(model, backend, engine_options, {.requests = batch, .longest_request = longest});
   PrintRate("prefill", PrefillRate(engine, model.spec.vocab, prompt), ceilings.PrefillRate(prompt));
   PrintRate("decode", DecodeRate(engine, model.spec.vocab, 1, options.depth, chunk),

@@ -73,7 +73,7 @@ Examples:
 
 constexpr const char* kBenchNotes =
     R"(Prints `name: value` lines: tokens per second for one prompt, one sequence and a batch, on random
-token ids. Each ceiling is what the device's memory and arithmetic allow, as two long matmuls measure them.
+token ids. Each ceiling is what the device's memory and arithmetic allow, as measured at the start.
 
 Example:
   rote bench --depth 4096 --batch 1)";
