@@ -78,8 +78,7 @@ __global__ void PermuteKernel(FoldedShape shape, const T* input, const T* filter
 constexpr int kBlockPixels = 128;
 constexpr int kBlockFilters = 64;
 constexpr int kStageTaps = 4;  // In units: 32 products.
-template <typename T>
-constexpr int kStages = 6 / kParts<T>;
+constexpr int kStages = 3;
 // Tensor cores truncate as they accumulate, so their sums are moved to ordinary ones after this many stages.
 constexpr int kStagesPerDrain = 16;
 
@@ -150,36 +149,36 @@ __device__ void MultiplyStage(const Tiles* parts, int first_pixel, float (&sums)
   }
 }
 
+// The sums pass through shared memory, so that a thread ends up with one pixel and a warp writes neighbouring ones.
 template <typename T>
-__device__ void StoreSums(const Convolution& convolution, int64_t first_pixel, int first_filter,
-                          const float (&sums)[2][8][4]) {
-  const ConvShape& shape = convolution.shape;
+__device__ void StoreSums(const Convolution& convolution, const float (&sums)[2][8][4], std::byte* shared) {
+  using Plane = float[kBlockPixels + 4];
+  static_assert(sizeof(Plane) * kBlockFilters <= sizeof(Tiles) * kStages);
+  auto* planes = reinterpret_cast<Plane*>(shared);
   const int lane = threadIdx.x % kWarpSize;
-  const int area = shape.pixels_per_image();
-  const auto filter_of = [&](int i) { return first_filter + i / 2 * 8 + lane % 4 * 2 + i % 2; };
-  float biases[16] = {};
+  __syncthreads();
 #pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    if (convolution.filters.bias != nullptr && filter_of(i) < shape.filters)
-      biases[i] = convolution.filters.bias[filter_of(i)];
+  for (int i = 0; i < 64; ++i) {
+    const int pixel = threadIdx.x - lane + i / 32 * 16 + i % 4 / 2 * 8 + lane / 4;
+    planes[i / 4 % 8 * 8 + lane % 4 * 2 + i % 2][pixel] = sums[i / 32][i / 4 % 8][i % 4];
   }
-#pragma unroll
-  for (int row = 0; row < 4; ++row) {
-    const int64_t pixel = first_pixel + row * 8 + lane / 4;
-    if (pixel >= shape.pixels()) continue;
-    const auto value = [&](int i) { return sums[row / 2][i / 2][row % 2 * 2 + i % 2] + biases[i]; };
+  __syncwarp();
+
+  const ConvShape& shape = convolution.shape;
+  const int64_t pixel = int64_t{blockIdx.x} * kBlockPixels + threadIdx.x;
+  if (pixel >= shape.pixels()) return;
+  const int64_t area = shape.pixels_per_image();
+  const int first_filter = blockIdx.y * kBlockFilters;
+  float* row = static_cast<float*>(convolution.output) + pixel * shape.filters;
+  T* image = static_cast<T*>(convolution.output) + pixel / area * shape.filters * area + pixel % area;
+#pragma unroll 4
+  for (int filter = first_filter; filter < min(shape.filters, first_filter + kBlockFilters); ++filter) {
+    const float bias = convolution.filters.bias != nullptr ? convolution.filters.bias[filter] : 0;
+    const float value = planes[filter - first_filter][threadIdx.x] + bias;
     if (convolution.adds_to_rows) {
-      float* filters = static_cast<float*>(convolution.output) + pixel * shape.filters;
-#pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        if (filter_of(i) < shape.filters) filters[filter_of(i)] += value(i);
-      }
+      row[filter] += value;
     } else {
-      T* planes = static_cast<T*>(convolution.output) + pixel / area * shape.filters * area + pixel % area;
-#pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        if (filter_of(i) < shape.filters) planes[int64_t{filter_of(i)} * area] = static_cast<T>(value(i));
-      }
+      image[filter * area] = static_cast<T>(value);
     }
   }
 }
@@ -191,7 +190,7 @@ __global__ void __launch_bounds__(kBlockPixels) Conv2dKernel(Convolution convolu
   extern __shared__ __align__(128) std::byte shared[];
   auto* stages = reinterpret_cast<Tiles(*)[kParts<T>]>(shared);
 
-  FollowLastKernel();
+  LetNextKernelStart();
   const auto* input = static_cast<const Unit*>(convolution.workspace);
   const int64_t part_units = shape.part_units();
   const int64_t first_pixel = int64_t{blockIdx.x} * kBlockPixels;
@@ -199,7 +198,7 @@ __global__ void __launch_bounds__(kBlockPixels) Conv2dKernel(Convolution convolu
   TapWalker walker(shape, input, first_pixel + threadIdx.x);
 
   const auto load = [&](int step) {
-    Tiles* parts = stages[step % kStages<T>];
+    Tiles* parts = stages[step % kStages];
 #pragma unroll
     for (int i = 0; i < kStageTaps; ++i, walker.Advance(shape)) {
       const Unit* from = walker.Find(shape);
@@ -226,21 +225,23 @@ __global__ void __launch_bounds__(kBlockPixels) Conv2dKernel(Convolution convolu
 
   const int warp_pixel = threadIdx.x / kWarpSize * 32;
   const int steps = CeilDiv(taps, kStageTaps);
-  for (int step = 0; step < kStages<T> - 1; ++step) load(step);
+  WaitForLastKernel();
+#pragma unroll 1
+  for (int step = 0; step < kStages - 1; ++step) load(step);
   float totals[2][8][4] = {};
   for (int first_step = 0; first_step < steps; first_step += kStagesPerDrain) {
     float sums[2][8][4] = {};
     for (int step = first_step; step < min(steps, first_step + kStagesPerDrain); ++step) {
-      WaitForCopyGroups<kStages<T> - 2>();
+      WaitForCopyGroups<kStages - 2>();
       __syncthreads();
-      load(step + kStages<T> - 1);
-      MultiplyStage<T>(stages[step % kStages<T>], warp_pixel, sums);
+      load(step + kStages - 1);
+      MultiplyStage<T>(stages[step % kStages], warp_pixel, sums);
     }
 #pragma unroll
     for (int i = 0; i < 64; ++i) totals[i / 32][i / 4 % 8][i % 4] += sums[i / 32][i / 4 % 8][i % 4];
   }
   WaitForCopyGroups<0>();
-  StoreSums<T>(convolution, first_pixel + warp_pixel, blockIdx.y * kBlockFilters, totals);
+  StoreSums<T>(convolution, totals, shared);
 }
 
 }  // namespace
@@ -257,7 +258,7 @@ void Conv2d(Stream& stream, const Convolution& convolution, const void* filters)
                   static_cast<Unit*>(convolution.workspace));
     const dim3 grid(CeilDiv<int64_t>(convolution.shape.pixels(), kBlockPixels),
                     CeilDiv(convolution.shape.filters, kBlockFilters));
-    stream.Launch(Conv2dKernel<T>, {grid, kBlockPixels, sizeof(Tiles) * kParts<T> * kStages<T>}, convolution, shape);
+    stream.Launch(Conv2dKernel<T>, {grid, kBlockPixels, sizeof(Tiles) * kParts<T> * kStages}, convolution, shape);
   });
 }
 

@@ -169,7 +169,8 @@ class CudaBackend final : public Backend {
 
   bool Fuses(const Residual& residual, const CudaWeight& weight) const {
     const int rows = residual.stream.rows;
-    return weight.packed ? residual.generated_rows == rows && rows <= kMaxFusedPackedRows : FusesDense(rows, weight);
+    return weight.packed ? residual.generated_rows == rows && SuitsFusedPackedLinear(rows, weight.inputs)
+                         : FusesDense(rows, weight);
   }
 
   void Fuse(const FusedInput& input, const CudaWeight& weight, const LinearTargets& targets) {

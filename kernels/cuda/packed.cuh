@@ -126,8 +126,9 @@ void Dequantise(Stream& stream, const PackedMatrix& weight, void* output);
 void Embed(Stream& stream, const PackedMatrix& table, const int32_t* tokens, const int32_t* sampled, float scale,
            Matrix output);
 
-// Multiplies f16 rows straight from the packed form. Targets other than plain ones take at most kMaxFusedPackedRows.
-inline constexpr int kMaxFusedPackedRows = 16;
+bool SuitsFusedPackedLinear(int rows, int inputs);
+
+// Multiplies f16 rows straight from the packed form. Targets must be plain unless the input suits fusion.
 void PackedLinear(Stream& stream, Matrix input, const PackedMatrix& weight, const LinearTargets& targets);
 
 }  // namespace rote::cuda

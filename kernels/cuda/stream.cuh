@@ -24,6 +24,7 @@ struct LaunchShape {
   dim3 grid;
   int threads = 0;
   size_t shared_bytes = 0;
+  bool needs_l1_cache = false;  // Otherwise most of it becomes shared memory.
 };
 
 // The one queue that all of a back end's work goes through.
