@@ -58,6 +58,7 @@ struct PackedMatrix {
 
 template <Layout kLayout>
 struct PackedGroup {
+  static constexpr Layout kOwnLayout = kLayout;
   uint4 low;
   uint4 high;
   __half2 numbers;
@@ -67,13 +68,13 @@ struct PackedGroup {
   }
 
   __device__ static PackedGroup Load(const std::byte* row, int groups, int group) {
-    PackedGroup loaded{.low = __ldcs(reinterpret_cast<const uint4*>(row) + group)};
-    if constexpr (CodeBits(kLayout) == 8) loaded.high = __ldcs(reinterpret_cast<const uint4*>(row) + groups + group);
+    PackedGroup loaded{.low = reinterpret_cast<const uint4*>(row)[group]};
+    if constexpr (CodeBits(kLayout) == 8) loaded.high = reinterpret_cast<const uint4*>(row)[groups + group];
     if constexpr (CodeBits(kLayout) == 6) {
-      const uint2 pairs = __ldcs(reinterpret_cast<const uint2*>(row) + 2 * groups + group);
+      const uint2 pairs = reinterpret_cast<const uint2*>(row)[2 * groups + group];
       loaded.high = {pairs.x, pairs.x >> 2, pairs.y, pairs.y >> 2};
     }
-    loaded.numbers = __ldcs(reinterpret_cast<const __half2*>(row + (16 + HighBytes(kLayout)) * groups) + group);
+    loaded.numbers = reinterpret_cast<const __half2*>(row + (16 + HighBytes(kLayout)) * groups)[group];
     return loaded;
   }
 

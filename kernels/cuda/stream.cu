@@ -31,7 +31,7 @@ Stream::Stream(int device) : device_(device) {
 }
 
 void Stream::LaunchErased(const void* kernel, const LaunchShape& shape, void** arguments) {
-  if (!shape.needs_l1_cache && configured_kernels_.insert(kernel).second) {
+  if (shape.shared_bytes > 0 && configured_kernels_.insert(kernel).second) {
     cudaFuncAttributes attributes{};
     Check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

@@ -23,8 +23,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Status (*)(Handle)>
 struct LaunchShape {
   dim3 grid;
   int threads = 0;
-  size_t shared_bytes = 0;
-  bool needs_l1_cache = false;  // Otherwise most of it becomes shared memory.
+  size_t shared_bytes = 0;  // If not 0, most of the L1 cache, where ordinary loads wait, becomes shared memory.
 };
 
 // The one queue that all of a back end's work goes through.
