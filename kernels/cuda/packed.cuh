@@ -58,6 +58,7 @@ struct PackedMatrix {
 
 template <Layout kLayout>
 struct PackedGroup {
+  static constexpr Layout kOwnLayout = kLayout;
   uint4 low;
   uint4 high;
   __half2 numbers;
@@ -67,13 +68,13 @@ struct PackedGroup {
   }
 
   __device__ static PackedGroup Load(const std::byte* row, int groups, int group) {
-    PackedGroup loaded{.low = __ldcs(reinterpret_cast<const uint4*>(row) + group)};
-    if constexpr (CodeBits(kLayout) == 8) loaded.high = __ldcs(reinterpret_cast<const uint4*>(row) + groups + group);
+    PackedGroup loaded{.low = reinterpret_cast<const uint4*>(row)[group]};
+    if constexpr (CodeBits(kLayout) == 8) loaded.high = reinterpret_cast<const uint4*>(row)[groups + group];
     if constexpr (CodeBits(kLayout) == 6) {
-      const uint2 pairs = __ldcs(reinterpret_cast<const uint2*>(row) + 2 * groups + group);
+      const uint2 pairs = reinterpret_cast<const uint2*>(row)[2 * groups + group];
       loaded.high = {pairs.x, pairs.x >> 2, pairs.y, pairs.y >> 2};
     }
-    loaded.numbers = __ldcs(reinterpret_cast<const __half2*>(row + (16 + HighBytes(kLayout)) * groups) + group);
+    loaded.numbers = reinterpret_cast<const __half2*>(row + (16 + HighBytes(kLayout)) * groups)[group];
     return loaded;
   }
 
@@ -126,8 +127,9 @@ void Dequantise(Stream& stream, const PackedMatrix& weight, void* output);
 void Embed(Stream& stream, const PackedMatrix& table, const int32_t* tokens, const int32_t* sampled, float scale,
            Matrix output);
 
-// Multiplies f16 rows straight from the packed form. Targets other than plain ones take at most kMaxFusedPackedRows.
-inline constexpr int kMaxFusedPackedRows = 16;
+bool SuitsFusedPackedLinear(int rows, int inputs);
+
+// Multiplies f16 rows straight from the packed form. Targets must be plain unless the input suits fusion.
 void PackedLinear(Stream& stream, Matrix input, const PackedMatrix& weight, const LinearTargets& targets);
 
 }  // namespace rote::cuda
