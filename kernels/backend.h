@@ -113,7 +113,7 @@ class Backend {
   [[nodiscard]] virtual DType ActivationType(DType weights) const = 0;
 
   // Stacks the rows of `parts`, which have equal widths but maybe not equal types, into one weight for a model with
-  // these activations. The parts' memory must outlive the weight.
+  // these activations. The parts' memory must outlive the weight, unless all are quantised and Embed never reads it.
   virtual std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType activations) = 0;
 
   // Takes workspaces from the pool that serve each of `stacks`: the decoder first, then any encoder. Call it before the
