@@ -33,7 +33,7 @@ def test_a_job_is_clean(rote, device, tmp_path, tool, work):
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     sampling = ["--top-k", "9", "--top-p", "0.8", "--presence-penalty", "1", "--logprobs", "2", "--ignore-eos"]
     job = rote.command("batch", tmp_path / "rows.jsonl", "-m", MODELS / model, *sampling, *flags)
-    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", "--kernel-name", "kns=rote"]
+    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9"]
     run = subprocess.run([*sanitizer, *job], capture_output=True, text=True, env=rote.env)
     assert run.returncode == 0, run.stdout + run.stderr
     assert run.stdout.count('"finish_reason"') == len(rows)

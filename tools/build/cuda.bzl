@@ -25,7 +25,7 @@ def _nvcc_object(ctx):
         inputs = depset([ctx.file.src] + ctx.files.hdrs, transitive = headers),
         outputs = [output],
         mnemonic = "CudaCompile",
-        progress_message = "Compiling %{input}",
+        progress_message = "Compiling " + ctx.file.src.short_path,
         use_default_shell_env = True,
     )
     return [DefaultInfo(files = depset([output]))]
