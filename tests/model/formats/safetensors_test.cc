@@ -58,9 +58,9 @@ TEST_F(SafetensorsTest, ReadsEachTypeAndRankThroughALink) {
   EXPECT_THAT(checkpoint->Names(), ElementsAre("cube", "flag", "matrix", "vector"));
   EXPECT_TRUE(checkpoint->Has("cube"));
   EXPECT_FALSE(checkpoint->Has("__metadata__"));
-  EXPECT_THAT(checkpoint->Get("matrix", {2, 3}), testing::FieldsAre(testing::_, DType::kBF16, 2, 3));
-  EXPECT_THAT(checkpoint->Get("vector", {2}), testing::FieldsAre(testing::_, DType::kF16, 1, 2));
-  EXPECT_THAT(checkpoint->Get("cube", {1, 2, 1}), testing::FieldsAre(testing::_, DType::kF32, 1, 2));
+  EXPECT_THAT(checkpoint->Get("matrix", {2, 3}), testing::FieldsAre(testing::_, DType::kBF16, 2, 3, 1));
+  EXPECT_THAT(checkpoint->Get("vector", {2}), testing::FieldsAre(testing::_, DType::kF16, 1, 2, 1));
+  EXPECT_THAT(checkpoint->Get("cube", {1, 2, 1}), testing::FieldsAre(testing::_, DType::kF32, 1, 2, 1));
   EXPECT_EQ(Content(checkpoint->Get("matrix", {2, 3})), "mmmmmmmmmmmm");
   EXPECT_EQ(Content(checkpoint->Get("vector", {2})), "vvvv");
   EXPECT_EQ(Content(checkpoint->Get("cube", {1, 2, 1})), "cccccccc");
