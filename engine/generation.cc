@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace rote {
@@ -34,10 +35,11 @@ void Generation::SeparateThinking(const Request& request, ThinkingTokens tokens,
   if (request.continues_text) return;
   thinking_tokens_ = tokens;
   on_reasoning_ = std::move(on_reasoning);
-  const auto last = std::find_if(request.prompt.rbegin(), request.prompt.rend(), [&](int32_t token) {
+  const auto backwards = std::views::reverse(request.prompt);
+  const auto last = std::ranges::find_if(backwards, [&](int32_t token) {
     return tokenizer_->TokenBytes(token).find_first_not_of(" \n") != std::string_view::npos;
   });
-  if (last != request.prompt.rend() && *last == tokens.open) StartThinking();
+  if (last != backwards.end() && *last == tokens.open) StartThinking();
 }
 
 void Generation::NoteSeen(int32_t token, int times_generated) {

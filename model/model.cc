@@ -128,8 +128,9 @@ std::string Fingerprint(const Model& model) {
   };
   // With a quantisation, this is its type.
   std::string listing = fmt::format("{}\n", NameOf(model.weights.dtype));
-  for (const std::string_view header : model.checkpoint->Settings())
+  for (const std::string_view header : model.checkpoint->Settings()) {
     listing += HexDigest(HashFunction::kSha256, {header});
+  }
   for (const char* name : kSmallFiles) {
     const std::filesystem::path path = model.location.folder / name;
     if (!model.location.gguf.empty() || !FileExists(path)) continue;

@@ -121,7 +121,7 @@ void FillLogprobs(std::span<const float> logits, float highest, int32_t chosen, 
   // An insertion sort on the logits, which few tokens enter.
   const std::span top(logprobs.top, top_count);
   std::ranges::fill(top, TokenLogprob{.token = 0, .logprob = -kInfinity});
-  for (int32_t token = 0; token < static_cast<int32_t>(logits.size()); ++token) {
+  for (int32_t token = 0; token < std::ssize(logits); ++token) {
     if (logits[token] <= top.back().logprob) continue;
     int place = top_count - 1;
     for (; place > 0 && top[place - 1].logprob < logits[token]; --place) top[place] = top[place - 1];

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 namespace rote::jinja {
 namespace {
@@ -201,7 +202,7 @@ class Lexer {
     const std::string digits = Encode(TakeUpTo(std::min(at_ + count, source_.size())));
     uint32_t code = 0;
     const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, base).ptr;
-    if (static_cast<size_t>(end - digits.data()) != count || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) {
+    if (std::cmp_not_equal(end - digits.data(), count) || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) {
       Fail(fmt::format("the escape '{}' is not a character", digits), line_);
     }
     return {code, false};

@@ -102,7 +102,7 @@ int64_t Value::Length() const {
 
 Values Value::Iterate(Budget& budget, size_t count) const {
   if (is(Type::kGenerator)) {
-    Values& left = Object<Values>(true, "");
+    auto& left = Object<Values>(true, "");
     budget.Step(left.size());
     const auto end = left.begin() + std::min(count, left.size());
     Values taken(left.begin(), end);
@@ -150,6 +150,7 @@ Values Dict::Pairs(Budget& budget) const {
   return pairs;
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): accept_more adds to this loop.
 bool Loop::Reach(size_t position) {
   while (position >= accepted.size()) {
     if (!accept_more || !accept_more()) return false;

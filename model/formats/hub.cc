@@ -208,8 +208,9 @@ ModelLocation LocateModel(const std::string& name, ModelFiles files, const Downl
   if (name.ends_with(".gguf") && name.find(':') == std::string::npos) {
     throw ModelError(fmt::format("there is no file '{}'; one on the hub is named org/name:file.gguf", name));
   }
-  if (FileExists(name))
+  if (FileExists(name)) {
     throw ModelError(fmt::format("{} is a file; name the folder that holds config.json, or a .gguf file", name));
+  }
 
   const std::optional<HubName> hub_name = ParseHubName(name);
   if (!hub_name) {

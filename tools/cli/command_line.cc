@@ -293,8 +293,9 @@ CLI::App& AddBench(CLI::App& app, BenchOptions& options) {
   add_count("--depth", 1 << 24, "Tokens of context while decoding (default: 256)", options.depth);
   add_count("--batch", 1 << 12, "Sequences in the batch (default: 256 on a GPU, 16 on the CPU)", options.batch);
   AddEngineFlags(command, options.engine);
-  for (const char* name : {"--max-batch", "--no-prefix-cache", "--stats"})
+  for (const char* name : {"--max-batch", "--no-prefix-cache", "--stats"}) {
     command.remove_option(command.get_option(name));
+  }
   return command;
 }
 

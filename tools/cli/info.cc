@@ -41,6 +41,7 @@ size_t BytesOnGpu(const WeightSummary& weights) {
 
 std::string ListTypes(const WeightSummary& weights) {
   std::vector<std::string> types;
+  types.reserve(weights.bytes_by_type.size());
   for (const auto& [dtype, bytes] : weights.bytes_by_type) {
     types.push_back(fmt::format("{} of {}", FormatBytes(bytes), NameOf(dtype)));
   }
