@@ -71,12 +71,13 @@ double SampledError(const Case& test, const Values& input, const Values& filters
   return std::sqrt(error / norm);
 }
 
-// A large copy before each call empties the L2 cache and keeps calls from overlapping. Its time is taken off.
+// A large copy before each call empties the L2 cache and keeps calls from overlapping. Its time is taken off
+// round by round, because the card's clocks drift.
 double ColdSeconds(Backend& backend, int calls, const std::function<void()>& call) {
   constexpr size_t kFlushBytes = 128 << 20;
   const Buffer flush = backend.pool().Acquire(2 * kFlushBytes);
   const auto time = [&](bool with_call) {
-    return MedianSeconds([&] {
+    return Seconds([&] {
       for (int i = 0; i < calls; ++i) {
         backend.Copy(flush.data(), flush.data<std::byte>() + kFlushBytes, kFlushBytes);
         if (with_call) call();
@@ -85,7 +86,7 @@ double ColdSeconds(Backend& backend, int calls, const std::function<void()>& cal
       Download(backend, std::span(&word, 1), flush.data());
     });
   };
-  return (time(true) - time(false)) / calls;
+  return Median([&] { return time(true) - time(false); }) / calls;
 }
 
 void Measure(Backend& backend, const Case& test) {
@@ -103,7 +104,7 @@ void Measure(Backend& backend, const Case& test) {
   const Buffer device_output = backend.pool().Acquire(output.stored.size());
   const Buffer workspace = backend.pool().Acquire(backend.Conv2dWorkspaceBytes(shape, test.dtype));
   backend.Upload(device_input.data(), input.stored);
-  const double seconds = ColdSeconds(backend, test.dtype == DType::kF32 ? 4 : 50, [&] {
+  const double seconds = ColdSeconds(backend, test.dtype == DType::kF32 ? 4 : 200, [&] {
     backend.Conv2d({.shape = shape,
                     .dtype = test.dtype,
                     .input = device_input.data(),

@@ -10,17 +10,23 @@ namespace rote {
 
 inline constexpr int kTimedRounds = 5;
 
-// Runs `work` once to warm up, then kTimedRounds times.
-inline double MedianSeconds(const std::function<void()>& work) {
+inline double Seconds(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
   work();
-  std::array<double, kTimedRounds> seconds = {};
-  for (double& round : seconds) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    round = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  }
-  std::ranges::sort(seconds);
-  return seconds[kTimedRounds / 2];
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// Measures once to warm up, then kTimedRounds times.
+inline double Median(const std::function<double()>& measure) {
+  measure();
+  std::array<double, kTimedRounds> rounds = {};
+  std::ranges::generate(rounds, measure);
+  std::ranges::sort(rounds);
+  return rounds[kTimedRounds / 2];
+}
+
+inline double MedianSeconds(const std::function<void()>& work) {
+  return Median([&] { return Seconds(work); });
 }
 
 }  // namespace rote
