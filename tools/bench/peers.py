@@ -160,8 +160,10 @@ def main() -> None:
         records = measure_rows(engines, rows, Path(folder), options.json)
     print("\n" + "; ".join(f"{name}: {value}" for name, value in sorted(engines.about.items())) + ".")
     for record in records:
-        if peak := record["rote"].get("peak_anonymous_bytes"):
-            print(f"rote's peak host memory beyond mapped files, file to file: {peak / 1e9:.2f} GB.")
+        if "peak_anonymous_bytes" in record["rote"]:
+            peak = record["rote"]["peak_anonymous_bytes"]
+            size = f"{peak / 1e9:.2f} GB" if peak else "not measured"
+            print(f"rote's peak host memory beyond mapped files, file to file: {size}.")
     sys.exit(1 if any(record["met"] is None for record in records) else 0)
 
 
