@@ -19,11 +19,17 @@ std::vector<uint16_t> RandomBf16(size_t count) {
 }
 
 // Of one product of [rows, kWidth] with [outputs, kWidth].
-double MatmulSeconds(Backend& backend, std::span<const uint16_t> values, int rows, int outputs, int repeats) {
+double MatmulSeconds(Backend& backend, std::span<const uint16_t> values, DType stored, int rows, int outputs,
+                     int repeats) {
   const DType type = backend.ActivationType(DType::kBF16);
-  const HostMatrix matrix{std::as_bytes(values).data(), DType::kBF16, outputs, kWidth};
+  const HostMatrix matrix{std::as_bytes(values).data(), stored, outputs, kWidth};
   const std::unique_ptr<Weight> weight = backend.PrepareWeight({&matrix, 1}, type);
-  const WorkLimits limits{.activations = type, .rows = rows, .hidden = outputs, .heads = {1, 1, 64}};
+  const WorkLimits limits{.activations = type,
+                          .rows = rows,
+                          .hidden = outputs,
+                          .ffn = kWidth,
+                          .heads = {1, 1, 64},
+                          .quantised = IsQuantised(stored)};
   backend.Reserve({&limits, 1});
 
   std::vector<std::byte> input(SizeOf(type) * rows * kWidth);
@@ -73,13 +79,15 @@ Ceilings MeasureCeilings(Backend& backend, const Model& model) {
   const int rows = gpu ? 4096 : 256;
   const int outputs = gpu ? 8192 : 2048;
   const int repeats = gpu ? 20 : 1;
+  // The CPU multiplies quantised weights as integers, which is faster. The same bytes make valid blocks.
+  const DType multiplied = !gpu && IsQuantised(model.weights.dtype) ? DType::kQ8_0 : DType::kBF16;
   const ModelSpec& spec = model.spec;
   const double layer_widths = spec.heads.qkv_width() + spec.heads.query_width() + 3.0 * spec.ffn;
   const Ceilings ceilings{
       .bytes_per_second =
           gpu ? CopyBytesPerSecond(backend, repeats)
-              : 2.0 * kStreamedRows * kWidth / MatmulSeconds(backend, values, 1, kStreamedRows, repeats),
-      .flops = 2.0 * rows * outputs * kWidth / MatmulSeconds(backend, values, rows, outputs, repeats),
+              : 2.0 * kStreamedRows * kWidth / MatmulSeconds(backend, values, DType::kBF16, 1, kStreamedRows, repeats),
+      .flops = 2.0 * rows * outputs * kWidth / MatmulSeconds(backend, values, multiplied, rows, outputs, repeats),
       .layer_parameters = layer_widths * spec.hidden * spec.layers,
       .head_parameters = 1.0 * spec.vocab * spec.hidden,
       .bytes_per_parameter = static_cast<double>(model.weights.bytes) / static_cast<double>(model.weights.parameters),
