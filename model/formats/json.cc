@@ -10,15 +10,33 @@
 #include "kernels/error.h"
 
 namespace rote {
+namespace {
+
+// Copying and printing a value recurse, so the depth is bounded where values are made. The parser's own callback could
+// do it, but then it searches the whole array at the end of each object in it.
+void CheckDepth(std::string_view text) {
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char byte = text[i];
+    if (byte == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      i += byte == '\\';
+    } else if (byte == ']' || byte == '}') {
+      --depth;
+    } else if ((byte == '[' || byte == '{') && ++depth > kMaxJsonDepth) {
+      throw InputError(fmt::format("JSON is nested over {} levels deep", kMaxJsonDepth));
+    }
+  }
+}
+
+}  // namespace
 
 Json ParseJson(std::string_view text) {
-  // Copying and printing a value recurse, so the depth is bounded where values are made.
-  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > kMaxJsonDepth) throw InputError(fmt::format("JSON is nested over {} levels deep", kMaxJsonDepth));
-    return true;
-  };
+  CheckDepth(text);
   try {
-    return Json::parse(text, limit_depth);
+    return Json::parse(text);
   } catch (const Json::exception& error) {
     std::string_view reason = error.what();
     reason.remove_prefix(reason.find("] ") + 2);
