@@ -137,6 +137,7 @@ def test_bad_flag_values(rote, tiny_llama, flag, value):
         (["run", "Explain", "++"], "put -- before"),
         (["chat", "--raw"], "--raw"),
         (["score", "--token-ids", "384"], "384"),
+        (["score", b"\xe9t\xc3\xa9\x9b\xc2"], "\\xe9té\\x9b\\xc2"),
         (["score", "no\x1bsuch\nfile"], "no\\u001bsuch\\u000afile"),
     ],
 )

@@ -58,7 +58,13 @@ bool IsTerminal(int descriptor) { return isatty(descriptor) != 0; }
 
 std::string EscapeControls(std::string_view text, std::string_view kept) {
   std::string escaped;
+  size_t valid_end = ValidUtf8Size(text);
   for (size_t i = 0; i < text.size(); ++i) {
+    if (i == valid_end) {
+      escaped += fmt::format("\\x{:02x}", static_cast<uint8_t>(text[i]));
+      valid_end += 1 + ValidUtf8Size(text.substr(i + 1));
+      continue;
+    }
     // U+0080 to U+009F are controls too.
     const bool is_c1 = text[i] == '\xC2' && i + 1 < text.size() && (text[i + 1] & 0xE0) == 0x80;
     const auto code = static_cast<uint8_t>(text[is_c1 ? ++i : i]);

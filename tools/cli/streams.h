@@ -12,7 +12,7 @@ void ReserveStandardStreams();
 
 bool IsTerminal(int descriptor);
 
-// Spells control characters as JSON does (\u001b), except those in `kept`.
+// Spells control characters as JSON does (\u001b), except those in `kept`, and bytes that are not UTF-8 as \xe9.
 std::string EscapeControls(std::string_view text, std::string_view kept = "");
 
 // Throws SystemError that gives `name`, or Interrupted.
