@@ -53,9 +53,22 @@ int PrefillChunk(const EngineOptions& options, const Backend& backend) {
 Engine::Engine(const Model& model, Backend& backend, const EngineOptions& options, const JobSize& job)
     : model_(&model),
       backend_(&backend),
+      options_(options),
+      job_(job),
       limits_(StepLimits(model.spec, options, job, backend)),
-      executor_(model, backend, MemoryLimits(limits_, options, job)),
-      scheduler_(WithPages(limits_, executor_.pages())) {}
+      executor_(std::make_unique<Executor>(model, backend, MemoryLimits(limits_, options, job))),
+      scheduler_(WithPages(limits_, executor_->pages())) {}
+
+void Engine::Grow(int longest_request) {
+  Require(idle(), "an engine grows only while it is idle");
+  FinishStepInFlight();
+  const EngineCounters so_far = counters();
+  // The device holds one copy of the weights at a time.
+  executor_.reset();
+  backend_->pool().Trim();
+  *this = Engine(*model_, *backend_, options_, {.requests = job_.requests, .longest_request = longest_request});
+  counters_ = so_far;
+}
 
 SequenceId Engine::Submit(const Request& request, Listener listener) {
   const int prompt_length = static_cast<int>(request.prompt.size());
@@ -83,7 +96,7 @@ void Engine::Cancel(SequenceId id) {
 void Engine::Step() {
   const int64_t pool_requests = PoolRequests(*backend_);
   StepPlan plan = scheduler_.Schedule();
-  if (!plan.empty()) executor_.Forward(plan, [&](SequenceId id) { return &active_.at(id).tiles; });
+  if (!plan.empty()) executor_->Forward(plan, [&](SequenceId id) { return &active_.at(id).tiles; });
   FinishStepInFlight();
   if (plan.empty()) return;
   StartSampling(plan);
@@ -94,7 +107,7 @@ void Engine::Step() {
     counters_.decode_step_allocations += PoolRequests(*backend_) - pool_requests;
   }
   in_flight_ = std::move(plan);
-  if (!executor_.queues_work()) FinishStepInFlight();
+  if (!executor_->queues_work()) FinishStepInFlight();
 }
 
 void Engine::StartSampling(const StepPlan& plan) {
@@ -105,13 +118,13 @@ void Engine::StartSampling(const StepPlan& plan) {
     const auto active = active_.find(piece.sequence);
     sample_rows_.push_back(active == active_.end() ? SampleRow{} : active->second.generation.NextSample(seen_tokens_));
   }
-  executor_.StartSampling(sample_rows_, seen_tokens_);
+  executor_->StartSampling(sample_rows_, seen_tokens_);
 }
 
 void Engine::FinishStepInFlight() {
   if (in_flight_.empty()) return;
   const StepPlan plan = std::exchange(in_flight_, {});
-  const SampledTokens& sampled = executor_.FinishSampling();
+  const SampledTokens& sampled = executor_->FinishSampling();
   scheduler_.Commit(plan, sampled.tokens);
 
   size_t next_sample = 0;
@@ -131,7 +144,8 @@ void Engine::FinishStepInFlight() {
 
 EngineCounters Engine::counters() const {
   EngineCounters counters = counters_;
-  counters.scheduler = scheduler_.counters();
+  counters.scheduler.cached_tokens += scheduler_.counters().cached_tokens;
+  counters.scheduler.preemptions += scheduler_.counters().preemptions;
   return counters;
 }
 

@@ -2,6 +2,7 @@
 #define ROTE_ENGINE_ENGINE_H_
 
 #include <functional>
+#include <memory>
 #include <unordered_map>
 #include <vector>
 
@@ -50,6 +51,9 @@ class Engine {
   // The model and the back end must outlive the engine.
   Engine(const Model& model, Backend& backend, const EngineOptions& options, const JobSize& job);
 
+  // Sizes an idle engine again, for longer requests. It loads the weights again and empties the prefix cache.
+  void Grow(int longest_request);
+
   // Throws OutOfMemoryError if the prompt is larger than the whole KV cache.
   SequenceId Submit(const Request& request, Listener listener);
   // Drops an unfinished request without calling on_done.
@@ -60,7 +64,8 @@ class Engine {
 
   [[nodiscard]] bool idle() const { return active_.empty(); }
   [[nodiscard]] int max_batch() const { return limits_.sequences; }
-  [[nodiscard]] int kv_tokens() const { return executor_.pages() * kPageTokens; }
+  [[nodiscard]] int longest_request() const { return job_.longest_request; }
+  [[nodiscard]] int kv_tokens() const { return executor_->pages() * kPageTokens; }
   // Requests that have not started, or were preempted.
   [[nodiscard]] int waiting() const { return scheduler_.waiting(); }
   [[nodiscard]] EngineCounters counters() const;
@@ -77,8 +82,10 @@ class Engine {
 
   const Model* model_;
   Backend* backend_;
+  EngineOptions options_;
+  JobSize job_;
   SchedulerLimits limits_;
-  Executor executor_;
+  std::unique_ptr<Executor> executor_;
   Scheduler scheduler_;
   std::unordered_map<SequenceId, Active> active_;
   StepPlan in_flight_;

@@ -31,11 +31,21 @@ cc_library(
 )
 
 cc_library(
+    name = "openai",
+    srcs = ["openai.cc"],
+    hdrs = ["openai.h"],
+    deps = [
+        "//engine",
+        "//engine:json",
+        "//model",
+    ],
+)
+
+cc_library(
     name = "job",
     srcs = [
         "job.cc",
         "journal.cc",
-        "openai.cc",
         "record_file.cc",
         "record_stream.cc",
         "task.cc",
@@ -44,12 +54,12 @@ cc_library(
         "channel.h",
         "job.h",
         "journal.h",
-        "openai.h",
         "record_file.h",
         "record_stream.h",
         "task.h",
     ],
     deps = [
+        ":openai",
         ":row_identity",
         ":row_reader",
         "//engine",

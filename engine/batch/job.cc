@@ -86,7 +86,7 @@ void ClaimRecords(RowReader& reader, const JobSettings& settings, Journal& journ
   reader.Rewind();
 }
 
-void Job::Run(std::unique_ptr<RowReader> reader, Engine& engine, JobSize size, const std::function<void()>& on_step) {
+void Job::Run(std::unique_ptr<RowReader> reader, Engine& engine, const std::function<void()>& on_step) {
   // Nothing can end a wait for stdin, so this thread is never joined, and owns all that it touches.
   const auto rows = std::make_shared<Channel<Row>>();
   std::packaged_task<void()> read([rows, reader = std::move(reader)] {
@@ -102,7 +102,7 @@ void Job::Run(std::unique_ptr<RowReader> reader, Engine& engine, JobSize size, c
     // If this throws, the closers end the other stages, and the futures wait for them.
     const std::tuple closers(rows->Closer(), runnable_.Closer(), finished_.Closer());
     std::thread(std::move(read)).detach();
-    preparing = std::async(std::launch::async, [&] { Prepare(*rows, size.longest_request); });
+    preparing = std::async(std::launch::async, [&] { Prepare(*rows); });
     writing = std::async(std::launch::async, [&] { Write(); });
     Generate(engine, on_step);
   }
@@ -112,20 +112,13 @@ void Job::Run(std::unique_ptr<RowReader> reader, Engine& engine, JobSize size, c
   reading.get();
 }
 
-void Job::Prepare(Channel<Row>& rows, int longest_request) {
+void Job::Prepare(Channel<Row>& rows) {
   const auto closer = runnable_.Closer();
   HeldPixels pixels;
   const auto route = [&](Task task) {
     if (!task.requests.empty()) pixels.Add(task.requests[0].tiles);
     if (journal_ != nullptr && !task.error) task.saved = journal_->Claim(*task.id, task.request_hash);
-    if (task.error || task.saved) return void(finished_.Push(std::move(task)));
-    const int64_t length = std::ssize(task.requests[0].prompt) + task.requests[0].max_tokens;
-    if (length > longest_request) {
-      task.error = OutOfMemoryError(
-          fmt::format("the request needs {} tokens, and the job was sized for {}; run it again with --kv-tokens",
-                      length, longest_request));
-    }
-    (task.error ? finished_ : runnable_).Push(std::move(task));
+    (task.error || task.saved ? finished_ : runnable_).Push(std::move(task));
   };
   TaskMaker maker(*settings_, warn_);
   while (!rows.ended() && !runnable_.closed()) {
@@ -142,6 +135,12 @@ void Job::Generate(Engine& engine, const std::function<void()>& on_step) {
     while (engine.waiting() < engine.max_batch()) {
       std::optional<Task> task = runnable_.Pop(engine.idle() ? kPatience : std::chrono::milliseconds(0));
       if (!task) break;
+      const int64_t length = std::ssize(task->requests[0].prompt) + task->requests[0].max_tokens;
+      if (length > engine.longest_request()) {
+        for (; !engine.idle(); on_step()) engine.Step();
+        // With room to spare, so that it happens only a few times in a job.
+        engine.Grow(static_cast<int>(std::min<int64_t>(2 * length, settings_->context)));
+      }
       Submit(*std::move(task), engine);
     }
     if (!engine.idle()) engine.Step();

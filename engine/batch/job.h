@@ -24,6 +24,7 @@ struct JobSurvey {
 
 // This and ClaimRecords leave the reader at its start again.
 JobSurvey SurveyRows(RowReader& reader, Shard shard);
+// An estimate, as a template may add any amount. Job::Run grows the engine for a row that exceeds it.
 JobSize SizeFor(const JobSurvey& survey, const JobSettings& settings);
 
 // Claims what the rows keep of earlier runs, so that a job that would drop a record is refused before it starts.
@@ -47,14 +48,14 @@ class Job {
   Job(const JobSettings& settings, Journal* journal, RecordStream* stream, Warn warn)
       : settings_(&settings), journal_(journal), stream_(stream), warn_(std::move(warn)) {}
 
-  // `size` is the engine's. `on_step` is called after each step and while waiting, and may throw to end the job.
+  // `on_step` is called after each step and while waiting, and may throw to end the job.
   // However it ends, finished records are written first.
-  void Run(std::unique_ptr<RowReader> reader, Engine& engine, JobSize size, const std::function<void()>& on_step);
+  void Run(std::unique_ptr<RowReader> reader, Engine& engine, const std::function<void()>& on_step);
 
   [[nodiscard]] const JobCounts& counts() const { return counts_; }
 
  private:
-  void Prepare(Channel<Row>& rows, int longest_request);
+  void Prepare(Channel<Row>& rows);
   void Generate(Engine& engine, const std::function<void()>& on_step);
   void Submit(Task submitted, Engine& engine);
   void Write();

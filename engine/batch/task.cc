@@ -50,6 +50,13 @@ Json OwnRecord(const Task& task) {
   return record;
 }
 
+Json Body(const Task& task, std::string_view id, const JobSettings& settings) {
+  Json body = task.saved ? ParseJson(task.saved->Read()).at("response").at("body")
+                         : OpenAiBody(*task.endpoint, id, task.requests[0], task.results, *settings.model->tokenizer);
+  body["model"] = settings.model_name;
+  return body;
+}
+
 Json OpenAiRecord(const Task& task, const JobSettings& settings) {
   const IdDigest digest = DigestId(*task.id, task.request_hash);
   const std::string id = fmt::format("{:016x}{:016x}", digest[0], digest[1]);
@@ -57,12 +64,10 @@ Json OpenAiRecord(const Task& task, const JobSettings& settings) {
   if (task.error) {
     record.update(ErrorJson(*task.error));
     record["line"] = task.line;
+    if (!task.results.empty()) record["partial_body"] = Body(task, id, settings);
     return record;
   }
-  Json body = task.saved ? ParseJson(task.saved->Read()).at("response").at("body")
-                         : OpenAiBody(*task.endpoint, id, task.requests[0], task.results, *settings.model->tokenizer);
-  body["model"] = settings.model_name;
-  record["response"] = {{"status_code", 200}, {"request_id", "req_" + id}, {"body", std::move(body)}};
+  record["response"] = {{"status_code", 200}, {"request_id", "req_" + id}, {"body", Body(task, id, settings)}};
   record["request_hash"] = task.request_hash;
   return record;
 }

@@ -9,6 +9,7 @@ cc_library(
         "//engine",
         "//engine:json",
         "//engine:text_input",
+        "//engine/batch:openai",
         "//engine/batch:row_identity",
         "//engine/batch:row_reader",
     ],

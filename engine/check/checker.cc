@@ -38,7 +38,9 @@ void JudgeRecording(const Recording& recording, const CheckSettings& settings, c
   const std::optional<std::string> difference = CompareTokens(recording.tokens, run.result.tokens);
   if (!difference) return;
   const auto fail = [&](std::string_view reason) {
-    run.verdict.faults.push_back(fmt::format("token_ids: {}; {}", *difference, reason));
+    const std::string& device = recording.platform.device;
+    const std::string origin = device == settings.platform.device ? "" : fmt::format("; it was recorded on {}", device);
+    run.verdict.faults.push_back(fmt::format("token_ids: {}; {}{}", *difference, reason, origin));
   };
   if (recording.platform == settings.platform) {
     fail("it was recorded with this build and device");

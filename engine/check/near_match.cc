@@ -21,6 +21,7 @@ Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Mod
   const auto end_tokens = request.ignore_eos ? std::span<const int32_t>() : model.defaults.end_tokens;
   Generation generation(without_logprobs, model.tokenizer.get(), end_tokens, static_cast<int>(tokens.size()) + 1,
                         nullptr);
+  if (model.thinking) generation.SeparateThinking(request, *model.thinking, nullptr);
   bool ended = false;
 
   Gap widest;

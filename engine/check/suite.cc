@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "engine/batch/openai.h"
 #include "engine/batch/row_identity.h"
 #include "engine/request_fields.h"
 #include "engine/request_json.h"
@@ -35,6 +36,15 @@ Recording ReadRecording(const Json& recorded, const Json& tokens) {
   CheckField("prompt_token_ids", tokens, "expect.token_ids");
   return {.platform = {.build = field("build"), .device = field("device")},
           .tokens = tokens.get<std::vector<int32_t>>()};
+}
+
+Json InOwnForm(Json row) {
+  if (!IsOpenAiRow(row)) return row;
+  Json defaults = Json::object();  // It can lose only `logprobs`, which no expectation reads.
+  Json request = FromOpenAiRow(row, EndpointOf(row), defaults);
+  request["id"] = row["custom_id"];
+  if (request.value("n", Json()) == 1) request.erase("n");
+  return request;
 }
 
 // Takes what only `check` reads out of `row`, which has its id.
@@ -68,7 +78,7 @@ Suite ReadSuite(const std::string& path, const RowOptions& options, const Json& 
   while (const std::optional<Row> row = reader.Next()) {
     try {
       if (row->error) throw InputError(*row->error);
-      const Json given = ParseJson(row->json);
+      const Json given = InOwnForm(ParseJson(row->json));
       const Json id = RowId(given, row->number);
       const auto [first, is_new] = lines_of_ids.emplace(DigestId(id), row->line);
       if (!is_new) throw InputError(fmt::format("the id {} is on line {} too", AbridgeJson(id), first->second));

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from checkpoints import END, START, make_bigram_model, make_endless_model, make_reciting_model
+from checkpoints import END, START, make_bigram_model, make_endless_model, make_reciting_model, update_json
 from conftest import ROOT
 from jobs import lines, parse, prompts
 from terminal import Terminal
@@ -71,6 +71,24 @@ def test_a_row_too_large_for_the_cache_fails_alone(make_job):
     assert prompt["error"]["code"] == answer["error"]["code"] == "out_of_memory"
     assert answer["line"] == 2 and len(answer["token_ids"]) == 5
     assert fine["finish_reason"] == "length"
+
+
+def test_a_template_may_make_prompts_far_longer_than_their_rows(make_job, model_copy):
+    update_json(model_copy / "tokenizer_config.json", chat_template="{{ messages[-1].content * times | default(1) }}")
+    rows = [{"prompt": "~", "template_args": {"times": times}} for times in (1, 40, 40, 900, 2, 3000, 1)]
+    job = make_job(rows, "--ignore-eos", "--logprobs", 1, model=model_copy)
+    stats = job.run().stats()
+    assert [record["usage"]["prompt_tokens"] for record in job.records()] == [1, 40, 40, 900, 2, 3000, 1]
+    assert (int(stats["prompt_tokens"]), int(stats["generated_tokens"])) == (3984, 6 * len(rows))
+    assert job.text() == job.rote("batch", "-", *job.flags, input=lines(rows)).stdout  # Sized for the whole context.
+
+
+def test_json_depth_is_bounded_and_strings_do_not_count(make_job):
+    nested = ['{"prompt": "a", "metadata": ' + "[" * depth + "]" * depth + "}" for depth in (127, 128)]
+    rows = [*nested, {"prompt": "a", "metadata": ["\\", '"' + "[{" * 200, *[{}] * 200]}]
+    deepest, too_deep, flat = parse(make_job(rows).stream(code=1))
+    assert "error" not in deepest and "nested over 128" in too_deep["error"]["message"]
+    assert flat["metadata"] == rows[2]["metadata"]
 
 
 def test_ids(make_job):

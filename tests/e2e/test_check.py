@@ -272,6 +272,25 @@ def test_only_another_platform_gets_near_matches(rote, model_copy, tmp_path, key
     assert "near matches: 1;" in rote("check", from_elsewhere(suite, key), "-m", model_copy).stdout
 
 
+def test_a_recording_names_its_quantisation(rote, model_copy, tmp_path):
+    suite = write_suite(tmp_path / "suite.jsonl", [{"prompt": "a", "stop": "."}])
+    make_bigram_model(model_copy, {START: {"Yes.": 8}})
+    rote("check", suite, "--record", suite, "-m", model_copy, "--quantize", "q8_0")
+    make_bigram_model(model_copy, {START: {"No.": 8}})
+    assert "this build and device" in rote("check", suite, "-m", model_copy, "--quantize", "q8_0", code=1).stdout
+    assert re.search("nats below.*recorded on .*--quantize q8_0", rote("check", suite, "-m", model_copy, code=1).stdout)
+
+
+def test_openai_rows_can_be_recorded_and_checked(rote, tiny_llama, tmp_path):
+    body = {"model": "any", "messages": [{"role": "user", "content": "Hi"}], "max_completion_tokens": 3, "n": 1}
+    rows = write_suite(tmp_path / "rows.jsonl", [{"custom_id": "a", "url": "/v1/chat/completions", "body": body}])
+    suite = tmp_path / "suite.jsonl"
+    rote("check", rows, "--record", suite, "-m", tiny_llama)
+    answer = rote("run", "-m", tiny_llama, "--json", "--temperature", 0, "-n", 3, "Hi").json()
+    assert [(row["id"], row["expect"]["token_ids"]) for row in read_suite(suite)] == [("a", answer["token_ids"])]
+    assert verdicts(rote("check", suite, "-m", tiny_llama)) == [True]
+
+
 def test_near_matches_load_no_second_copy_of_the_weights(rote, model_copy, tmp_path):
     suite = write_suite(tmp_path / "suite.jsonl", [{"prompt_token_ids": [0], "max_tokens": 1}])
     update_json(model_copy / "config.json", intermediate_size=1 << 14)

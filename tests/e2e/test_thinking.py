@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from checkpoints import END, make_reciting_model, update_json
+from checkpoints import END, START, make_bigram_model, make_reciting_model, update_json
 
 THOUGHT = ["\n\n\n", "Hmm", ".\n\n", "Yes", ".\n", "</think>", "\n\n", "Four", "!", END]
 
@@ -46,6 +46,28 @@ def test_running_out_while_thinking_is_an_error_that_keeps_the_thinking(rote, th
     assert (result["error"]["code"], result["text"]) == ("truncated", "") and result["reasoning"].startswith("Hmm")
     assert rote("run", "-m", thinker, "-n", 3, "2+2?", code=3).stdout == ""
     assert rote("chat", "-m", thinker, "-n", 3, input="a\nb\n", code=1).stderr.count("still thinking") == 2
+
+
+def test_an_openai_row_keeps_the_thinking_that_ran_out(rote, thinker):
+    body = {"messages": [{"role": "user", "content": "2+2?"}], "max_tokens": 3}
+    row = json.dumps({"custom_id": "a", "url": "/v1/chat/completions", "body": body})
+    record = rote("batch", "-m", thinker, "-", input=row, code=1).json()
+    assert (record["response"], record["error"]["code"]) == (None, "truncated")
+    assert record["partial_body"]["choices"][0]["message"]["reasoning"].startswith("Hmm")
+
+
+def test_a_stop_string_in_the_thinking_does_not_end_a_near_match(rote, model_copy, tmp_path):
+    def prefer(likelier, other):
+        thought = {START: {"<think>": 8}, "<think>": {"Hmm.": 8}, "Hmm.": {"</think>": 8}}
+        make_bigram_model(model_copy, thought | {"</think>": {likelier: 8, other: 7.9375}})
+
+    suite = tmp_path / "suite.jsonl"
+    suite.write_text('{"prompt": "2+2?", "stop": "."}')
+    prefer("Four.", "4.")
+    rote("check", suite, "--record", suite, "-m", model_copy)
+    suite.write_text(suite.read_text().replace('"build":"', '"build":"another'))
+    prefer("4.", "Four.")
+    assert "near matches: 1;" in rote("check", suite, "-m", model_copy).stdout
 
 
 def test_a_template_may_close_the_thinking(rote, model_copy):

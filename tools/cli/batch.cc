@@ -88,7 +88,7 @@ JournalHeader SettleSeed(Json& defaults, const Journal* journal) {
 
 void StartJournal(JournalHeader header, const Runtime& runtime, Journal& journal) {
   header.build = BuildName();
-  header.device = DeviceName(runtime);
+  header.device = runtime.device_name;
   header.revision = runtime.model.location.revision;
   const std::optional<JournalHeader>& earlier = journal.earlier_header();
   if (earlier && (earlier->build != header.build || earlier->device != header.device)) {
@@ -153,7 +153,6 @@ int Batch(const BatchOptions& options) {
   }
   JobSize size{.requests = std::numeric_limits<int>::max(), .longest_request = runtime.context};
   if (survey) size = SizeFor(*survey, settings);
-  if (options.engine.options.kv_tokens > 0) size.longest_request = runtime.context;
   Engine engine(runtime.model, *runtime.backend, options.engine.options, size);
   const double load_seconds = load_time.seconds();
 
@@ -170,7 +169,7 @@ int Batch(const BatchOptions& options) {
   Job job(settings, journal, &stream, [&](const std::string& message) { display->Warn(message); });
   const Stopwatch job_time;
   try {
-    job.Run(std::move(reader), engine, size, [&] {
+    job.Run(std::move(reader), engine, [&] {
       ThrowIfInterrupted();
       display->Update(job.counts(), engine.counters().generated_tokens, job_time.seconds());
     });

@@ -47,11 +47,6 @@ void CheckOutputNames(const CheckOptions& options) {
   }
 }
 
-Platform PlatformOf(const Runtime& runtime, const EngineOptions& options) {
-  const bool other_path = options.general_attention && runtime.backend->Info().kind != "cpu";
-  return {.build = BuildName(), .device = DeviceName(runtime) + (other_path ? ", general attention" : "")};
-}
-
 // Ids and answers may hold anything, so each line is escaped.
 void PrintVerdict(const Verdict& verdict) {
   const auto print = [](const std::string& line) { WriteStdout(EscapeControls(line) + "\n"); };
@@ -125,7 +120,7 @@ int Check(const CheckOptions& options) {
   if (options.junit) junit.emplace(*options.junit);
   const CheckSettings settings{.engine = options.engine.options,
                                .context = runtime.context,
-                               .platform = PlatformOf(runtime, options.engine.options),
+                               .platform = {.build = BuildName(), .device = runtime.device_name},
                                .tolerance = tolerance,
                                .image_folder = ImageFolder(options.suite)};
   AnnounceJob(options.engine.model, runtime, defaults);

@@ -30,6 +30,13 @@ std::unique_ptr<Backend> MakeBackend(const EngineFlags& flags, std::string& why_
   return MakeCpuBackend(flags.threads);
 }
 
+std::string DeviceName(const DeviceInfo& device, const EngineFlags& flags) {
+  std::string name = fmt::format("{} ({})", device.kind, device.name);
+  if (flags.options.general_attention && device.kind != "cpu") name += ", general attention";
+  if (flags.quantize) name += fmt::format(", --quantize {}", NameOf(*flags.quantize));
+  return name;
+}
+
 // A dl_iterate_phdr callback, which stops at the first object: the executable.
 int AppendBuildId(dl_phdr_info* object, size_t /*size*/, void* name) {
   for (const Elf64_Phdr& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
@@ -91,6 +98,7 @@ Runtime OpenRuntime(const EngineFlags& flags) {
   std::future<Model> model = std::async(std::launch::async, OpenModel, location, quantisation);
   Runtime runtime;
   runtime.backend = MakeBackend(flags, runtime.why_not_gpu);
+  runtime.device_name = DeviceName(runtime.backend->Info(), flags);
   runtime.model = model.get();
 
   const int own_context = runtime.model.spec.context;
@@ -107,11 +115,6 @@ std::string BuildName() {
   return name;
 }
 
-std::string DeviceName(const Runtime& runtime) {
-  const DeviceInfo device = runtime.backend->Info();
-  return fmt::format("{} ({})", device.kind, device.name);
-}
-
 void AnnounceDevice(const Runtime& runtime) {
   if (!runtime.why_not_gpu.empty()) Log(LogLevel::kInfo, fmt::format("running on the CPU: {}", runtime.why_not_gpu));
   const DeviceInfo device = runtime.backend->Info();
@@ -122,7 +125,7 @@ void AnnounceDevice(const Runtime& runtime) {
 void AnnounceJob(const std::string& model_name, const Runtime& runtime, const Json& defaults) {
   AnnounceDevice(runtime);
   Log(LogLevel::kInfo,
-      fmt::format("model {} on {}; {}", model_name, DeviceName(runtime), DescribeSampling(defaults, runtime.model)));
+      fmt::format("model {} on {}; {}", model_name, runtime.device_name, DescribeSampling(defaults, runtime.model)));
 }
 
 }  // namespace rote

@@ -17,6 +17,7 @@ ModelLocation FetchModel(const std::string& name, ModelFiles files);
 struct Runtime {
   Model model;
   std::unique_ptr<Backend> backend;
+  std::string device_name;  // With the flags that change how it rounds.
   int context = 0;
   std::string why_not_gpu;  // Set if `--device auto` took the CPU.
 };
@@ -25,7 +26,6 @@ Runtime OpenRuntime(const EngineFlags& flags);
 
 // The version and the linker's hash of this executable, since tokens are the same only within one build.
 std::string BuildName();
-std::string DeviceName(const Runtime& runtime);
 
 // Call it once the work is known to be possible, so that a failure stays the only line on stderr.
 void AnnounceDevice(const Runtime& runtime);
