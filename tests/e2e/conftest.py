@@ -5,6 +5,7 @@ model's folder. The tests need only pytest and numpy, and no network.
 """
 
 import os
+import resource
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 MODELS = ROOT / "tests/data/models"
 COMMANDS_WITH_DEVICE = {"run", "chat", "batch", "bench", "check", "score"}
 TIMEOUT_SECONDS = 600
+MEMORY_CAP_BYTES = 2 * 10**9
 
 
 @dataclass
@@ -74,6 +76,20 @@ class Rote:
         assert outcome.stdout == ""
         assert outcome.stderr.startswith("rote: error: ") and outcome.stderr.count("\n") == 1, outcome.stderr
         return outcome.stderr
+
+    def refusal(self, *args, code, **options):
+        """As `error`, for input past a limit: on the CPU, and with 2 GB of address space."""
+
+        def cap_memory():
+            resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
+
+        if args[0] in COMMANDS_WITH_DEVICE:
+            args = (args[0], "--device", "cpu", "--threads", 2, *args[1:])
+        # A sanitizer reserves terabytes of address space.
+        cap = None if os.environ.get("ROTE_BIN_IS_SANITIZED") else cap_memory
+        message = self.error(*args, code=code, preexec_fn=cap, **options)
+        assert "out of memory" not in message and "bad_alloc" not in message, message
+        return message
 
 
 @pytest.fixture(scope="session")
