@@ -40,7 +40,13 @@ struct SampleRow {
   int32_t seen_count = 0;
   int32_t top_logprobs = -1;  // -1: no log-probabilities. 0: the chosen token's. K: the K likeliest tokens' too.
   int32_t forced_token = -1;  // If not negative, the token to "choose", for scoring a given text.
+  // Null, or a bit for each token, of which at least one is set. It acts before all settings.
+  const uint32_t* allowed = nullptr;
 };
+
+ROTE_HOST_DEVICE inline bool HasToken(const uint32_t* bits, int token) {
+  return (bits[token / 32] >> token % 32 & 1) != 0;
+}
 
 struct TokenLogprob {
   int32_t token = 0;
@@ -50,7 +56,7 @@ struct TokenLogprob {
 // In place of a token, when a row's logits hold NaN or an infinity.
 inline constexpr int32_t kNonFiniteLogits = -1;
 
-// Log-probabilities are those of the model's own logits, before penalties and temperature.
+// Log-probabilities are those of the model's own logits, before any mask, penalties and temperature.
 struct SampleLogprobs {
   float chosen = 0;
   TokenLogprob top[kMaxTopLogprobs];  // NOLINT(*-avoid-c-arrays): device code indexes it. Likeliest, then lowest id.

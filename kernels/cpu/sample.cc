@@ -84,10 +84,10 @@ int32_t Choose(std::span<const float> logits, float highest, const SampleRow& ro
   const int vocab = static_cast<int>(logits.size());
   if (settings.temperature == 0) return static_cast<int32_t>(std::ranges::find(logits, highest) - logits.begin());
 
-  float cutoff = -kInfinity;
+  float cutoff = std::numeric_limits<float>::lowest();  // A token that is not allowed lies below it.
   if (settings.top_k > 0 && settings.top_k < vocab) {
     std::fill_n(weights, vocab, 1.0F);
-    cutoff = Cutoff(logits, weights, highest, settings.top_k);
+    cutoff = std::max(cutoff, Cutoff(logits, weights, highest, settings.top_k));
   }
   if (settings.top_p < 1) {
     Exponentiate(logits, highest, settings.temperature, cutoff, weights);
@@ -130,19 +130,30 @@ void FillLogprobs(std::span<const float> logits, float highest, int32_t chosen, 
   for (TokenLogprob& entry : top) entry.logprob = entry.logprob - highest - log_total;
 }
 
+// Applies the row's penalties and mask, and returns the highest logit.
+float Adjust(const SampleRow& row, const SeenToken* seen, std::span<float> logits) {
+  for (const SeenToken& entry : std::span(seen + row.first_seen, row.seen_count)) {
+    logits[entry.token] = Penalise(logits[entry.token], row.settings, entry.times_generated);
+  }
+  if (row.allowed == nullptr) return Highest(logits);
+  float highest = -kInfinity;
+  for (int token = 0; token < std::ssize(logits); ++token) {
+    if (!HasToken(row.allowed, token)) logits[token] = -kInfinity;
+    highest = std::max(highest, logits[token]);
+  }
+  return highest;
+}
+
 int32_t SampleOne(std::span<const float> logits, const SampleRow& row, const SeenToken* seen, float* scratch,
                   SampleLogprobs* logprobs) {
   const float highest = Highest(logits);
   if (std::isnan(highest)) return kNonFiniteLogits;
   float* weights = scratch;
   int32_t chosen = row.forced_token;
-  if (chosen < 0 && row.settings.has_penalties()) {
-    const std::span penalised(scratch + logits.size(), logits.size());
-    std::ranges::copy(logits, penalised.begin());
-    for (const SeenToken& entry : std::span(seen + row.first_seen, row.seen_count)) {
-      penalised[entry.token] = Penalise(logits[entry.token], row.settings, entry.times_generated);
-    }
-    chosen = Choose(penalised, Highest(penalised), row, weights);
+  if (chosen < 0 && (row.settings.has_penalties() || row.allowed != nullptr)) {
+    const std::span adjusted(scratch + logits.size(), logits.size());
+    std::ranges::copy(logits, adjusted.begin());
+    chosen = Choose(adjusted, Adjust(row, seen, adjusted), row, weights);
   } else if (chosen < 0) {
     chosen = Choose(logits, highest, row, weights);
   }

@@ -60,9 +60,22 @@ struct Candidates {
   SamplingSettings settings;
   const SeenToken* seen;
   int seen_count;
-  const uint32_t* seen_bits;  // In shared memory, if seen_count is not 0.
-  bool is_shortlist = false;  // If so, each thread has at most one: its `entry`.
+  const uint32_t* allowed;            // May be null.
+  const uint32_t* skipped = nullptr;  // Null, or in shared memory a bit for each token that is seen or not allowed.
+  bool is_shortlist = false;          // If so, each thread has at most one: its `entry`.
   Entry entry{-1, 0};
+
+  __device__ void Skip(uint32_t* bits) {
+    for (int word = threadIdx.x; word < CeilDiv(vocab, 32); word += kThreads) {
+      bits[word] = allowed == nullptr ? 0 : ~allowed[word];
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < seen_count; i += kThreads) {
+      atomicOr(&bits[seen[i].token / 32], 1U << seen[i].token % 32);
+    }
+    __syncthreads();
+    skipped = bits;
+  }
 
   template <typename Visit>
   __device__ void ForEach(const Visit& visit) const {
@@ -71,9 +84,10 @@ struct Candidates {
       return;
     }
     ForEachLogit(logits, vocab, [&](int token, float logit) {
-      if (seen_count == 0 || (seen_bits[token / 32] >> token % 32 & 1) == 0) visit(token, logit);
+      if (skipped == nullptr || !HasToken(skipped, token)) visit(token, logit);
     });
     for (int i = threadIdx.x; i < seen_count; i += kThreads) {
+      if (allowed != nullptr && !HasToken(allowed, seen[i].token)) continue;
       visit(seen[i].token, Penalise(logits[seen[i].token], settings, seen[i].times_generated));
     }
   }
@@ -173,7 +187,7 @@ __device__ void WriteLogprobs(const float* logits, int vocab, Ranked best, int c
 __global__ void __launch_bounds__(kThreads)
     SampleKernel(const float* all_logits, int vocab, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
                  SampleLogprobs* logprobs) {
-  extern __shared__ uint32_t seen_bits[];
+  extern __shared__ uint32_t skipped_bits[];
   FollowLastKernel();
   const SampleRow row = rows[blockIdx.x];
   const float* logits = all_logits + int64_t{blockIdx.x} * vocab;
@@ -194,15 +208,10 @@ __global__ void __launch_bounds__(kThreads)
 
   int token = row.forced_token;
   if (token < 0) {
-    Candidates candidates{logits, vocab, row.settings, seen + row.first_seen, row.seen_count, seen_bits};
+    Candidates candidates{logits, vocab, row.settings, seen + row.first_seen, row.seen_count, row.allowed};
     Ranked best = raw_best;
-    if (row.seen_count > 0) {
-      for (int word = threadIdx.x; word < CeilDiv(vocab, 32); word += kThreads) seen_bits[word] = 0;
-      __syncthreads();
-      for (int i = threadIdx.x; i < row.seen_count; i += kThreads) {
-        atomicOr(&seen_bits[candidates.seen[i].token / 32], 1U << candidates.seen[i].token % 32);
-      }
-      __syncthreads();
+    if (row.seen_count > 0 || row.allowed != nullptr) {
+      candidates.Skip(skipped_bits);
       thread_best = Ranked::Of(-1, -INFINITY);
       candidates.ForEach([&](int candidate, float logit) { thread_best.Consider(candidate, logit); });
       best = thread_best.BestOfBlock();

@@ -5,6 +5,8 @@
 #include <limits>
 #include <numbers>
 #include <numeric>
+#include <optional>
+#include <random>
 #include <set>
 #include <utility>
 
@@ -63,7 +65,8 @@ size_t KeptCount(const std::vector<double>& logits, const std::vector<int>& rank
 }
 
 // The one right token, and any that float32 rounding could put in its place.
-std::set<int> RightTokens(std::span<const float> raw, const SampleRow& row, const std::vector<SeenToken>& seen) {
+std::set<int> RightTokens(std::span<const float> raw, const SampleRow& row, const std::vector<SeenToken>& seen,
+                          std::span<const uint32_t> mask) {
   constexpr double kSlack = 2e-5;
   const SamplingSettings& settings = row.settings;
   std::vector<double> logits(raw.begin(), raw.end());
@@ -71,7 +74,8 @@ std::set<int> RightTokens(std::span<const float> raw, const SampleRow& row, cons
     logits[token] *= logits[token] > 0 ? 1.0 / settings.repetition_penalty : settings.repetition_penalty;
     if (times > 0) logits[token] -= settings.presence_penalty + static_cast<double>(settings.frequency_penalty) * times;
   }
-  const std::vector<int> ranked = RankTokens(logits);
+  std::vector<int> ranked = RankTokens(logits);
+  if (!mask.empty()) std::erase_if(ranked, [&](int token) { return (mask[token / 32] & 1U << token % 32) == 0; });
   if (settings.temperature == 0) return {ranked[0]};
 
   const GumbelNoise noise(row);
@@ -112,6 +116,17 @@ void ExpectRightLogprobs(std::span<const float> raw, int chosen, int top_count, 
   ExpectClose("the log-probabilities", LogprobValues(actual, top_count), {expected});
 }
 
+// It has at least one token.
+std::vector<uint32_t> RandomMask(int vocab, double share, uint64_t seed) {
+  std::mt19937 random(seed);
+  std::vector<uint32_t> mask(CeilDiv(vocab, 32));
+  const auto certain = static_cast<int>(random() % vocab);
+  for (int token = 0; token < vocab; ++token) {
+    if (token == certain || std::bernoulli_distribution(share)(random)) mask[token / 32] |= 1U << token % 32;
+  }
+  return mask;
+}
+
 class SampleTest : public OpTest {
  protected:
   struct Results {
@@ -141,8 +156,11 @@ class SampleTest : public OpTest {
             ToHost<SampleLogprobs>(backend(), logprobs.data(), rows.size())};
   }
 
-  // Each row has the next of kSettings. The first `rows_alone` are also run alone.
-  void CheckSettings(const Table& logits, int rows_alone) {
+  // Each row has the next of kSettings. The first `rows_alone` are also run alone. With `allowed_share`, most rows may
+  // take only about that share of the tokens.
+  void CheckSettings(const Table& logits, int rows_alone, std::optional<double> allowed_share = {}) {
+    std::vector<std::vector<uint32_t>> masks(logits.rows);
+    std::vector<Buffer> device_masks;
     std::vector<SampleRow> rows;
     std::vector<SeenToken> seen;
     for (int row = 0; row < logits.rows; ++row) {
@@ -157,13 +175,17 @@ class SampleTest : public OpTest {
         seen.push_back({ranked[rank], (rank + row / 2) % 3});
         ++rows.back().seen_count;
       }
+      if (!allowed_share || row % 7 == 6) continue;
+      masks[row] = RandomMask(logits.cols, *allowed_share, row);
+      rows.back().allowed = device_masks.emplace_back(ToDevice(backend(), masks[row])).data<uint32_t>();
+      if (row % 2 == 0 && !rows.back().settings.has_penalties()) rows.back().seen_count = 0;
     }
     const Results results = Sample(logits, rows, seen);
     for (int row = 0; row < logits.rows; ++row) {
       SCOPED_TRACE(fmt::format("vocab {}, row {}, settings {}", logits.cols, row, row % kSettings.size()));
       const int token = results.tokens[row];
       const int top_count = rows[row].top_logprobs;
-      const std::set<int> right = RightTokens(logits[row], rows[row], seen);
+      const std::set<int> right = RightTokens(logits[row], rows[row], seen, masks[row]);
       if (!right.contains(token)) {
         ADD_FAILURE() << "chose " << token << " for " << *right.begin();
         continue;
@@ -193,6 +215,13 @@ TEST_F(SampleTest, EachSettingAgreesWithTheReference) {
   CheckSettings(RandomLogits(kMaxRows, 301, 0), 30);
   CheckSettings(RandomLogits(kMaxRows, 2048, -30), 0);
   CheckSettings(RandomLogits(kMaxRows, 7, 0), 0);
+}
+
+TEST_F(SampleTest, AMaskActsBeforeEverySettingAndLeavesLogprobsAlone) {
+  for (const double share : {0.0, 0.01, 0.5, 0.97}) {
+    CheckSettings(RandomLogits(60, 301, 0), 4, share);
+    CheckSettings(RandomLogits(30, 4096, -30), 0, share);
+  }
 }
 
 TEST_F(SampleTest, TiesAreKeptTogetherAndGreedyTakesTheLowestId) {
@@ -227,6 +256,7 @@ TEST_F(SampleTest, CutoffsKeepExactlyTheirTokens) {
 TEST_F(SampleTest, LargeVocabularies) {
   CheckSettings(RandomLogits(kSettings.size(), 128256, 0), 3);
   CheckSettings(RandomLogits(kSettings.size(), 50257, 5), 0);
+  CheckSettings(RandomLogits(kSettings.size(), 128256, 0), 0, 0.5);
 }
 
 TEST_F(SampleTest, ForcedTokenIsChosenAndScored) {
