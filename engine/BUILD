@@ -37,6 +37,7 @@ cc_library(
     ],
     deps = [
         ":scheduler",
+        "//engine/constraint",
         "//model",
     ],
 )

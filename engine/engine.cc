@@ -65,6 +65,7 @@ void Engine::Grow(int longest_request) {
   const EngineCounters so_far = counters();
   // The device holds one copy of the weights at a time.
   executor_.reset();
+  masks_.reset();
   backend_->pool().Trim();
   *this = Engine(*model_, *backend_, options_, {.requests = job_.requests, .longest_request = longest_request});
   counters_ = so_far;
@@ -76,6 +77,9 @@ SequenceId Engine::Submit(const Request& request, Listener listener) {
     throw OutOfMemoryError(
         fmt::format("the prompt has {} tokens and the KV cache holds {}; raise --kv-tokens or free memory",
                     prompt_length, kv_tokens()));
+  }
+  if (request.constraint != nullptr && masks_ == nullptr) {
+    masks_ = std::make_unique<MaskCache>(Vocabulary(*model_), *backend_, limits_.sequences, MaskCache::Limits());
   }
   const SequenceId id = scheduler_.Add(request.prompt, std::min(prompt_length + request.max_tokens, kv_tokens() + 1),
                                        request.tiles.spans);
@@ -92,7 +96,7 @@ void Engine::Cancel(SequenceId id) {
 }
 
 // The forward pass of this step is queued before the host waits for the last step's tokens, so the device never idles.
-// Sampling is queued after, when those tokens can go into its penalties.
+// Sampling is queued after, when those tokens can go into its penalties and masks.
 void Engine::Step() {
   const int64_t pool_requests = PoolRequests(*backend_);
   StepPlan plan = scheduler_.Schedule();
@@ -113,11 +117,18 @@ void Engine::Step() {
 void Engine::StartSampling(const StepPlan& plan) {
   sample_rows_.clear();
   seen_tokens_.clear();
+  if (masks_ != nullptr) masks_->StartStep();
   for (const StepPiece& piece : plan.pieces) {
     if (piece.sampled == 0) continue;
     const auto active = active_.find(piece.sequence);
-    sample_rows_.push_back(active == active_.end() ? SampleRow{} : active->second.generation.NextSample(seen_tokens_));
+    SampleRow& row = sample_rows_.emplace_back();
+    if (active == active_.end()) continue;
+    Generation& generation = active->second.generation;
+    row = generation.NextSample(seen_tokens_);
+    // If no token is allowed, any ends the answer with an error.
+    if (const std::optional<Allowed> allowed = generation.NextAllowed()) row.allowed = masks_->Find(*allowed);
   }
+  if (masks_ != nullptr) masks_->Upload();
   executor_->StartSampling(sample_rows_, seen_tokens_);
 }
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/constraint/mask_cache.h"
 #include "engine/executor.h"
 #include "engine/generation.h"
 #include "engine/request.h"
@@ -86,6 +87,7 @@ class Engine {
   JobSize job_;
   SchedulerLimits limits_;
   std::unique_ptr<Executor> executor_;
+  std::unique_ptr<MaskCache> masks_;  // Null until a request has a constraint.
   Scheduler scheduler_;
   std::unordered_map<SequenceId, Active> active_;
   StepPlan in_flight_;

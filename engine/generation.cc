@@ -17,10 +17,15 @@ Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::
       kv_tokens_(kv_tokens),
       end_tokens_(request.ignore_eos ? std::span<const int32_t>() : end_tokens),
       stops_(request.stop),
-      on_text_(std::move(on_text)) {
+      on_text_(std::move(on_text)),
+      may_think_first_(request.may_think_first) {
   if (tokenizer != nullptr) {
     decoder_.emplace(*tokenizer, TextDecoder::Options{.continues_text = request.continues_text});
     result_.text.emplace();
+    if (request.constraint != nullptr) {
+      const bool drops_space = tokenizer->strips_leading_space() && !request.continues_text;
+      matcher_.emplace(request.constraint, drops_space ? Matcher::Padding::kSpace : Matcher::Padding::kNone);
+    }
   }
   if (request.sampling.repetition_penalty != 1) {
     // The image token is no text, and may have no logit.
@@ -57,6 +62,14 @@ SampleRow Generation::NextSample(std::vector<SeenToken>& seen) const {
   return row;
 }
 
+std::optional<Allowed> Generation::NextAllowed() {
+  if (!matcher_ || is_thinking_) return std::nullopt;
+  return Allowed{.constraint = matcher_->constraint(),
+                 .state = matcher_->state(),
+                 .end_tokens = !end_tokens_.empty() && matcher_->may_end(),
+                 .opening_thought = may_think_first_ && thinking_tokens_ && result_.tokens.empty()};
+}
+
 bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
   if (token == kNonFiniteLogits) {
     result_.error = ModelError("the model's logits are not finite; its weights are damaged or overflow their type");
@@ -73,14 +86,8 @@ bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
   AddText(token);
 
   if (stops_.stopped()) return End(FinishReason::kStop);
-  if (std::ssize(result_.tokens) == max_tokens_) {
-    if (is_thinking_) {
-      result_.error = Error("truncated", fmt::format("the model was still thinking at the limit of {} tokens; raise "
-                                                     "--max-tokens or turn enable_thinking off",
-                                                     max_tokens_));
-    }
-    return End(FinishReason::kLength);
-  }
+  if (matcher_ && (matcher_->state() == kEmptyText || matcher_->state() == kNoText)) return End(FinishReason::kStop);
+  if (std::ssize(result_.tokens) == max_tokens_) return End(FinishReason::kLength);
   if (std::ssize(result_.tokens) == tokens_that_fit_) {
     result_.error = OutOfMemoryError(fmt::format(
         "the answer outgrew the KV cache of {} tokens; raise --kv-tokens, free memory or lower --max-tokens",
@@ -97,7 +104,9 @@ void Generation::AddText(int32_t token) {
   } else if (thinking_tokens_ && token == thinking_tokens_->close && is_thinking_) {
     EndThinking();
     skips_line_breaks_ = true;
+    if (matcher_) matcher_ = Matcher(matcher_->constraint(), Matcher::Padding::kLineBreaks);
   } else {
+    if (matcher_ && !is_thinking_) matcher_->Feed(tokenizer_->TokenBytes(token));
     std::string text = decoder_->Push(token);
     if (skips_line_breaks_) {
       text.erase(0, text.find_first_not_of('\n'));
@@ -136,13 +145,28 @@ void Generation::Emit(std::string_view text) {
 }
 
 bool Generation::End(FinishReason reason) {
+  const bool was_thinking = is_thinking_;
   if (is_thinking_) EndThinking();
   if (decoder_) {
     Emit(stops_.Push(decoder_->Finish()));
     Emit(stops_.Finish());
   }
   result_.finish_reason = stops_.stopped() ? FinishReason::kStop : reason;
+  if (!result_.error) result_.error = FindUnfinished(reason, was_thinking);
   return true;
+}
+
+std::optional<Error> Generation::FindUnfinished(FinishReason reason, bool was_thinking) const {
+  if (reason == FinishReason::kLength && (was_thinking || matcher_)) {
+    return Error("truncated",
+                 fmt::format("{} at the limit of {} tokens; raise --max-tokens{}",
+                             was_thinking ? "the model was still thinking" : "the constrained answer was unfinished",
+                             max_tokens_, was_thinking ? " or turn enable_thinking off" : ""));
+  }
+  // The text itself is checked, so that no fault in a mask or a tokenizer can pass for a result.
+  if (!matcher_ || matcher_->constraint()->Accepts(*result_.text)) return std::nullopt;
+  if (was_thinking) return Error("truncated", "the model stopped while thinking; turn enable_thinking off");
+  return ModelError("the model's vocabulary has no tokens that finish an answer within the schema or choices");
 }
 
 }  // namespace rote

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/constraint/vocabulary.h"
 #include "engine/request.h"
 #include "engine/stop_strings.h"
 #include "model/families/families.h"
@@ -30,6 +31,8 @@ class Generation {
 
   // Appends the tokens that its penalties apply to.
   SampleRow NextSample(std::vector<SeenToken>& seen) const;
+  // Nothing if any token may come next.
+  std::optional<Allowed> NextAllowed();
 
   // `logprobs` may be null if the request wants none. Returns whether the answer has ended.
   bool Accept(int32_t token, const SampleLogprobs* logprobs);
@@ -44,6 +47,7 @@ class Generation {
   void EndThinking();
   void Emit(std::string_view text);
   bool End(FinishReason reason);
+  [[nodiscard]] std::optional<Error> FindUnfinished(FinishReason reason, bool was_thinking) const;
 
   const Tokenizer* tokenizer_;
   SampleRow sample_;
@@ -59,6 +63,8 @@ class Generation {
   std::string held_thinking_;
   bool is_thinking_ = false;
   bool skips_line_breaks_ = false;  // Those after <think> and </think> belong to the marks.
+  std::optional<Matcher> matcher_;
+  bool may_think_first_;
   std::vector<SeenToken> seen_;
   std::unordered_map<int32_t, size_t> seen_index_;
   Result result_;

@@ -14,6 +14,8 @@
 
 namespace rote {
 
+class Constraint;
+
 // The tiles of a prompt's images. Entry i of each list is about tile i.
 struct PromptTiles {
   std::vector<ImageSpan> spans;
@@ -31,6 +33,8 @@ struct Request {
   int logprobs = -1;            // As SampleRow::top_logprobs.
   bool continues_text = false;  // The answer continues raw text, so a leading space is part of it.
   PromptTiles tiles;
+  std::shared_ptr<Constraint> constraint;  // May be null. If not, there is a tokenizer and no stop.
+  bool may_think_first = false;            // Whether thinking may come before a constrained answer.
 };
 
 enum class FinishReason : uint8_t { kStop, kLength };

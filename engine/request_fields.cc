@@ -35,7 +35,7 @@ bool IsString(const Json& value) { return value.is_string(); }
 bool IsObject(const Json& value) { return value.is_object(); }
 bool IsTokenId(const Json& value) { return IsInteger(value, 0, kMaxInt); }
 bool IsPenalty(const Json& value) { return IsNumber(value, -1e6, 1e6); }
-bool IsStopString(const Json& value) { return value.is_string() && !value.get_ref<const std::string&>().empty(); }
+bool IsText(const Json& value) { return value.is_string() && !value.get_ref<const std::string&>().empty(); }
 
 bool IsListOf(const Json& value, bool (*accepts)(const Json&)) {
   return value.is_array() && std::ranges::all_of(value.get_ref<const Json::array_t&>(), accepts);
@@ -45,6 +45,15 @@ bool IsListOf(const Json& value, bool (*accepts)(const Json&)) {
 bool IsMessage(const Json& message) {
   const auto has = [&](const char* key) { return message.contains(key) && !message[key].is_null(); };
   return has("role") && message["role"].is_string() && (has("content") || has("tool_calls"));
+}
+
+bool IsResponseFormat(const Json& format) {
+  if (!format.contains("type")) return false;
+  if (format["type"] != "json_schema") {
+    return format.size() == 1 && (format["type"] == "text" || format["type"] == "json_object");
+  }
+  const Json::json_pointer schema("/json_schema/schema");
+  return format.size() == 2 && format.contains(schema) && format[schema].is_object();
 }
 
 struct Field {
@@ -74,8 +83,7 @@ constexpr auto kFields = std::to_array<Field>({
     {"frequency_penalty", "a number from -1e6 to 1e6", IsPenalty},
     {"seed", "an integer from 0 to 2^53 - 1, or \"random\"",
      [](const Json& value) { return value == "random" || IsInteger(value, 0, kSeedLimit - 1); }},
-    {"stop", "strings that are not empty",
-     [](const Json& value) { return IsStopString(value) || IsListOf(value, IsStopString); }},
+    {"stop", "strings that are not empty", [](const Json& value) { return IsText(value) || IsListOf(value, IsText); }},
     {"ignore_eos", "true or false", IsBool},
     {"logprobs", "an integer from 0 to 20", [](const Json& value) { return IsInteger(value, 0, kMaxTopLogprobs); }},
     {"system", "a string", IsString},
@@ -84,7 +92,14 @@ constexpr auto kFields = std::to_array<Field>({
     {"template_args", "an object", IsObject},
     {"date", "YYYY-MM-DD or \"today\"",
      [](const Json& value) { return value.is_string() && ParseDate(value.get_ref<const std::string&>()); }},
+    {"schema", "a JSON Schema, which is an object", IsObject},
+    {"choices", "a list of one or more strings that are not empty",
+     [](const Json& value) { return IsListOf(value, IsText) && !value.empty(); }},
+    {"response_format", R"({"type": "text"}, the type json_object, or the type json_schema with json_schema.schema)",
+     IsResponseFormat},
 });
+
+constexpr std::array kConstraintKeys = {"schema", "choices", "response_format"};
 
 struct LackingSetting {
   std::string_view key;
@@ -97,13 +112,17 @@ constexpr auto kLackingSettings = std::to_array<LackingSetting>({
     {"audio"},
     {"best_of"},
     {"chat_template_kwargs", "use template_args"},
-    {"choice"},
-    {"choices"},
+    {"choice", "use choices, which is a list"},
     {"echo"},
     {"enable_thinking", "put it in template_args"},
     {"function_call"},
     {"functions"},
+    {"guided_choice", "use choices"},
+    {"guided_grammar"},
+    {"guided_json", "use schema"},
+    {"guided_regex"},
     {"image", "use images, which is a list"},
+    {"json_schema", "use schema"},
     {"logit_bias"},
     {"max_completion_tokens", "use max_tokens"},
     {"max_new_tokens", "use max_tokens"},
@@ -113,8 +132,7 @@ constexpr auto kLackingSettings = std::to_array<LackingSetting>({
     {"prediction"},
     {"quantize"},
     {"reasoning_effort"},
-    {"response_format"},
-    {"schema"},
+    {"structured_outputs", "use schema or choices"},
     {"suffix"},
     {"tool_choice"},
     {"tools", "put it in template_args"},
@@ -184,6 +202,12 @@ Json CheckedFields(const Json& request, const Json& defaults) {
     throw InputError(fmt::format("the request is {}; expected an object", AbridgeJson(request)));
   }
   Json fields = defaults;
+  const auto own_constraints = std::ranges::count_if(
+      kConstraintKeys, [&](const char* key) { return request.contains(key) && !request[key].is_null(); });
+  if (own_constraints > 1) throw InputError("a request takes only one of schema, choices and response_format");
+  if (own_constraints == 1) {
+    for (const char* key : kConstraintKeys) fields.erase(key);
+  }
   for (const auto& [key, value] : request.items()) {
     if (value.is_null()) continue;
     if (FindField(key) == nullptr) {
@@ -202,7 +226,20 @@ Json CheckedFields(const Json& request, const Json& defaults) {
     }
     fields.erase("system");
   }
+  if (ConstraintOf(fields) != nullptr && !fields.value("stop", Json()).empty()) {
+    throw InputError("stop could cut a constrained answer short; remove it, or the schema or choices");
+  }
   return fields;
+}
+
+const Json* ConstraintOf(const Json& fields) {
+  static const Json kAnyObject = {{"type", "object"}};
+  if (fields.contains("schema")) return &fields["schema"];
+  if (fields.contains("choices")) return &fields["choices"];
+  if (!fields.contains("response_format")) return nullptr;
+  const Json& format = fields["response_format"];
+  if (format["type"] == "text") return nullptr;
+  return format["type"] == "json_object" ? &kAnyObject : &format["json_schema"]["schema"];
 }
 
 std::vector<std::string> OtherKeys(const Json& request) {

@@ -23,6 +23,9 @@ void CheckField(std::string_view key, const Json& value, std::string_view name);
 // that is a near miss of a field or a setting that rote lacks.
 Json CheckedFields(const Json& request, const Json& defaults);
 
+// The schema or the list of choices that checked fields hold the answer to, or null.
+const Json* ConstraintOf(const Json& fields);
+
 // The keys that mean nothing to rote.
 std::vector<std::string> OtherKeys(const Json& request);
 

@@ -31,6 +31,12 @@ Json Messages(const Json& fields) {
   return messages;
 }
 
+Json TemplateArguments(const Json& fields) {
+  Json arguments = fields.value("template_args", Json());
+  if (ConstraintOf(fields) != nullptr) arguments.emplace("enable_thinking", false);
+  return arguments;
+}
+
 // Where relative image paths start.
 struct ImageFolders {
   std::filesystem::path parts;
@@ -125,7 +131,7 @@ PromptText RenderFields(const Json& fields, const ChatTemplate* chat_template, c
   if (fields.contains("date")) options.date = *ParseDate(fields["date"].get<std::string>());
   Json messages = Messages(fields);
   LoadMessageImages(fields, folders, messages, images);
-  return {.text = images.Expand(chat_template->Render(messages, fields.value("template_args", Json()), options))};
+  return {.text = images.Expand(chat_template->Render(messages, TemplateArguments(fields), options))};
 }
 
 void ResolvePrompt(const Json& fields, const Model& model, int context, const ImageFolders& folders, Request& request) {
@@ -188,8 +194,8 @@ std::vector<std::string> ResolveStops(const Json& fields, const Model& model) {
 
 }  // namespace
 
-Request ResolveRequest(const Json& request, const Json& defaults, const Model& model, int context,
-                       const std::filesystem::path& image_folder) {
+Request RequestResolver::Resolve(const Json& request, const Json& defaults) {
+  const Model& model = *model_;
   const Json fields = CheckedFields(request, defaults);
   Request resolved{.sampling = ResolveSampling(fields, model.defaults),
                    .seed = ResolveSeed(fields),
@@ -199,8 +205,13 @@ Request ResolveRequest(const Json& request, const Json& defaults, const Model& m
   if (resolved.logprobs > model.spec.vocab) {
     throw InputError(fmt::format("logprobs is {}; the model has only {} tokens", resolved.logprobs, model.spec.vocab));
   }
-  ResolvePrompt(fields, model, context, FoldersOf(request, image_folder), resolved);
-  resolved.max_tokens = ResolveLength(fields, std::ssize(resolved.prompt), context);
+  if (const Json* constraint = ConstraintOf(fields)) {
+    if (model.tokenizer == nullptr) throw InputError("a schema or choices need a tokenizer, but the model has none");
+    resolved.constraint = constraints_.Get(*constraint);
+    resolved.may_think_first = TemplateArguments(fields)["enable_thinking"] == true;
+  }
+  ResolvePrompt(fields, model, context_, FoldersOf(request, image_folder_), resolved);
+  resolved.max_tokens = ResolveLength(fields, std::ssize(resolved.prompt), context_);
   return resolved;
 }
 

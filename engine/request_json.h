@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <utility>
 
+#include "engine/constraint/constraint.h"
 #include "engine/prompt_images.h"
 #include "engine/request.h"
 #include "model/formats/json.h"
@@ -14,17 +16,28 @@
 // own replace them. Faults in the request throw InputError.
 namespace rote {
 
-// Without max_tokens, the answer may fill `context`. The request's own image paths start from `image_folder`. It
-// decodes images, so it may take a while.
-Request ResolveRequest(const Json& request, const Json& defaults, const Model& model, int context,
-                       const std::filesystem::path& image_folder = {});
+class RequestResolver {
+ public:
+  // Without max_tokens, an answer may fill `context`. A request's own image paths start from `image_folder`.
+  RequestResolver(const Model& model, int context, std::filesystem::path image_folder = {})
+      : model_(&model), context_(context), image_folder_(std::move(image_folder)) {}
+
+  // It decodes images and compiles schemas, so it may take a while.
+  Request Resolve(const Json& request, const Json& defaults);
+
+ private:
+  const Model* model_;
+  int context_;
+  std::filesystem::path image_folder_;
+  ConstraintCache constraints_;
+};
 
 struct PromptText {
   MarkedText text;
   bool raw = false;  // No template made it, so the tokenizer adds its BOS.
 };
 
-// The text that ResolveRequest would encode. `chat_template` and `connector` may be null.
+// The text that Resolve would encode. `chat_template` and `connector` may be null.
 PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTemplate* chat_template,
                         const Connector* connector);
 

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "engine/constraint/constraint.h"
 #include "model/formats/digest.h"
 
 namespace rote {
@@ -28,11 +29,13 @@ Json LogprobsJson(const std::vector<TokenLogprobs>& logprobs) {
 
 std::string RequestHash(const Request& request, std::string_view model_fingerprint) {
   // Bindings, so that a new member cannot be left out of the hash by mistake.
-  const auto& [prompt, max_tokens, sampling, seed, stop, ignore_eos, logprobs, continues_text, tiles] = request;
+  const auto& [prompt, max_tokens, sampling, seed, stop, ignore_eos, logprobs, continues_text, tiles, constraint,
+               may_think_first] = request;
   const auto& [temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty] = sampling;
   Json members = Json::array({prompt, max_tokens, seed, stop, ignore_eos, logprobs, continues_text, temperature, top_k,
                               top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty});
   for (const ImageSpan& span : tiles.spans) members.push_back(span.digest);
+  if (constraint != nullptr) members.push_back(Json::array({constraint->digest(), may_think_first}));
   return HexDigest(HashFunction::kSha256, {model_fingerprint, DumpJson(members)});
 }
 

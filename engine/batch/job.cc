@@ -30,7 +30,8 @@ int64_t HighestValue(const std::string& json, std::string_view key) {
 // The tokens that the chat template and the job's system message add to a prompt.
 int64_t TemplateTokens(const JobSettings& settings) {
   try {
-    return std::ssize(ResolveRequest({{"prompt", "?"}}, *settings.defaults, *settings.model, settings.context).prompt);
+    RequestResolver resolver(*settings.model, settings.context);
+    return std::ssize(resolver.Resolve({{"prompt", "?"}}, *settings.defaults).prompt);
   } catch (const Error&) {
     return std::ssize(DumpJson(*settings.defaults));
   }

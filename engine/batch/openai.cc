@@ -19,12 +19,8 @@ Json Take(Json& object, const char* key) {
 
 // Clients often spell out defaults, which ask for nothing that rote lacks.
 void DropIdleSettings(Json& request) {
-  const Json idle = {{"best_of", 1},
-                     {"echo", false},
-                     {"logit_bias", Json::object()},
-                     {"response_format", {{"type", "text"}}},
-                     {"stream", false},
-                     {"tools", Json::array()}};
+  const Json idle = {
+      {"best_of", 1}, {"echo", false}, {"logit_bias", Json::object()}, {"stream", false}, {"tools", Json::array()}};
   for (const auto& [key, value] : idle.items()) {
     if (request.contains(key) && request[key] == value) request.erase(key);
   }

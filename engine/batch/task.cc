@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/request_fields.h"
-#include "engine/request_json.h"
 #include "engine/result_json.h"
 #include "model/formats/digest.h"
 
@@ -138,8 +137,7 @@ void TaskMaker::Resolve(Json& request, Task& task, std::optional<int>& samples) 
     throw InputError("a row whose seed is \"random\" could not be resumed; remove it and pass --seed random");
   }
   defaults["seed"] = DeriveSeed(defaults["seed"], *task.id);
-  task.requests.push_back(
-      ResolveRequest(request, defaults, *settings_->model, settings_->context, settings_->image_folder));
+  task.requests.push_back(resolver_.Resolve(request, defaults));
   for (const std::string& key : OtherKeys(request)) {
     WarnOnce(fmt::format("the key {} is not a setting, so it is copied to metadata", AbridgeJson(key)));
   }

@@ -14,7 +14,7 @@
 #include "engine/batch/record_file.h"
 #include "engine/batch/row_identity.h"
 #include "engine/batch/row_reader.h"
-#include "engine/request.h"
+#include "engine/request_json.h"
 #include "model/model.h"
 
 namespace rote {
@@ -63,7 +63,10 @@ using Warn = std::function<void(const std::string& message)>;
 // Turns a file's rows into tasks. It must see every row, in order, also those of other shards.
 class TaskMaker {
  public:
-  TaskMaker(const JobSettings& settings, Warn warn) : settings_(&settings), warn_(std::move(warn)) {}
+  TaskMaker(const JobSettings& settings, Warn warn)
+      : settings_(&settings),
+        warn_(std::move(warn)),
+        resolver_(*settings.model, settings.context, settings.image_folder) {}
 
   void Add(const Row& row, const std::function<void(Task task)>& take);
 
@@ -73,6 +76,7 @@ class TaskMaker {
 
   const JobSettings* settings_;
   Warn warn_;
+  RequestResolver resolver_;
   std::map<IdDigest, int64_t> first_lines_;
   std::set<std::string> warnings_;
   int64_t next_position_ = 0;

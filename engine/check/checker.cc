@@ -65,14 +65,13 @@ void JudgeRecording(const Recording& recording, const CheckSettings& settings, c
 }
 
 // Fills the first of `runs`, until their tiles take too much memory to add more. Returns how many.
-size_t ResolveGroup(std::span<const Case> cases, const Json& defaults, const Model& model,
-                    const CheckSettings& settings, std::span<CaseRun> runs) {
+size_t ResolveGroup(std::span<const Case> cases, const Json& defaults, RequestResolver& resolver,
+                    std::span<CaseRun> runs) {
   size_t count = 0;
   for (size_t pixel_bytes = 0; count < cases.size() && pixel_bytes < kMostWaitingPixelBytes; ++count) {
     CaseRun& run = runs[count];
     try {
-      run.request =
-          ResolveRequest(ParseJson(cases[count].request), defaults, model, settings.context, settings.image_folder);
+      run.request = resolver.Resolve(ParseJson(cases[count].request), defaults);
       for (const auto& tile : run.request.tiles.pixels) pixel_bytes += tile->rgb.size();
     } catch (const InputError& error) {
       run.result.error = error;
@@ -115,8 +114,9 @@ void RunGroup(std::span<const Case> cases, const Model& model, Backend& backend,
 std::vector<CaseRun> RunCases(std::span<const Case> cases, const Json& defaults, const Model& model, Backend& backend,
                               const CheckSettings& settings, const std::function<void(size_t answered)>& on_progress) {
   std::vector<CaseRun> runs(cases.size());
+  RequestResolver resolver(model, settings.context, settings.image_folder);
   for (size_t done = 0; done < cases.size();) {
-    const size_t count = ResolveGroup(cases.subspan(done), defaults, model, settings, std::span(runs).subspan(done));
+    const size_t count = ResolveGroup(cases.subspan(done), defaults, resolver, std::span(runs).subspan(done));
     const std::span<CaseRun> group = std::span(runs).subspan(done, count);
     backend.pool().Trim();
     RunGroup(

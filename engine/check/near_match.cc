@@ -7,6 +7,17 @@
 #include "engine/request_json.h"
 
 namespace rote {
+namespace {
+
+void KeepAllowed(const TokenMask& mask, std::span<const int32_t> recorded, std::span<float> logits) {
+  const auto is_allowed = [&](int token) { return token < std::ssize(logits) && HasToken(mask.data(), token); };
+  if (std::ranges::none_of(recorded, is_allowed)) throw InputError("the recorded answer breaks the schema or choices");
+  for (int token = 0; token < std::ssize(logits); ++token) {
+    if (!is_allowed(token)) logits[token] = std::numeric_limits<float>::lowest();
+  }
+}
+
+}  // namespace
 
 Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Model& model, Scorer& scorer) {
   const auto impossible = [] { return InputError("the recorded answer goes on past this request's end"); };
@@ -22,6 +33,8 @@ Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Mod
   Generation generation(without_logprobs, model.tokenizer.get(), end_tokens, static_cast<int>(tokens.size()) + 1,
                         nullptr);
   if (model.thinking) generation.SeparateThinking(request, *model.thinking, nullptr);
+  std::optional<Vocabulary> vocabulary;
+  if (request.constraint != nullptr) vocabulary.emplace(model);
   bool ended = false;
 
   Gap widest;
@@ -34,6 +47,9 @@ Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Mod
     std::vector<SeenToken> seen;
     generation.NextSample(seen);
     for (const auto [token, times] : seen) logits[token] = Penalise(logits[token], request.sampling, times);
+    if (const std::optional<Allowed> allowed = generation.NextAllowed(); allowed && vocabulary) {
+      KeepAllowed(vocabulary->MaskOf(*allowed), at_end ? end_tokens : answer.subspan(position, 1), logits);
+    }
 
     float recorded = std::numeric_limits<float>::lowest();
     for (const int32_t token : at_end ? end_tokens : answer.subspan(position, 1)) {

@@ -16,9 +16,9 @@ struct Gap {
   int position = 0;  // In the answer. One past its tokens stands for its end.
 };
 
-// Feeds `answer` after the request's prompt and gives its widest gap, after penalties. Unless the length or a stop
-// string ends it, the end-of-text token must be near the best too. Throws InputError if the request could not give
-// this answer on any device.
+// Feeds `answer` after the request's prompt and gives its widest gap, after penalties and the constraint. Unless the
+// length or a stop string ends it, the end-of-text token must be near the best too. Throws InputError if the request
+// could not give this answer on any device.
 Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Model& model, Scorer& scorer);
 
 }  // namespace rote

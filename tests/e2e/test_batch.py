@@ -57,7 +57,7 @@ def test_bad_rows_neither_stop_the_job_nor_shift_results(make_job):
         ({"n": 0}, "n is 0"),
         ({"n": "2"}, 'n is "2"'),
         ({"seed": "random"}, "--seed random"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"logit_bias": {"1": 2}}, "logit_bias"),
     ],
 )
 def test_a_setting_that_cannot_be_honoured_fails_its_row(make_job, fields, named):
@@ -273,7 +273,7 @@ def test_openai_completion_rows(make_job, model_copy):
 
 def test_openai_rows_that_cannot_be_honoured_fail_in_that_format(make_job):
     rows = {
-        "response_format": chat_row("a", response_format={"type": "json_object"}),
+        "response_format": chat_row("a", response_format={"type": "grammar"}),
         "stream": chat_row("b", stream=True),
         "tools": chat_row("c", tools=[{"type": "function"}]),
         "top_logprobs": chat_row("d", top_logprobs=2),

@@ -1,8 +1,29 @@
+cc_library(
+    name = "fake_tokenizer",
+    testonly = True,
+    hdrs = ["fake_tokenizer.h"],
+    deps = ["//model/tokenizer"],
+)
+
+cc_test(
+    name = "constraint_test",
+    size = "small",
+    srcs = ["constraint_test.cc"],
+    data = ["//tests/data/schemas"],
+    deps = [
+        ":fake_tokenizer",
+        "//engine/constraint",
+        "//kernels/cpu",
+        "//tools/build:gtest_main",
+    ],
+)
+
 cc_test(
     name = "generation_test",
     size = "small",
     srcs = ["generation_test.cc"],
     deps = [
+        ":fake_tokenizer",
         "//engine",
         "//tools/build:gtest_main",
     ],

@@ -3,13 +3,14 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <array>
+#include <nlohmann/json.hpp>
 #include <random>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "engine/stop_strings.h"
+#include "tests/engine/fake_tokenizer.h"
 
 namespace rote {
 namespace {
@@ -62,32 +63,6 @@ TEST(StopStringsTest, AgreesWithASearchOfTheWholeTextHoweverItIsCut) {
   EXPECT_GT(stopped, kTrials / 10);
   EXPECT_LT(stopped, kTrials - kTrials / 10);
 }
-
-constexpr int32_t kEndOfText = 0;
-constexpr int32_t kEndOfTurn = 1;
-constexpr std::array kEndTokens = {kEndOfText, kEndOfTurn};
-
-// Its vocabulary is the two end tokens and whatever pieces a test names.
-class FakeTokenizer : public Tokenizer {
- public:
-  int32_t Id(const std::string& piece) {
-    if (std::ranges::count(pieces_, piece) == 0) pieces_.push_back(piece);
-    return static_cast<int32_t>(std::ranges::find(pieces_, piece) - pieces_.begin());
-  }
-
-  [[nodiscard]] std::vector<int32_t> Encode(const MarkedText& /*text*/, bool /*add_special*/) const override {
-    ADD_FAILURE() << "a generation encodes nothing";
-    return {};
-  }
-  [[nodiscard]] int size() const override { return static_cast<int>(pieces_.size()); }
-  [[nodiscard]] std::optional<int32_t> end_token() const override { return kEndOfText; }
-  [[nodiscard]] std::string_view TokenBytes(int32_t token) const override { return pieces_.at(token); }
-  [[nodiscard]] bool IsSpecial(int32_t token) const override { return token <= kEndOfTurn; }
-  [[nodiscard]] bool strips_leading_space() const override { return true; }
-
- private:
-  Strings pieces_ = {"<eos>", "<eot>"};
-};
 
 class GenerationTest : public testing::Test {
  protected:
@@ -192,6 +167,26 @@ TEST_F(GenerationTest, NonFiniteLogitsFailTheAnswerAndKeepWhatCameBefore) {
   EXPECT_TRUE(result.error);
   EXPECT_EQ(result.tokens.size(), 1);
   EXPECT_EQ(result.text, "go ST");
+}
+
+TEST_F(GenerationTest, AConstrainedAnswerEndsAsSoonAsNothingCanFollow) {
+  request.constraint = std::make_shared<Constraint>(Json{"cat", "category"});
+  request.max_tokens = 2;
+  for (const Strings& pieces : {Strings{" cat", "egory"}, Strings{"cat", "<eot>"}}) {
+    const Result result = Generate(pieces);
+    EXPECT_FALSE(result.error);
+    EXPECT_EQ(result.finish_reason, FinishReason::kStop);
+  }
+}
+
+TEST_F(GenerationTest, AConstrainedAnswerThatIsCutOrStraysIsAnError) {
+  request.constraint = std::make_shared<Constraint>(Json{"cat", "category"});
+  request.max_tokens = 2;
+  const auto code = [&](const Strings& pieces) { return Generate(pieces).error.value_or(Error("", "")).code(); };
+  EXPECT_EQ(code({"cat", "e"}), "truncated");
+  EXPECT_EQ(code({"c", "at"}), "truncated");  // It might have gone on.
+  EXPECT_EQ(code({"dog"}), "model_error");
+  EXPECT_EQ(code({"ca", "<eos>"}), "model_error");
 }
 
 TEST_F(GenerationTest, PenaltiesSeeEachTokenOnceWithItsCountInTheAnswer) {

@@ -26,6 +26,7 @@ class Conversation {
       : runtime_(&runtime),
         prints_stats_(flags.stats),
         defaults_(std::move(defaults)),
+        resolver_(runtime.model, runtime.context),
         engine_(runtime.model, *runtime.backend, flags.options, {.longest_request = runtime.context}) {}
 
   void Clear() {
@@ -48,8 +49,7 @@ class Conversation {
     messages.push_back({{"role", "user"}, {"content", parts.size() > 1 ? parts : Json(text)}});
     // With one seed, every answer would start with the same noise.
     const uint64_t seed = (defaults_["seed"].get<uint64_t>() + messages_.size() / 2) % kSeedLimit;
-    const Request request =
-        ResolveRequest({{"messages", messages}, {"seed", seed}}, defaults_, runtime_->model, runtime_->context);
+    const Request request = resolver_.Resolve({{"messages", messages}, {"seed", seed}}, defaults_);
     messages.push_back({{"role", "assistant"}, {"content", StreamAnswer(request)}});
     messages_ = std::move(messages);
   }
@@ -85,6 +85,7 @@ class Conversation {
   Json defaults_;
   Json messages_ = Json::array();
   Json image_parts_ = Json::array();  // For the next turn.
+  RequestResolver resolver_;
   Engine engine_;
 };
 

@@ -38,6 +38,8 @@ Examples:
   cat report.txt | rote run "Summarise:" -
   rote run --raw -n 50 --temperature 0.8 --seed 7 "Once upon a time"
   rote run -m HuggingFaceTB/SmolVLM-256M-Instruct --image photo.jpg "What is this?"
+  rote run --choice yes --choice no "Is Paris in France?"
+  rote run --schema person.json "Describe Ada Lovelace as JSON."
   rote run --json --logprobs 5 --token-ids 1,15043)";
 
 constexpr const char* kChatNotes = R"(

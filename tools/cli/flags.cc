@@ -11,6 +11,7 @@
 #include "engine/request_fields.h"
 #include "engine/request_json.h"
 #include "tools/cli/log.h"
+#include "tools/cli/streams.h"
 
 namespace rote {
 namespace {
@@ -39,6 +40,8 @@ constexpr auto kGenerationFlags = std::to_array<RequestFlag>({
     {"--stop", "stop", kTextList, "TEXT", "End the answer before this text; repeatable"},
     {"--ignore-eos", "ignore_eos", kSwitch, "", "Go on past end-of-text tokens"},
     {"--logprobs", "logprobs", kNumber, "K", "Add log-probabilities to JSON results, with the K likeliest tokens'"},
+    {"--schema", "schema", kJsonFile, "FILE", "Answer with JSON that is valid against this JSON Schema"},
+    {"--choice", "choices", kTextList, "TEXT", "Answer with exactly one of these texts; repeatable"},
 });
 
 template <typename T>
@@ -66,6 +69,27 @@ void Assign(const GivenFlag& given, Json& object) {
     object[given.text.substr(0, equals)] = ParseJson(given.text.substr(equals + 1));
   } catch (const InputError&) {
     throw malformed();
+  }
+}
+
+Json ReadJsonFile(const GivenFlag& given) {
+  try {
+    return ParseJson(ReadTextInput(given.text));
+  } catch (const InputError& error) {
+    const bool is_inline = given.text.starts_with('{');
+    throw InputError(fmt::format("{} {}: {}", given.flag->name, AbridgeJson(given.text),
+                                 is_inline ? "expected a file's name; save the JSON in a file" : error.what()));
+  }
+}
+
+// So that a fault shows before the model loads, and not in every row.
+void CheckConstraint(const Json& defaults) {
+  if (defaults.contains("schema") && defaults.contains("choices")) {
+    throw InputError("--schema and --choice exclude each other; remove one");
+  }
+  if (const Json* source = ConstraintOf(defaults)) {
+    if (defaults.contains("stop")) throw InputError("--stop could cut a constrained answer short; remove it");
+    const Constraint compiled(*source);
   }
 }
 
@@ -100,9 +124,13 @@ Json RequestDefaults(std::span<const GivenFlag> flags) {
       case kAssignments:
         Assign(given, value);
         break;
+      case kJsonFile:
+        value = ReadJsonFile(given);
+        break;
     }
     CheckField(given.flag->key, value, given.flag->name);
   }
+  CheckConstraint(defaults);
   return defaults;
 }
 

@@ -34,7 +34,7 @@ struct EngineFlags {
 
 // A flag that sets the request field of its own name in snake case.
 struct RequestFlag {
-  enum class Type : uint8_t { kSwitch, kNumber, kText, kTextList, kAssignments };
+  enum class Type : uint8_t { kSwitch, kNumber, kText, kTextList, kAssignments, kJsonFile };
   std::string_view name;
   std::string_view key;
   Type type;

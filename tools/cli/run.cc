@@ -39,7 +39,7 @@ Json ReadRequest(const RunOptions& options) {
 // With --json a script gets the error's code too.
 Request Resolve(const Json& object, const Json& defaults, const Runtime& runtime, bool json) {
   try {
-    return ResolveRequest(object, defaults, runtime.model, runtime.context);
+    return RequestResolver(runtime.model, runtime.context).Resolve(object, defaults);
   } catch (const Error& error) {
     if (json) WriteStdout(DumpJson(ErrorJson(error)) + "\n");
     throw;

@@ -56,8 +56,11 @@ int AppendBuildId(dl_phdr_info* object, size_t /*size*/, void* name) {
 }
 
 std::string DescribeSampling(Json defaults, const Model& model) {
-  for (const char* key : {"system", "template_args", "stop", "logprobs", "images"}) defaults.erase(key);
-  const SamplingSettings used = ResolveRequest({{"prompt_token_ids", {0}}}, defaults, model, /*context=*/2).sampling;
+  for (const char* key : {"system", "template_args", "stop", "logprobs", "images", "schema", "choices"}) {
+    defaults.erase(key);
+  }
+  const SamplingSettings used =
+      RequestResolver(model, /*context=*/2).Resolve({{"prompt_token_ids", {0}}}, defaults).sampling;
   std::string text = used.temperature == 0 ? "greedy"
                                            : fmt::format("temperature {}, top-k {}, top-p {}, min-p {}",
                                                          used.temperature, used.top_k, used.top_p, used.min_p);

@@ -1,0 +1,14 @@
+package(default_visibility = ["//tools/build:engine_users"])
+
+cc_library(
+    name = "constraint",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//kernels",
+        "//model",
+        "//model/formats:digest",
+        "//model/formats:json",
+        "//model/tokenizer",
+    ],
+)

@@ -1,0 +1,78 @@
+#ifndef ROTE_ENGINE_CONSTRAINT_CONSTRAINT_H_
+#define ROTE_ENGINE_CONSTRAINT_CONSTRAINT_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "engine/constraint/expressions.h"
+#include "model/formats/json.h"
+
+namespace rote {
+
+// The texts that an answer may be. Matching adds to its automaton, so any thread may compile one or read its digest,
+// but only one may match.
+class Constraint {
+ public:
+  // Takes a JSON Schema, or a list of strings to choose from. Throws InputError that says why rote cannot honour it.
+  explicit Constraint(const Json& schema_or_choices);
+
+  [[nodiscard]] const std::string& digest() const { return digest_; }
+  [[nodiscard]] Expression whole() const { return whole_; }
+  [[nodiscard]] Expression string_character() const { return string_character_; }
+  Expressions& pool() { return pool_; }
+  bool Accepts(std::string_view text) { return pool_.MatchesEmpty(pool_.After(whole_, text)); }
+
+  // Frees what matching has added. States from an earlier epoch are void.
+  void Forget();
+  [[nodiscard]] int64_t epoch() const { return epoch_; }
+
+ private:
+  Expressions pool_;
+  Expression string_character_;
+  Expression whole_;
+  size_t compiled_size_;
+  std::string digest_;
+  int64_t epoch_ = 0;
+};
+
+// Lets rows share what was compiled for the rows shortly before.
+class ConstraintCache {
+ public:
+  std::shared_ptr<Constraint> Get(const Json& schema_or_choices);
+
+ private:
+  std::unordered_map<std::string, std::shared_ptr<Constraint>> compiled_;
+  size_t size_ = 0;
+};
+
+// Follows one answer through a constraint.
+class Matcher {
+ public:
+  // What the decoder drops from the start of the answer, and the model may so write there.
+  enum class Padding : uint8_t { kNone, kSpace, kLineBreaks };
+
+  Matcher(std::shared_ptr<Constraint> constraint, Padding padding);
+
+  void Feed(std::string_view bytes);
+
+  // What may follow: kEmptyText if the answer is complete, and kNoText if it has left the constraint.
+  Expression state();
+  bool may_end() { return constraint_->pool().MatchesEmpty(state()); }
+  [[nodiscard]] const std::shared_ptr<Constraint>& constraint() const { return constraint_; }
+
+ private:
+  Expression Start();
+
+  std::shared_ptr<Constraint> constraint_;
+  Padding padding_;
+  std::string bytes_;  // To find the state again in a new epoch.
+  Expression state_ = kNoText;
+  int64_t epoch_ = -1;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_CONSTRAINT_CONSTRAINT_H_

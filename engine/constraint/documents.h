@@ -1,0 +1,15 @@
+#ifndef ROTE_ENGINE_CONSTRAINT_DOCUMENTS_H_
+#define ROTE_ENGINE_CONSTRAINT_DOCUMENTS_H_
+
+#include "engine/constraint/expressions.h"
+#include "engine/constraint/schema.h"
+
+namespace rote {
+
+// The JSON texts that rote may write for a schema. Recursion is unrolled to kMaxValueDepth, which makes them a regular
+// language. Throws InputError if there are none, or if finding them takes too much work.
+Expression DocumentsOf(const Schema& schema, Expressions& pool);
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_CONSTRAINT_DOCUMENTS_H_

@@ -1,0 +1,157 @@
+#include "engine/constraint/expressions.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "kernels/error.h"
+#include "kernels/sampling.h"
+
+namespace rote {
+
+Expressions::Expressions() : nodes_(2), facts_{{}, {.matches_empty = true}} {}
+
+Expression Expressions::Range(uint8_t first, uint8_t last) {
+  return Intern({.kind = Kind::kRange, .min = first, .max = last});
+}
+
+Expression Expressions::OneOf(std::string_view bytes) {
+  Expression any = kNoText;
+  for (const uint8_t byte : bytes) any = Either(any, Range(byte, byte));
+  return any;
+}
+
+Expression Expressions::Text(std::string_view bytes) {
+  Expression text = kEmptyText;
+  for (; !bytes.empty(); bytes.remove_suffix(1)) text = Sequence({Range(bytes.back(), bytes.back()), text});
+  return text;
+}
+
+Expression Expressions::Sequence(std::initializer_list<Expression> parts) {
+  if (std::ranges::count(parts, kNoText) > 0) return kNoText;
+  Expression rest = kEmptyText;
+  for (auto part = std::rbegin(parts); part != std::rend(parts); ++part) {
+    if (*part == kEmptyText) continue;
+    rest = rest == kEmptyText ? *part : Intern({.kind = Kind::kSequence, .a = *part, .b = rest});
+  }
+  return rest;
+}
+
+Expression Expressions::Either(Expression a, Expression b) {
+  if (a == kNoText || a == b) return b;
+  if (b == kNoText) return a;
+  return Intern({.kind = Kind::kEither, .a = std::min(a, b), .b = std::max(a, b)});
+}
+
+// A balanced tree, as derivatives recurse through it.
+Expression Expressions::AnyOf(std::span<const Expression> options) {
+  if (options.size() < 2) return options.empty() ? kNoText : options[0];
+  return Either(AnyOf(options.first(options.size() / 2)), AnyOf(options.subspan(options.size() / 2)));
+}
+
+Expression Expressions::Repeat(Expression part, uint32_t min, uint32_t max) {
+  Require(!MatchesEmpty(part), "each repetition takes a byte");
+  if (min > max) return kNoText;
+  if (part == kNoText || max == 0) return min == 0 ? kEmptyText : kNoText;
+  return Intern({.kind = Kind::kRepeat, .a = part, .min = min, .max = max});
+}
+
+Expression Expressions::Without(Expression all, Expression excluded) {
+  if (all == kNoText || excluded == kNoText) return all;
+  if (all == kEmptyText) return MatchesEmpty(excluded) ? kNoText : kEmptyText;
+  return Intern({.kind = Kind::kWithout, .a = all, .b = excluded});
+}
+
+Expression Expressions::After(Expression from, std::string_view bytes) {
+  for (const uint8_t byte : bytes) from = After(from, byte);
+  return from;
+}
+
+std::optional<uint32_t> Expressions::LeadingRepeats(Expression expression, Expression part) const {
+  const Facts& facts = facts_[expression];
+  return facts.leading_part == part ? std::optional(facts.leading_repeats) : std::nullopt;
+}
+
+void Expressions::Truncate(size_t size) {
+  std::erase_if(places_, [&](const auto& entry) { return entry.second >= size; });
+  places_.rehash(0);
+  nodes_.resize(size);
+  nodes_.shrink_to_fit();
+  facts_.resize(size);
+  facts_.shrink_to_fit();
+  derivatives_ = decltype(derivatives_)();
+}
+
+size_t Expressions::NodeHash::operator()(const Node& node) const {
+  const uint64_t counts = (uint64_t{node.min} << 32 | node.max) + static_cast<uint64_t>(node.kind);
+  return MixBits(MixBits(uint64_t{node.a} << 32 | node.b) + counts);
+}
+
+Expression Expressions::Intern(const Node& node) {
+  ++work_;
+  const auto [entry, is_new] = places_.try_emplace(node, nodes_.size());
+  if (is_new) {
+    facts_.push_back(FactsOf(node));
+    nodes_.push_back(node);
+  }
+  return entry->second;
+}
+
+Expressions::Facts Expressions::FactsOf(const Node& node) const {
+  Facts facts = facts_[node.a];
+  const Facts& second = facts_[node.b];
+  switch (node.kind) {
+    case Kind::kConstant:
+      break;
+    case Kind::kRange:
+      for (uint32_t byte = node.min; byte <= node.max; ++byte) facts.first.set(byte);
+      break;
+    case Kind::kSequence:
+      if (facts.matches_empty) facts.first |= second.first;
+      facts.matches_empty &= second.matches_empty;
+      break;
+    case Kind::kEither:
+      facts.first |= second.first;
+      facts.matches_empty |= second.matches_empty;
+      if (facts.leading_part != second.leading_part) facts.leading_part = kNoText;
+      facts.leading_repeats = std::max(facts.leading_repeats, second.leading_repeats);
+      break;
+    case Kind::kRepeat:
+      facts.matches_empty = node.min == 0;
+      facts.leading_part = node.a;
+      facts.leading_repeats = node.max;
+      break;
+    case Kind::kWithout:
+      facts.matches_empty &= !second.matches_empty;
+      break;
+  }
+  return facts;
+}
+
+Expression Expressions::Derivative(Expression from, uint8_t byte) {
+  const uint64_t key = uint64_t{from} << 8 | byte;
+  if (const auto known = derivatives_.find(key); known != derivatives_.end()) return known->second;
+  ++work_;
+  const Expression rest = Derive(nodes_[from], byte);
+  derivatives_.emplace(key, rest);
+  return rest;
+}
+
+// Takes a copy, as nodes_ may grow. The byte is one that the node can start with.
+Expression Expressions::Derive(Node node, uint8_t byte) {
+  const Expression first = After(node.a, byte);
+  switch (node.kind) {
+    case Kind::kSequence:
+      return Either(Sequence({first, node.b}), MatchesEmpty(node.a) ? After(node.b, byte) : kNoText);
+    case Kind::kEither:
+      return Either(first, After(node.b, byte));
+    case Kind::kRepeat:
+      return Sequence(
+          {first, Repeat(node.a, std::max(node.min, 1U) - 1, node.max == kUnbounded ? kUnbounded : node.max - 1)});
+    case Kind::kWithout:
+      return Without(first, After(node.b, byte));
+    default:
+      return kEmptyText;
+  }
+}
+
+}  // namespace rote

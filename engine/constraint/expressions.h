@@ -1,0 +1,95 @@
+#ifndef ROTE_ENGINE_CONSTRAINT_EXPRESSIONS_H_
+#define ROTE_ENGINE_CONSTRAINT_EXPRESSIONS_H_
+
+#include <bitset>
+#include <cstdint>
+#include <initializer_list>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace rote {
+
+// A set of byte strings, named by its place in an Expressions.
+using Expression = uint32_t;
+
+inline constexpr Expression kNoText = 0;  // The only expression that matches nothing, so any other can be completed.
+inline constexpr Expression kEmptyText = 1;
+inline constexpr uint32_t kUnbounded = std::numeric_limits<uint32_t>::max();
+
+// Regular expressions over bytes, matched by derivatives (Brzozowski): what may follow a byte is again an expression.
+// Equal expressions are stored once and derivatives are remembered, so an expression is also the state of an automaton
+// that is built as far as it is used.
+class Expressions {
+ public:
+  Expressions();
+
+  Expression Range(uint8_t first, uint8_t last);
+  Expression OneOf(std::string_view bytes);
+  Expression Text(std::string_view bytes);
+  Expression Sequence(std::initializer_list<Expression> parts);
+  Expression Either(Expression a, Expression b);
+  Expression AnyOf(std::span<const Expression> options);
+  Expression AnyOf(std::initializer_list<Expression> options) { return AnyOf({options.begin(), options.end()}); }
+  Expression Optional(Expression part) { return Either(part, kEmptyText); }
+  // `part` must not match the empty text.
+  Expression Repeat(Expression part, uint32_t min, uint32_t max);
+  // `excluded` must be finite, and what remains of `all` after any bytes must be infinite or the empty text.
+  Expression Without(Expression all, Expression excluded);
+
+  Expression After(Expression from, uint8_t byte) { return StartsWith(from, byte) ? Derivative(from, byte) : kNoText; }
+  Expression After(Expression from, std::string_view bytes);
+
+  [[nodiscard]] bool StartsWith(Expression expression, uint8_t byte) const { return facts_[expression].first[byte]; }
+  [[nodiscard]] bool MatchesEmpty(Expression expression) const { return facts_[expression].matches_empty; }
+  // If every alternative starts with a Repeat of `part`, the highest `max` among them.
+  [[nodiscard]] std::optional<uint32_t> LeadingRepeats(Expression expression, Expression part) const;
+
+  [[nodiscard]] size_t size() const { return nodes_.size(); }
+  // How many expressions were asked for or derived. It bounds both time and memory.
+  [[nodiscard]] size_t work() const { return work_; }
+  // Drops all derivatives, and all expressions but the first `size`.
+  void Truncate(size_t size);
+
+ private:
+  enum class Kind : uint8_t { kConstant, kRange, kSequence, kEither, kRepeat, kWithout };
+
+  struct Node {
+    Kind kind = Kind::kConstant;
+    Expression a = kNoText;
+    Expression b = kNoText;
+    uint32_t min = 0;
+    uint32_t max = 0;
+
+    bool operator==(const Node&) const = default;
+  };
+
+  struct NodeHash {
+    size_t operator()(const Node& node) const;
+  };
+
+  struct Facts {
+    std::bitset<256> first;
+    bool matches_empty = false;
+    Expression leading_part = kNoText;
+    uint32_t leading_repeats = 0;
+  };
+
+  Expression Intern(const Node& node);
+  [[nodiscard]] Facts FactsOf(const Node& node) const;
+  Expression Derivative(Expression from, uint8_t byte);
+  Expression Derive(Node node, uint8_t byte);
+
+  std::vector<Node> nodes_;
+  std::vector<Facts> facts_;
+  std::unordered_map<Node, Expression, NodeHash> places_;
+  std::unordered_map<uint64_t, Expression> derivatives_;
+  size_t work_ = 0;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_CONSTRAINT_EXPRESSIONS_H_

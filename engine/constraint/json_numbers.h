@@ -1,0 +1,35 @@
+#ifndef ROTE_ENGINE_CONSTRAINT_JSON_NUMBERS_H_
+#define ROTE_ENGINE_CONSTRAINT_JSON_NUMBERS_H_
+
+#include <cmath>
+#include <compare>
+
+#include "engine/constraint/expressions.h"
+
+namespace rote {
+
+// A long double holds every double and every 64-bit integer exactly.
+struct Bound {
+  long double value = 0;
+  bool exclusive = false;
+
+  auto operator<=>(const Bound&) const = default;
+};
+
+struct Interval {
+  Bound low = {-HUGE_VALL};
+  Bound high = {HUGE_VALL};
+
+  auto operator<=>(const Interval&) const = default;
+
+  void Intersect(const Interval& other);
+  [[nodiscard]] bool Has(long double value) const;
+};
+
+// Integers fit in 64 bits with a sign. Other numbers have a bounded count of digits, and an exponent only if the
+// interval is the whole line.
+Expression NumberIn(Expressions& pool, const Interval& interval, bool integer);
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_CONSTRAINT_JSON_NUMBERS_H_

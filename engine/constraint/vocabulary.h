@@ -1,0 +1,75 @@
+#ifndef ROTE_ENGINE_CONSTRAINT_VOCABULARY_H_
+#define ROTE_ENGINE_CONSTRAINT_VOCABULARY_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "engine/constraint/constraint.h"
+#include "model/model.h"
+
+namespace rote {
+
+// As SampleRow::allowed.
+using TokenMask = std::vector<uint32_t>;
+
+// What decides which tokens a constrained answer may take next.
+struct Allowed {
+  std::shared_ptr<Constraint> constraint;
+  Expression state = kNoText;
+  bool end_tokens = false;
+  bool opening_thought = false;
+};
+
+// Tokens by their bytes, laid out depth first so that a walk skips a dead branch in one jump.
+class TokenTrie {
+ public:
+  struct Token {
+    std::string_view bytes;
+    int32_t id = 0;
+  };
+
+  TokenTrie() = default;
+  explicit TokenTrie(std::span<const Token> sorted);
+
+  // Adds the tokens that `from` can start with.
+  void Mark(Expressions& pool, Expression from, TokenMask& mask) const;
+
+ private:
+  struct Node {
+    uint32_t depth = 0;        // Of its parent.
+    uint32_t end = 0;          // Of its subtree, in nodes_.
+    uint32_t first_token = 0;  // Those that end here run up to the next node's first.
+    uint8_t byte = 0;
+  };
+
+  std::vector<Node> nodes_;  // The last is only there for its first_token.
+  std::vector<int32_t> tokens_;
+  size_t longest_ = 0;
+};
+
+// Finds the tokens that a constraint allows. Control tokens never count as text.
+class Vocabulary {
+ public:
+  // The model has a tokenizer.
+  explicit Vocabulary(const Model& model);
+
+  [[nodiscard]] TokenMask MaskOf(const Allowed& allowed) const;
+  [[nodiscard]] size_t mask_words() const { return plain_up_to_.begin()->second.size(); }
+
+ private:
+  std::vector<int32_t> end_tokens_;
+  std::optional<int32_t> opening_thought_;
+  TokenTrie all_;
+  // Inside a JSON string nearly every token is allowed, and a walk would visit them all. Those without a quote or a
+  // backslash fit if the string has room, so masks by their count of characters stand in, and only the rest are walked.
+  std::map<uint32_t, TokenMask> plain_up_to_;
+  TokenTrie not_plain_;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_CONSTRAINT_VOCABULARY_H_

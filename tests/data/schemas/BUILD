@@ -1,0 +1,5 @@
+filegroup(
+    name = "schemas",
+    srcs = ["cases.json"],
+    visibility = ["//tests:__subpackages__"],
+)
