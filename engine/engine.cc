@@ -56,6 +56,8 @@ Engine::Engine(const Model& model, Backend& backend, const EngineOptions& option
       options_(options),
       job_(job),
       limits_(StepLimits(model.spec, options, job, backend)),
+      vocabulary_(std::async(job.constrained && model.tokenizer != nullptr ? std::launch::async : std::launch::deferred,
+                             [&model] { return Vocabulary(model); })),
       executor_(std::make_unique<Executor>(model, backend, MemoryLimits(limits_, options, job))),
       scheduler_(WithPages(limits_, executor_->pages())) {}
 
@@ -67,7 +69,8 @@ void Engine::Grow(int longest_request) {
   executor_.reset();
   masks_.reset();
   backend_->pool().Trim();
-  *this = Engine(*model_, *backend_, options_, {.requests = job_.requests, .longest_request = longest_request});
+  job_.longest_request = longest_request;
+  *this = Engine(*model_, *backend_, options_, job_);
   counters_ = so_far;
 }
 
@@ -79,7 +82,7 @@ SequenceId Engine::Submit(const Request& request, Listener listener) {
                     prompt_length, kv_tokens()));
   }
   if (request.constraint != nullptr && masks_ == nullptr) {
-    masks_ = std::make_unique<MaskCache>(Vocabulary(*model_), *backend_, limits_.sequences, MaskCache::Limits());
+    masks_ = std::make_unique<MaskCache>(vocabulary_.get(), *backend_, limits_.sequences, MaskCache::Limits());
   }
   const SequenceId id = scheduler_.Add(request.prompt, std::min(prompt_length + request.max_tokens, kv_tokens() + 1),
                                        request.tiles.spans);

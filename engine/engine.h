@@ -2,6 +2,7 @@
 #define ROTE_ENGINE_ENGINE_H_
 
 #include <functional>
+#include <future>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -25,8 +26,9 @@ struct EngineOptions {
 
 // Upper bounds on what will be submitted, so that memory is sized for the job.
 struct JobSize {
-  int64_t requests = 1;     // Unfinished at once.
-  int longest_request = 0;  // The prompt and max_tokens.
+  int64_t requests = 1;      // Unfinished at once.
+  int longest_request = 0;   // The prompt and max_tokens.
+  bool constrained = false;  // Only a hint: it has the vocabulary indexed while the weights load.
 };
 
 struct EngineCounters {
@@ -86,6 +88,7 @@ class Engine {
   EngineOptions options_;
   JobSize job_;
   SchedulerLimits limits_;
+  std::future<Vocabulary> vocabulary_;
   std::unique_ptr<Executor> executor_;
   std::unique_ptr<MaskCache> masks_;  // Null until a request has a constraint.
   Scheduler scheduler_;

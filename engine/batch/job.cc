@@ -10,6 +10,7 @@
 #include <set>
 #include <thread>
 
+#include "engine/request_fields.h"
 #include "engine/request_json.h"
 
 namespace rote {
@@ -63,6 +64,8 @@ JobSurvey SurveyRows(RowReader& reader, Shard shard) {
     survey.longest_row_bytes = std::max(survey.longest_row_bytes, std::ssize(row->json));
     survey.longest_answer = std::max(survey.longest_answer, HighestValue(row->json, R"(_tokens":)"));
     survey.may_have_images |= row->json.find(R"("image)") != std::string::npos;
+    for (const char* key : {R"(schema":)", R"("choices":)"})
+      survey.may_have_constraints |= row->json.find(key) != std::string::npos;
   }
   reader.Rewind();
   return survey;
@@ -76,7 +79,8 @@ JobSize SizeFor(const JobSurvey& survey, const JobSettings& settings) {
   if (survey.may_have_images && settings.model->connector != nullptr) prompt = settings.context;
   const int64_t answer = std::max(survey.longest_answer, settings.defaults->at("max_tokens").get<int64_t>());
   return {.requests = survey.rows * std::max(settings.samples, 1) + survey.samples_in_rows,
-          .longest_request = static_cast<int>(std::min<int64_t>(prompt + answer, settings.context))};
+          .longest_request = static_cast<int>(std::min<int64_t>(prompt + answer, settings.context)),
+          .constrained = survey.may_have_constraints || ConstraintOf(*settings.defaults) != nullptr};
 }
 
 void ClaimRecords(RowReader& reader, const JobSettings& settings, Journal& journal) {

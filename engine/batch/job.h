@@ -20,6 +20,7 @@ struct JobSurvey {
   int64_t longest_row_bytes = 0;
   int64_t longest_answer = 0;  // The highest max_tokens that a row gives itself.
   bool may_have_images = false;
+  bool may_have_constraints = false;
 };
 
 // This and ClaimRecords leave the reader at its start again.

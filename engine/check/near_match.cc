@@ -48,7 +48,8 @@ Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Mod
     generation.NextSample(seen);
     for (const auto [token, times] : seen) logits[token] = Penalise(logits[token], request.sampling, times);
     if (const std::optional<Allowed> allowed = generation.NextAllowed(); allowed && vocabulary) {
-      KeepAllowed(vocabulary->MaskOf(*allowed), at_end ? end_tokens : answer.subspan(position, 1), logits);
+      KeepAllowed(vocabulary->MaskOf(vocabulary->Find(*allowed)), at_end ? end_tokens : answer.subspan(position, 1),
+                  logits);
     }
 
     float recorded = std::numeric_limits<float>::lowest();

@@ -122,6 +122,7 @@ Expressions::Facts Expressions::FactsOf(const Node& node) const {
       break;
     case Kind::kWithout:
       facts.matches_empty &= !second.matches_empty;
+      facts.leading_part = kNoText;
       break;
   }
   return facts;

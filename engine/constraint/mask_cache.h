@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <string>
 #include <unordered_map>
 
 #include "engine/constraint/vocabulary.h"
@@ -18,7 +17,7 @@ class MaskCache {
  public:
   struct Limits {
     size_t mask_bytes = 16 << 20;
-    size_t automaton_work = 1 << 20;  // As Expressions::work, over all constraints: about 40 MB.
+    size_t host_work = 1 << 21;  // As Expressions::work, over all constraints, and listed tokens: up to 100 MB.
   };
 
   // A step has at most `rows` calls of Find.
@@ -31,7 +30,7 @@ class MaskCache {
   void Upload();
 
  private:
-  const uint32_t* Store(const TokenMask& mask);
+  const uint32_t* Store(TokenSet tokens);
 
   using MasksByState = std::unordered_map<uint64_t, const uint32_t*>;
 
@@ -40,9 +39,9 @@ class MaskCache {
   Limits limits_;
   Buffer masks_;
   std::map<std::weak_ptr<Constraint>, MasksByState, std::owner_less<>> by_constraint_;
-  std::unordered_map<std::string, const uint32_t*> by_content_;
-  std::string not_uploaded_;
-  size_t stored_bytes_ = 0;
+  std::map<TokenSet, const uint32_t*> by_content_;
+  TokenMask not_uploaded_;
+  size_t stored_words_ = 0;
   size_t work_ = 0;
 };
 

@@ -1,17 +1,17 @@
 #include "engine/constraint/vocabulary.h"
 
 #include <algorithm>
+#include <deque>
 #include <iterator>
-#include <tuple>
+#include <string>
 
 #include "engine/constraint/json_strings.h"
 #include "kernels/tensor.h"
-#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {
 
-constexpr size_t kLongestPlainToken = 256;  // Bounds the count of masks. Longer tokens are walked.
+constexpr size_t kMostCharactersInMasks = 256;  // Bounds the count of masks. Longer tokens are walked.
 
 void Allow(int32_t token, TokenMask& mask) { mask[token / 32] |= 1U << token % 32; }
 
@@ -32,15 +32,35 @@ void SortByBytes(std::vector<TokenTrie::Token>& tokens) {
   std::ranges::transform(keyed, tokens.begin(), [](const auto& entry) { return entry.second; });
 }
 
+// A token, read from inside a JSON string.
+struct InString {
+  size_t characters = 0;     // With one that it only starts, as that needs room too.
+  std::string_view closing;  // The quote that ends the string and all after it, or nothing.
+};
+
+// `content` is any count of a string's characters. Nothing if the token cannot be in a string.
+std::optional<InString> ReadInString(std::string_view bytes, Expressions& pool, Expression content) {
+  InString read;
+  Expression state = content;
+  for (; !bytes.empty() && (state != content || bytes[0] != '"'); bytes.remove_prefix(1)) {
+    read.characters += state == content ? 1 : 0;
+    state = pool.After(state, bytes[0]);
+    if (state == kNoText) return std::nullopt;
+  }
+  read.closing = bytes;
+  return read;
+}
+
 }  // namespace
 
-TokenTrie::TokenTrie(std::span<const Token> sorted) {
+TokenTrie::TokenTrie(std::vector<Token> tokens) {
+  SortByBytes(tokens);
   std::vector<uint32_t> open;  // The nodes that spell the last token.
   const auto close_from = [&](size_t depth) {
     for (; open.size() > depth; open.pop_back()) nodes_[open.back()].end = nodes_.size();
   };
   std::string_view last;
-  for (const auto& [bytes, id] : sorted) {
+  for (const auto& [bytes, id] : tokens) {
     close_from(std::ranges::mismatch(bytes, last).in1 - bytes.begin());
     for (auto depth = static_cast<uint32_t>(open.size()); depth < bytes.size(); ++depth) {
       open.push_back(nodes_.size());
@@ -56,7 +76,8 @@ TokenTrie::TokenTrie(std::span<const Token> sorted) {
   nodes_.push_back({.first_token = static_cast<uint32_t>(tokens_.size())});
 }
 
-void TokenTrie::Mark(Expressions& pool, Expression from, TokenMask& mask) const {
+std::vector<int32_t> TokenTrie::Walk(Expressions& pool, Expression from) const {
+  std::vector<int32_t> found;
   std::vector<Expression> states(longest_ + 1, from);  // By depth.
   for (size_t index = 0; index + 1 < nodes_.size();) {
     const Node& node = nodes_[index];
@@ -67,8 +88,9 @@ void TokenTrie::Mark(Expressions& pool, Expression from, TokenMask& mask) const 
     }
     states[node.depth + 1] = state;
     ++index;
-    for (uint32_t token = node.first_token; token < nodes_[index].first_token; ++token) Allow(tokens_[token], mask);
+    found.insert(found.end(), tokens_.begin() + node.first_token, tokens_.begin() + nodes_[index].first_token);
   }
+  return found;
 }
 
 Vocabulary::Vocabulary(const Model& model) {
@@ -86,42 +108,44 @@ Vocabulary::Vocabulary(const Model& model) {
       tokens.push_back({bytes, id});
     }
   }
-  SortByBytes(tokens);
   all_ = TokenTrie(tokens);
 
   Expressions pool;
   const Expression string_content = pool.Repeat(StringCharacter(pool), 0, kUnbounded);
   const TokenMask none(CeilDiv(size, 32));
-  plain_up_to_[0] = none;
-  std::vector<TokenTrie::Token> not_plain;
+  inside_up_to_[0] = none;
+  std::deque<std::string> spellings;
+  std::vector<TokenTrie::Token> closing;
   for (const auto& [bytes, id] : tokens) {
-    const auto* special = std::ranges::find_if(bytes, [](char byte) { return byte == '"' || byte == '\\'; });
-    if (pool.After(string_content, {bytes.begin(), special}) == kNoText) continue;
-    if (special != bytes.end() || bytes.size() > kLongestPlainToken) {
-      not_plain.push_back({bytes, id});
+    const std::optional<InString> read = ReadInString(bytes, pool, string_content);
+    if (!read) continue;
+    if (read->closing.empty() && read->characters <= kMostCharactersInMasks) {
+      Allow(id, inside_up_to_.try_emplace(read->characters, none).first->second);
     } else {
-      // A character that the token only starts needs room too.
-      const size_t characters = bytes.size() - std::ranges::count_if(bytes, IsContinuation);
-      Allow(id, plain_up_to_.try_emplace(characters, none).first->second);
+      closing.push_back({spellings.emplace_back(read->characters, 'a').append(read->closing), id});
     }
   }
-  not_plain_ = TokenTrie(not_plain);
+  closing_ = TokenTrie(closing);
   const TokenMask* shorter = &none;
-  for (auto& [characters, mask] : plain_up_to_) {
+  for (auto& [characters, mask] : inside_up_to_) {
     std::ranges::transform(mask, *shorter, mask.begin(), std::bit_or());
     shorter = &mask;
   }
 }
 
-TokenMask Vocabulary::MaskOf(const Allowed& allowed) const {
+TokenSet Vocabulary::Find(const Allowed& allowed) const {
   Expressions& pool = allowed.constraint->pool();
   const std::optional<uint32_t> room = pool.LeadingRepeats(allowed.state, allowed.constraint->string_character());
-  TokenMask mask = std::prev(plain_up_to_.upper_bound(room.value_or(0)))->second;
-  (room ? not_plain_ : all_).Mark(pool, allowed.state, mask);
-  if (allowed.end_tokens) {
-    for (const int32_t token : end_tokens_) Allow(token, mask);
-  }
-  if (allowed.opening_thought && opening_thought_) Allow(*opening_thought_, mask);
+  TokenSet tokens{.room = std::prev(inside_up_to_.upper_bound(room.value_or(0)))->first,
+                  .listed = (room ? closing_ : all_).Walk(pool, allowed.state)};
+  if (allowed.end_tokens) tokens.listed.insert(tokens.listed.end(), end_tokens_.begin(), end_tokens_.end());
+  if (allowed.opening_thought && opening_thought_) tokens.listed.push_back(*opening_thought_);
+  return tokens;
+}
+
+TokenMask Vocabulary::MaskOf(const TokenSet& tokens) const {
+  TokenMask mask = inside_up_to_.at(tokens.room);
+  for (const int32_t token : tokens.listed) Allow(token, mask);
   return mask;
 }
 

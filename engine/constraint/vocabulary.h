@@ -24,6 +24,14 @@ struct Allowed {
   bool opening_thought = false;
 };
 
+// A mask in short: the tokens that stay inside a JSON string and have up to `room` characters, and the listed ones.
+struct TokenSet {
+  uint32_t room = 0;
+  std::vector<int32_t> listed;
+
+  auto operator<=>(const TokenSet&) const = default;
+};
+
 // Tokens by their bytes, laid out depth first so that a walk skips a dead branch in one jump.
 class TokenTrie {
  public:
@@ -33,10 +41,10 @@ class TokenTrie {
   };
 
   TokenTrie() = default;
-  explicit TokenTrie(std::span<const Token> sorted);
+  explicit TokenTrie(std::vector<Token> tokens);
 
-  // Adds the tokens that `from` can start with.
-  void Mark(Expressions& pool, Expression from, TokenMask& mask) const;
+  // The tokens that `from` can start with.
+  std::vector<int32_t> Walk(Expressions& pool, Expression from) const;
 
  private:
   struct Node {
@@ -57,17 +65,19 @@ class Vocabulary {
   // The model has a tokenizer.
   explicit Vocabulary(const Model& model);
 
-  [[nodiscard]] TokenMask MaskOf(const Allowed& allowed) const;
-  [[nodiscard]] size_t mask_words() const { return plain_up_to_.begin()->second.size(); }
+  [[nodiscard]] TokenSet Find(const Allowed& allowed) const;
+  [[nodiscard]] TokenMask MaskOf(const TokenSet& tokens) const;
+  [[nodiscard]] size_t mask_words() const { return inside_up_to_.begin()->second.size(); }
 
  private:
   std::vector<int32_t> end_tokens_;
   std::optional<int32_t> opening_thought_;
   TokenTrie all_;
-  // Inside a JSON string nearly every token is allowed, and a walk would visit them all. Those without a quote or a
-  // backslash fit if the string has room, so masks by their count of characters stand in, and only the rest are walked.
-  std::map<uint32_t, TokenMask> plain_up_to_;
-  TokenTrie not_plain_;
+  // Inside a JSON string nearly every token is allowed, and a walk would visit them all. But there only the count of
+  // characters matters. So tokens that stay inside are in masks by that count, and those that close the string are
+  // walked with each character before the quote spelled as "a".
+  std::map<uint32_t, TokenMask> inside_up_to_;
+  TokenTrie closing_;
 };
 
 }  // namespace rote

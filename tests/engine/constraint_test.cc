@@ -63,13 +63,14 @@ TEST(ConstraintTest, EveryPieceOfAValidDocumentIsAllowedWhereItStarts) {
     for (const std::string text : test["valid"]) {
       Matcher matcher(Compile(test["schema"]), Matcher::Padding::kNone);
       for (size_t start = 0; start < text.size(); matcher.Feed(text.substr(start++, 1))) {
-        const TokenMask mask = vocabulary.MaskOf(NextOf(matcher));
+        const TokenMask mask = vocabulary.MaskOf(vocabulary.Find(NextOf(matcher)));
         for (size_t size = 1; size <= kLongestPiece + 1; ++size) {
           const std::string piece = text.substr(start, size > kLongestPiece ? std::string::npos : size);
           ASSERT_TRUE(HasToken(mask.data(), tokenizer->Id(piece))) << test["name"] << " at " << start << ": " << piece;
         }
       }
-      EXPECT_TRUE(HasToken(vocabulary.MaskOf(NextOf(matcher)).data(), kEndOfTurn)) << test["name"] << text;
+      EXPECT_TRUE(HasToken(vocabulary.MaskOf(vocabulary.Find(NextOf(matcher))).data(), kEndOfTurn))
+          << test["name"] << text;
     }
   }
 }
@@ -108,7 +109,8 @@ TEST(ConstraintTest, MasksHoldExactlyTheTokensThatFit) {
   const Model model = ModelOfAllCases();
   const Vocabulary vocabulary(model);
   for (const Json& test : Cases()) {
-    ExpectExactMasks(model, test["schema"], [&](Matcher& matcher) { return vocabulary.MaskOf(NextOf(matcher)); });
+    ExpectExactMasks(model, test["schema"],
+                     [&](Matcher& matcher) { return vocabulary.MaskOf(vocabulary.Find(NextOf(matcher))); });
   }
 }
 
@@ -116,7 +118,7 @@ TEST(ConstraintTest, ACacheThatKeepsFillingUpGivesTheSameMasks) {
   const Model model = ModelOfAllCases();
   const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
   const size_t words = CeilDiv(model.spec.vocab, 32);
-  MaskCache cache(Vocabulary(model), *backend, 1, {.mask_bytes = 20 * words, .automaton_work = 1000});
+  MaskCache cache(Vocabulary(model), *backend, 1, {.mask_bytes = 20 * words, .host_work = 1000});
   int64_t epochs = 0;
   for (const Json& test : Cases()) {
     ExpectExactMasks(model, test["schema"], [&](Matcher& matcher) {

@@ -66,7 +66,8 @@ int Run(const RunOptions& options) {
   const Runtime runtime = OpenRuntime(options.engine);
   const Request request = Resolve(object, defaults, runtime, options.json);
   Engine engine(runtime.model, *runtime.backend, options.engine.options,
-                {.longest_request = static_cast<int>(request.prompt.size()) + request.max_tokens});
+                {.longest_request = static_cast<int>(request.prompt.size()) + request.max_tokens,
+                 .constrained = request.constraint != nullptr});
   const double load_seconds = load_time.seconds();
   AnnounceDevice(runtime);
   if (StdinHasUnreadData()) Log(LogLevel::kWarning, "stdin has data that rote did not read; add - to use it");
