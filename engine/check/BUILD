@@ -12,5 +12,6 @@ cc_library(
         "//engine/batch:openai",
         "//engine/batch:row_identity",
         "//engine/batch:row_reader",
+        "//engine/constraint",
     ],
 )

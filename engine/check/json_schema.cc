@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <valijson/adapters/nlohmann_json_adapter.hpp>
 #include <valijson/schema.hpp>
@@ -12,6 +13,7 @@
 #include <valijson/validator.hpp>
 
 #include "engine/check/regex.h"
+#include "engine/constraint/constraint.h"
 #include "kernels/error.h"
 
 namespace rote {
@@ -21,70 +23,101 @@ using Document = nlohmann::json;
 using Adapter = valijson::adapters::NlohmannJsonAdapter;
 
 // Keywords by what they hold. Version 1.0 of the library ignores any that it does not know, and gives wrong answers for
-// some uses of format, multipleOf, patternProperties and propertyNames, so those are left out too.
+// some uses of multipleOf, patternProperties and propertyNames, so those are left out too.
 constexpr std::string_view kNotes =
     " $comment $id $schema default deprecated description examples readOnly title writeOnly ";
 constexpr std::string_view kValues =
-    " $ref const enum exclusiveMaximum exclusiveMinimum maxItems maxLength maxProperties maximum minItems minLength"
+    " $ref const enum exclusiveMaximum exclusiveMinimum format maxItems maxLength maxProperties maximum minItems "
+    "minLength"
     " minProperties minimum pattern required type uniqueItems ";
 constexpr std::string_view kSchemasOfSameValue = " allOf anyOf else if not oneOf then ";
-constexpr std::string_view kSchemasOfParts = " additionalItems additionalProperties contains items ";
+constexpr std::string_view kSchemasOfParts = " additionalItems additionalProperties contains items prefixItems ";
 constexpr std::string_view kDefinitions = " $defs definitions ";
+
+constexpr int kMaxSteps = 200'000;
 
 // The library's own `pattern` uses std::regex, which matches bytes and overflows the stack on long strings.
 constexpr const char* kOwnPattern = "pcre2Pattern";
+constexpr const char* kOwnFormat = "ownFormat";
 
 bool IsIn(std::string_view keywords, const std::string& key) {
   return key.find(' ') == std::string::npos && keywords.find(" " + key + " ") != std::string_view::npos;
 }
 
-class PatternConstraint : public valijson::constraints::PolyConstraint {
+using StringTest = std::function<bool(const std::string& text)>;
+
+StringTest PatternTest(const std::string& source) {
+  return [regex = Regex(source)](const std::string& text) { return regex.IsFoundIn(text); };
+}
+
+StringTest FormatTest(const std::string& name) {
+  const auto strings = std::make_shared<Constraint>(Json{{"format", name}});
+  return [strings](const std::string& text) { return strings->Accepts(DumpJson(text)); };
+}
+
+class StringRule : public valijson::constraints::PolyConstraint {
  public:
-  explicit PatternConstraint(const std::string& source) : source_(source), regex_(source) {}
+  StringRule(StringTest test, std::string fault) : test_(std::move(test)), fault_(std::move(fault)) {}
 
   bool validate(const valijson::adapters::Adapter& target, const std::vector<std::string>& context,
                 valijson::ValidationResults* results) const override {
-    if (!target.isString() || regex_.IsFoundIn(target.getString())) return true;
-    if (results != nullptr) results->pushError(context, fmt::format("String should match the pattern {}.", source_));
+    if (!target.isString() || test_(target.getString())) return true;
+    if (results != nullptr) results->pushError(context, fault_);
     return false;
   }
 
  private:
-  Constraint* cloneInto(void* place) const override { return new (place) PatternConstraint(*this); }
+  Constraint* cloneInto(void* place) const override { return new (place) StringRule(*this); }
   [[nodiscard]] size_t sizeOf() const override { return sizeof(*this); }
 
-  std::string source_;
-  Regex regex_;
+  StringTest test_;
+  std::string fault_;
 };
 
-class PatternBuilder : public valijson::ConstraintBuilder {
+class StringRuleBuilder : public valijson::ConstraintBuilder {
  public:
+  StringRuleBuilder(const char* keyword, StringTest (*make_test)(const std::string&))
+      : keyword_(keyword), make_test_(make_test) {}
+
   [[nodiscard]] valijson::constraints::Constraint* make(const valijson::adapters::Adapter& value) const override {
-    return new PatternConstraint(value.getString());
+    const std::string text = value.getString();
+    return new StringRule(make_test_(text), fmt::format("String should match the {} {}.", keyword_, text));
   }
+
+ private:
+  const char* keyword_;
+  StringTest (*make_test_)(const std::string&);
 };
+
+void Rename(Document& schema, const char* from, const char* to) {
+  if (!schema.contains(from)) return;
+  schema[to] = schema[from];
+  schema.erase(from);
+}
 
 const Document* Referenced(const Document& reference, const Document& root) {
   if (reference == "#") return &root;
+  const std::string text = reference.is_string() ? reference.get<std::string>() : "";
   for (const char* group : {"$defs", "definitions"}) {
-    if (!root.contains(group)) continue;
-    for (const auto& [name, schema] : root[group].items()) {
-      if (reference == fmt::format("#/{}/{}", group, name)) return &schema;
-    }
+    const std::string prefix = fmt::format("#/{}/", group);
+    if (!text.starts_with(prefix) || !root.contains(group)) continue;
+    if (const auto found = root[group].find(text.substr(prefix.size())); found != root[group].end()) return &*found;
   }
   throw InputError(
       fmt::format("$ref is {}; expected \"#\" or an entry of the top-level $defs or definitions", reference.dump()));
 }
 
-// A schema that comes back to itself without moving into a part of the value would recurse for ever.
-void RefuseLoops(const Document& schema, const Document& root, int depth) {
+// A schema that comes back to itself without moving into a part of the value would recurse for ever, and one whose
+// references fan out again and again would take as long.
+void RefuseLoops(const Document& schema, const Document& root, int depth, int& steps) {
   if (depth > kMaxJsonDepth) throw InputError("$ref goes round in a circle");
+  if (++steps > kMaxSteps) throw InputError(fmt::format("its references unfold to over {} parts", kMaxSteps));
   if (schema.is_array()) {
-    for (const Document& element : schema) RefuseLoops(element, root, depth + 1);
+    for (const Document& element : schema) RefuseLoops(element, root, depth + 1, steps);
   } else if (schema.is_object()) {
     for (const auto& [key, value] : schema.items()) {
-      if (key == "$ref") RefuseLoops(*Referenced(value, root), root, depth + 1);
-      if (IsIn(kSchemasOfSameValue, key)) RefuseLoops(value, root, depth + 1);
+      if (key == "$ref") RefuseLoops(*Referenced(value, root), root, depth + 1, steps);
+      if (IsIn(kSchemasOfSameValue, key)) RefuseLoops(value, root, depth + 1, steps);
     }
   }
 }
@@ -94,16 +127,19 @@ void RefuseIfIgnored(const std::string& key, const Document& schema) {
   if (key != "$ref" && schema.contains("$ref")) refuse("would be ignored beside $ref; put both in allOf");
   if ((key == "then" || key == "else") && !schema.contains("if")) refuse("needs if");
   if (key == "additionalItems" && !schema.value("items", Document()).is_array()) refuse("needs a list in items");
+  if (key == "prefixItems" && (!schema[key].is_array() || schema.value("items", Document()).is_array())) {
+    refuse("needs a list, and no list in items");
+  }
   if (!IsIn(kValues, key) && !IsIn(kSchemasOfSameValue, key) && !IsIn(kSchemasOfParts, key) && key != "properties") {
     refuse("is not one that rote can check; remove it");
   }
 }
 
-// Checks each keyword of a schema and of those inside it, and hands `pattern` to PatternConstraint.
-void Prepare(Document& schema, const Document& root) {
+// Checks each keyword of a schema and of those inside it, and renames those that the library lacks or gets wrong.
+void Prepare(Document& schema, const Document& root, int& steps) {
   if (schema.is_boolean()) return;
   if (!schema.is_object()) throw InputError(fmt::format("{} is not a schema", schema.dump()));
-  RefuseLoops(schema, root, 0);
+  RefuseLoops(schema, root, 0, steps);
   for (auto& [key, value] : schema.items()) {
     if (IsIn(kNotes, key)) continue;
     if (!IsIn(kDefinitions, key)) RefuseIfIgnored(key, schema);
@@ -111,14 +147,16 @@ void Prepare(Document& schema, const Document& root) {
     const bool has_names = key == "properties" || IsIn(kDefinitions, key);
     if (has_names && !value.is_object()) throw InputError(fmt::format("{} is not an object", key));
     if (has_names || value.is_array()) {
-      for (Document& element : value) Prepare(element, root);
+      for (Document& element : value) Prepare(element, root, steps);
     } else {
-      Prepare(value, root);
+      Prepare(value, root, steps);
     }
   }
-  if (schema.contains("pattern")) {
-    schema[kOwnPattern] = schema["pattern"];
-    schema.erase("pattern");
+  Rename(schema, "pattern", kOwnPattern);
+  Rename(schema, "format", kOwnFormat);
+  if (schema.contains("prefixItems")) {
+    Rename(schema, "items", "additionalItems");
+    Rename(schema, "prefixItems", "items");
   }
 }
 
@@ -137,9 +175,12 @@ void MakeWholeNumbersIntegers(Document& value) {
 JsonSchema::JsonSchema(const Json& schema) : schema_(std::make_shared<valijson::Schema>()) {
   const Document root = Document::parse(DumpJson(schema));
   Document prepared = root;
-  Prepare(prepared, root);
+  int steps = 0;
+  Prepare(prepared, root, steps);
   valijson::SchemaParser parser(valijson::SchemaParser::kDraft7);
-  parser.addConstraintBuilder(kOwnPattern, new PatternBuilder);  // The parser owns it.
+  // The parser owns them.
+  parser.addConstraintBuilder(kOwnPattern, new StringRuleBuilder("pattern", PatternTest));
+  parser.addConstraintBuilder(kOwnFormat, new StringRuleBuilder("format", FormatTest));
   try {
     parser.populateSchema(Adapter(prepared), *schema_);
   } catch (const std::exception& error) {

@@ -132,10 +132,20 @@ def test_schemas_agree_with_the_jsonschema_package(judge):
         {"$defs": {"tree": tree}, "$ref": "#/$defs/tree"},
         {"type": ["array", "integer"], "items": {"$ref": "#"}},
     ]
+    documents += ["2024-02-29", "2023-02-29"]
+    later = [
+        {"prefixItems": [{"type": "integer"}]} | rest for rest in ({}, {"items": False}, {"items": {"const": "a"}})
+    ]
+    schemas += [{"format": "date"}, *later]
     pairs = [(document, schema) for schema in schemas for document in documents]
     cases = [(json.dumps(document, ensure_ascii=False), {"json_schema": schema}) for document, schema in pairs]
     *got, not_json = verdicts(judge([*cases, ("{'a': 1}", {"json_schema": True})]))
-    expected = [jsonschema.Draft7Validator(schema).is_valid(document) for document, schema in pairs]
+
+    def is_valid(document, schema):
+        validator = jsonschema.Draft202012Validator if schema in later else jsonschema.Draft7Validator
+        return validator(schema, format_checker=validator.FORMAT_CHECKER).is_valid(document)
+
+    expected = [is_valid(*pair) for pair in pairs]
     assert [pair for pair, a, b in zip(pairs, got, expected, strict=True) if a != b] == [] and not not_json
 
 
@@ -150,8 +160,8 @@ def test_schemas_agree_with_the_jsonschema_package(judge):
         ({"expect": {"matches": "("}}, "invalid at byte 1"),
         ({"expect": {"token_ids": [-1]}}, "expect.token_ids"),
         ({"expect": {"finish_reason": "eos"}}, "expect.finish_reason"),
-        ({"expect": {"json_schema": {"items": {"prefixItems": []}}}}, "keyword prefixItems"),
-        ({"expect": {"json_schema": {"$defs": {"a": {"format": "email"}}}}}, "keyword format"),
+        ({"expect": {"json_schema": {"items": {"multipleOf": 2}}}}, "keyword multipleOf"),
+        ({"expect": {"json_schema": {"$defs": {"a": {"format": "email"}}, "$ref": "#/$defs/a"}}}, "date-time or uuid"),
         ({"expect": {"json_schema": {"items": {"$ref": "#", "minItems": 1}}}}, "keyword minItems"),
         ({"expect": {"json_schema": {"then": False}}}, "keyword then"),
         ({"expect": {"json_schema": {"allOf": [{"$ref": "#"}]}}}, "circle"),

@@ -377,3 +377,8 @@ def test_bad_flags(rote, tiny_llama_odd, tmp_path):
         "need a tokenizer": ["--choice", "a"],
     }.items():
         assert cause in rote.error("run", "-m", tiny_llama_odd, "--token-ids", 1, *flags, code=2)
+
+
+def test_an_expectation_whose_references_fan_out_is_refused(rote, tmp_path):
+    row = {"prompt": "a", "expect": {"json_schema": chain(40, lambda link: {"anyOf": [link, link]})}}
+    assert "unfold" in rote.refusal("check", "-", "-m", tmp_path / "absent", input=json.dumps(row), code=2)
