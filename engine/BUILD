@@ -57,6 +57,8 @@ cc_library(
     srcs = [
         "prompt_images.cc",
         "request_fields.cc",
+        "request_images.cc",
+        "request_images.h",
         "request_json.cc",
         "result_json.cc",
     ],

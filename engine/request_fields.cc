@@ -242,6 +242,12 @@ const Json* ConstraintOf(const Json& fields) {
   return format["type"] == "json_object" ? &kAnyObject : &format["json_schema"]["schema"];
 }
 
+Json Take(Json& object, const char* key) {
+  Json value = object.value(key, Json());
+  object.erase(key);
+  return value;
+}
+
 std::vector<std::string> OtherKeys(const Json& request) {
   std::vector<std::string> keys;
   for (const auto& [key, value] : request.items()) {

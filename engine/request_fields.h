@@ -26,6 +26,9 @@ Json CheckedFields(const Json& request, const Json& defaults);
 // The schema or the list of choices that checked fields hold the answer to, or null.
 const Json* ConstraintOf(const Json& fields);
 
+// Removes a key and returns its value, or null.
+Json Take(Json& object, const char* key);
+
 // The keys that mean nothing to rote.
 std::vector<std::string> OtherKeys(const Json& request);
 

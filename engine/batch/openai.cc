@@ -11,12 +11,6 @@
 namespace rote {
 namespace {
 
-Json Take(Json& object, const char* key) {
-  Json value = object.value(key, Json());
-  object.erase(key);
-  return value;
-}
-
 // Clients often spell out defaults, which ask for nothing that rote lacks.
 void DropIdleSettings(Json& request) {
   const Json idle = {

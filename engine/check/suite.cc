@@ -18,12 +18,6 @@ namespace {
 // Later releases must go on reading every format that was ever written.
 constexpr int kRecordingFormat = 1;
 
-Json Take(Json& object, const char* key) {
-  Json value = object.value(key, Json());
-  object.erase(key);
-  return value;
-}
-
 Recording ReadRecording(const Json& recorded, const Json& tokens) {
   const auto field = [&](const char* key) { return recorded.contains(key) ? recorded[key] : Json(); };
   if (field("format").is_number() && field("format") > kRecordingFormat) {
