@@ -1,5 +1,6 @@
 #include "tools/cli/line_reader.h"
 
+#include <fmt/core.h>
 #include <histedit.h>
 #include <langinfo.h>
 #include <unistd.h>
@@ -7,10 +8,11 @@
 #include <cerrno>
 #include <clocale>
 #include <csignal>
-#include <iostream>
+#include <cstdio>
 #include <new>
 #include <string_view>
 
+#include "kernels/error.h"
 #include "tools/cli/signals.h"
 #include "tools/cli/streams.h"
 
@@ -53,8 +55,14 @@ LineReader::LineReader() : history_(nullptr, history_end), editor_(nullptr, el_e
 std::optional<std::string> LineReader::Read() {
   if (interactive()) return Edit();
   std::string line;
-  if (!std::getline(std::cin, line)) return std::nullopt;
-  return line + '\n';
+  for (int byte = 0; byte != '\n' && (byte = getchar_unlocked()) != EOF;) {
+    if (line.size() == kMaxInputBytes) {
+      throw InputError(fmt::format("a line of stdin is over the limit of {}", FormatBytes(kMaxInputBytes)));
+    }
+    line += static_cast<char>(byte);
+  }
+  if (line.empty()) return std::nullopt;
+  return line.ends_with('\n') ? line : line + '\n';
 }
 
 std::optional<std::string> LineReader::Edit() {

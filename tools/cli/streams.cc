@@ -37,6 +37,9 @@ std::string ReadAll(int descriptor, std::string_view name) {
   std::array<char, 1 << 16> block;
   while (const ssize_t count = read(descriptor, block.data(), block.size())) {
     if (count > 0) {
+      if (bytes.size() + count > kMaxInputBytes) {
+        throw InputError(fmt::format("{} is over the limit of {}", name, FormatBytes(kMaxInputBytes)));
+      }
       bytes.append(block.data(), count);
     } else if (!WaitToRetry(descriptor, POLLIN)) {
       throw CannotRead(name);

@@ -7,6 +7,9 @@
 
 namespace rote {
 
+// Of a prompt, a text, a schema's file or a line of chat.
+inline constexpr size_t kMaxInputBytes = 64 << 20;
+
 // If the parent closed a standard stream, keeps files that rote opens from taking its place.
 void ReserveStandardStreams();
 
