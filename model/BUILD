@@ -46,6 +46,7 @@ cc_library(
         ":decoder",
         "//model/chat",
         "//model/families",
+        "//model/formats:checkpoint",
         "//model/formats:digest",
         "//model/formats:file",
         "//model/formats:hub",

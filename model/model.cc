@@ -3,13 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "kernels/error.h"
 #include "model/families/gguf_spec.h"
 #include "model/formats/digest.h"
 #include "model/formats/file.h"
+#include "model/formats/safetensors.h"
 #include "model/tokenizer/gguf_vocabulary.h"
 
 namespace rote {
@@ -121,17 +121,12 @@ std::unique_ptr<Connector> LoadConnector(const ModelLocation& location) {
 }
 
 std::string Fingerprint(const Model& model) {
-  constexpr std::array kSmallFiles = {
-      "added_tokens.json",       "chat_template.jinja",      "chat_template.json",    "config.json",  //
-      "generation_config.json",  "tokenizer.json",           "tokenizer.model",       "tokenizer_config.json",
-      "special_tokens_map.json", "preprocessor_config.json", "processor_config.json",
-  };
   // With a quantisation, this is its type.
   std::string listing = fmt::format("{}\n", NameOf(model.weights.dtype));
   for (const std::string_view header : model.checkpoint->Settings()) {
     listing += HexDigest(HashFunction::kSha256, {header});
   }
-  for (const char* name : kSmallFiles) {
+  for (const char* name : kSettingsFiles) {
     const std::filesystem::path path = model.location.folder / name;
     if (!model.location.gguf.empty() || !FileExists(path)) continue;
     listing += fmt::format("{} {}\n", name, HexDigest(HashFunction::kSha256, {ReadModelFile(path)}));

@@ -112,6 +112,7 @@ const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::
   std::vector<float> joined;
   for (const Part& part : parts) {
     const HostMatrix vector = Find(part.name + suffix, {part.outputs});
+    if (backend_ == nullptr) continue;
     std::vector<float> stored(part.outputs);
     Convert(vector.data, vector.dtype, stored.data(), DType::kF32, part.outputs);
     for (const Rows& rows : OrderOf(part)) {
@@ -141,8 +142,8 @@ void WeightStore::RefuseUnusedTensors(const std::string& prefix) const {
   for (const std::string& name : checkpoint_->Names()) {
     // Old checkpoints store the RoPE frequencies, which follow from the config.
     if (!name.starts_with(prefix) || used_names_.contains(name) || name.ends_with("rotary_emb.inv_freq")) continue;
-    throw ModelError(
-        fmt::format("the weights do not match the model's config, which has no use for the tensor {}", name));
+    throw ModelError(fmt::format("the weights do not match the model's config, which has no use for the tensor {}",
+                                 name.substr(0, 200)));
   }
 }
 

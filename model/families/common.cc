@@ -12,9 +12,7 @@ namespace {
 constexpr Bounds<int> kVocab = {1, 1 << 22};
 constexpr Bounds<int> kHidden = {1, 1 << 16};
 constexpr Bounds<int> kFfn = {1, 1 << 18};
-constexpr Bounds<int> kLayers = {1, 1 << 10};
 constexpr Bounds<int> kHeads = {1, 1 << 9};
-constexpr Bounds<int> kHeadDim = {2, 1 << 10};
 constexpr Bounds<int> kContext = {1, 1 << 24};  // RoPE needs positions to be exact in float32.
 
 HeadShape ReadHeadShape(const Config& config, int hidden, const FamilyDefaults& defaults) {

@@ -10,6 +10,9 @@
 
 namespace rote {
 
+inline constexpr Bounds<int> kLayers = {1, 1 << 10};
+inline constexpr Bounds<int> kHeadDim = {2, 1 << 10};
+
 // What absent keys mean in a family.
 struct FamilyDefaults {
   int vocab = 0;

@@ -10,6 +10,8 @@
 namespace rote {
 namespace {
 
+constexpr size_t kMaxConfigBytes = size_t{4} << 20;  // Published ones have a few thousand.
+
 template <typename T>
 bool IsWithin(const Json& value, Bounds<T> bounds) {
   return value.is_number() && bounds.min <= value.get<double>() && value.get<double>() <= bounds.max;
@@ -22,7 +24,7 @@ bool IsWhole(const Json& value, Bounds<int> bounds) {
 
 }  // namespace
 
-Config::Config(const std::filesystem::path& path) : Config(ReadModelJsonObject(path), path.string()) {}
+Config::Config(const std::filesystem::path& path) : Config(ReadModelJsonObject(path, kMaxConfigBytes), path.string()) {}
 
 Config::Config(Json object, const std::string& name)
     : file_(std::make_shared<Json>(std::move(object))), object_(file_.get()), prefix_(name + ": ") {}

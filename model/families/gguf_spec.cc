@@ -1,6 +1,6 @@
 #include "model/families/gguf_spec.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "kernels/error.h"
+#include "model/families/common.h"
 
 // The metadata is respelt as a config.json, so that the family functions serve both formats. Where GGUF has no key for
 // something, the value is the one that llama.cpp takes.
@@ -36,6 +37,10 @@ class Section {
       if constexpr (std::is_same_v<T, double>) {
         if (!std::isfinite(value)) Refuse(key, "expected a finite number");
         if (value == std::floor(value) && std::abs(value) < 1e18) return static_cast<int64_t>(value);
+      } else if constexpr (std::is_same_v<T, GgufFile::Strings>) {
+        Refuse(key, "that is the wrong type");
+      } else if constexpr (!std::is_same_v<T, bool>) {  // A word, or a number for each layer.
+        if (std::ssize(value) > kLayers.max) Refuse(key, fmt::format("its length must be at most {}", kLayers.max));
       }
       return value;
     };
@@ -96,6 +101,10 @@ void RespellRope(const GgufFile& file, Section& keys, Json& config) {
   keys.Take("rope.scaling.finetuned");  // A remark on the training.
   const auto head_dim = config["head_dim"].get<double>();
   const double width = keys.TakeSize("rope.dimension_count", head_dim);
+  if (width > kHeadDim.max) {
+    keys.Refuse(width == head_dim ? "attention.key_length" : "rope.dimension_count",
+                fmt::format("a head may have {} values", kHeadDim.max));
+  }
   // The half keeps the product from rounding down to the width before.
   if (width != head_dim) config["partial_rotary_factor"] = (width + 0.5) / head_dim;
 
@@ -238,9 +247,8 @@ void DescribeTensors(const GgufFile& file, std::string_view architecture, ModelS
 ModelSpec ReadModelSpec(const GgufFile& file) {
   const auto architecture = file.Required<std::string_view>(kArchitectureKey);
   if (std::ranges::count(kArchitectures, architecture) == 0) {
-    std::string supported;
-    for (const std::string_view name : kArchitectures) supported.append(supported.empty() ? "" : ", ").append(name);
-    file.Refuse(kArchitectureKey, "rote does not know this architecture, and supports: " + supported);
+    file.Refuse(kArchitectureKey,
+                fmt::format("rote does not know this architecture, and supports: {}", fmt::join(kArchitectures, ", ")));
   }
   ModelSpec spec =
       SpecFromConfig(Config(RespellAsConfig(file, architecture), file.path().string() + ", read as a config"));

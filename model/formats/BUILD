@@ -4,7 +4,10 @@ cc_library(
     name = "json",
     srcs = ["json.cc"],
     hdrs = ["json.h"],
-    deps = ["//kernels:error"],
+    deps = [
+        ":file",
+        "//kernels:error",
+    ],
 )
 
 cc_library(

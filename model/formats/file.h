@@ -2,12 +2,18 @@
 #define ROTE_MODEL_FORMATS_FILE_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "kernels/error.h"
+
 namespace rote {
+
+// The most that is read into memory whole: a tokenizer, a template or an image.
+inline constexpr size_t kMaxFileBytes = size_t{256} << 20;
 
 // Follows links, so a link whose target is gone does not count. Never throws.
 bool FileExists(const std::filesystem::path& path);
@@ -17,6 +23,26 @@ bool IsPlainFileName(std::string_view name);
 
 // What errno says.
 std::string LastSystemError();
+
+// "cannot read PATH: REASON"
+class UnreadableFile : public ModelError {
+ public:
+  UnreadableFile(const std::filesystem::path& path, const std::string& reason)
+      : ModelError("cannot read " + path.string() + ": " + reason), reason_length_(reason.size()) {}
+
+  [[nodiscard]] std::string_view reason() const {
+    const std::string_view message = what();
+    return message.substr(message.size() - reason_length_);
+  }
+
+ private:
+  size_t reason_length_;
+};
+
+ModelError DamagedFile(const std::filesystem::path& path, std::string_view fault);
+
+// A regular file's bytes. Unlike a mapping, it survives a file that shrinks meanwhile. Throws UnreadableFile.
+std::string ReadWholeFile(const std::filesystem::path& path, size_t max_bytes = kMaxFileBytes);
 
 // Owns a descriptor, which is negative if the file could not be opened.
 class FileDescriptor {
@@ -32,7 +58,7 @@ class FileDescriptor {
   int descriptor_;
 };
 
-// A whole file, mapped read-only. Throws ModelError.
+// A whole regular file, mapped read-only. Throws ModelError.
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path);
@@ -42,6 +68,13 @@ class MappedFile {
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] std::span<const std::byte> bytes() const { return {static_cast<const std::byte*>(data_), size_}; }
+  [[nodiscard]] std::string_view text() const { return {static_cast<const char*>(data_), size_}; }
+
+  // Throws if the file ends before these bytes do.
+  [[nodiscard]] std::string_view Slice(uint64_t begin, uint64_t size) const;
+
+  // Throws if it is what a clone without Git LFS has in place of weights.
+  void RefuseLfsPointer() const;
 
  private:
   std::filesystem::path path_;

@@ -8,12 +8,29 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <tuple>
 #include <utility>
 
 #include "kernels/error.h"
 
 // A part is "GGUF", a version, two counts, the metadata, a table of tensors, padding, and the tensors' aligned data.
 namespace rote {
+
+// What all of a model's parts may hold together: far above any real file's needs. It bounds the time and memory that
+// headers can ask for.
+struct GgufAllowance {
+  struct Limit {
+    std::string_view items;
+    uint64_t most;
+    uint64_t used = 0;
+  };
+
+  Limit header_bytes = {"bytes before the tensors", 1 << 26};
+  Limit tensors = {"tensors", 1 << 16};
+  Limit keys = {"keys", 1 << 16};
+  Limit list_items = {"items in lists", 1 << 24};
+};
+
 namespace {
 
 // NOLINTNEXTLINE(performance-enum-size): as stored.
@@ -27,9 +44,16 @@ constexpr auto kTensorTypes = std::to_array<std::string_view>({
     "",      "tq1_0",  "tq2_0", "",     "",     "",        "mxfp4",  "nvfp4",   "q1_0",
 });
 
-// Far above any real file's. They bound the memory that a header can ask for.
-constexpr uint64_t kMaxEntries = 1 << 16;
-constexpr uint64_t kMaxListItems = 1 << 24;  // In all lists together.
+constexpr int kMaxParts = 1024;
+
+uint64_t Spend(GgufAllowance::Limit& limit, uint64_t count, const std::filesystem::path& path) {
+  if (count > limit.most - limit.used) {
+    throw ModelError(
+        fmt::format("{} is damaged or too large: it claims over {} {}", path.string(), limit.most, limit.items));
+  }
+  limit.used += count;
+  return count;
+}
 
 struct TableEntry {
   std::string_view name;
@@ -39,38 +63,22 @@ struct TableEntry {
 
 class HeaderReader {
  public:
-  explicit HeaderReader(const MappedFile& file)
-      : path_(file.path().string()), bytes_(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()) {}
+  HeaderReader(const MappedFile& file, GgufAllowance& allowance)
+      : file_(&file), allowance_(&allowance), path_(file.path().string()) {}
 
-  [[nodiscard]] std::string_view header() const { return bytes_.substr(0, offset_); }
+  [[nodiscard]] std::string_view header() const { return file_->Slice(0, offset_); }
 
-  [[noreturn]] void Fail(std::string_view fault) const {
-    throw ModelError(fmt::format("{} is damaged: {}; delete it and download it again", path_, fault));
-  }
-
-  void RequireBytes(uint64_t begin, uint64_t size) const {
-    if (begin <= bytes_.size() && size <= bytes_.size() - begin) return;
-    throw ModelError(
-        fmt::format("{} is truncated or damaged: it has {} bytes and needs {} from byte {}; delete it and "
-                    "download it again",
-                    path_, bytes_.size(), size, begin));
-  }
+  [[noreturn]] void Fail(std::string_view fault) const { throw DamagedFile(path_, fault); }
 
   void ReadSignature() {
-    if (bytes_.starts_with("version https://git-lfs")) {
-      throw ModelError(fmt::format("{} is a Git LFS pointer, not the weights; run `git lfs pull` there", path_));
-    }
+    file_->RefuseLfsPointer();
     if (Take(4) != "GGUF") throw ModelError(fmt::format("{} is not a GGUF file: it does not start with GGUF", path_));
     if (const auto version = Read<uint32_t>(); version != 2 && version != 3) {
       throw ModelError(fmt::format("{} has GGUF version {}; rote reads 2 and 3, little-endian", path_, version));
     }
   }
 
-  uint64_t ReadCount(uint64_t limit, std::string_view items) {
-    const auto count = Read<uint64_t>();
-    if (count > limit) Fail(fmt::format("it claims {} {}", count, items));
-    return count;
-  }
+  uint64_t ReadCount(GgufAllowance::Limit& limit) { return Spend(limit, Read<uint64_t>(), file_->path()); }
 
   GgufFile::Metadata ReadMetadata(uint64_t count) {
     GgufFile::Metadata metadata;
@@ -106,8 +114,9 @@ class HeaderReader {
 
  private:
   std::string_view Take(uint64_t size) {
-    RequireBytes(offset_, size);
-    return bytes_.substr(std::exchange(offset_, offset_ + size), size);
+    const std::string_view bytes = file_->Slice(offset_, size);
+    offset_ += Spend(allowance_->header_bytes, size, file_->path());
+    return bytes;
   }
 
   template <typename T>
@@ -163,9 +172,8 @@ class HeaderReader {
     if (type != ValueType::kList) return ReadNumber(type);
 
     const auto item_type = Read<ValueType>();
-    const uint64_t count = ReadCount(list_items_left_, "items in a list");
-    list_items_left_ -= count;
-    RequireBytes(offset_, count);
+    const uint64_t count = ReadCount(allowance_->list_items);
+    std::ignore = file_->Slice(offset_, count);  // A short file must not ask for much memory.
     if (item_type == ValueType::kString) {
       GgufFile::Strings strings(count);
       for (std::string_view& item : strings) item = ReadString();
@@ -188,10 +196,10 @@ class HeaderReader {
                                  fmt::join(supported, ", ")));
   }
 
+  const MappedFile* file_;
+  GgufAllowance* allowance_;
   std::string path_;
-  std::string_view bytes_;
   uint64_t offset_ = 0;
-  uint64_t list_items_left_ = kMaxListItems;
 };
 
 // NaN if the key holds something else.
@@ -225,6 +233,7 @@ std::vector<std::filesystem::path> GgufParts(const std::filesystem::path& path) 
   const size_t stem = name.size() - std::min(name.size(), ending(0, 0).size());
   int count = 0;
   if (stem > 0) std::from_chars(&name[stem + 10], &name[stem + 15], count);
+  if (count > kMaxParts) throw ModelError(fmt::format("{} has {} parts; the limit is {}", name, count, kMaxParts));
   std::vector<std::filesystem::path> parts;
   for (int part = 1; part <= count; ++part) parts.emplace_back(name.substr(0, stem) + ending(part, count));
   return std::ranges::count(parts, path) == 1 ? parts : std::vector{path};
@@ -232,8 +241,9 @@ std::vector<std::filesystem::path> GgufParts(const std::filesystem::path& path) 
 
 GgufFile::GgufFile(const std::filesystem::path& path) {
   const std::vector<std::filesystem::path> paths = GgufParts(path);
+  GgufAllowance allowance;
   for (int index = 0; index < std::ssize(paths); ++index) {
-    Metadata metadata = AddPart(paths[index]);
+    Metadata metadata = AddPart(paths[index], allowance);
     // Parts that were merged again have a count of 0.
     const double count = std::max(NumberOr(metadata, "split.count", 1), 1.0);
     if (const double stated = NumberOr(metadata, "split.no", 0);
@@ -248,12 +258,12 @@ GgufFile::GgufFile(const std::filesystem::path& path) {
   }
 }
 
-GgufFile::Metadata GgufFile::AddPart(const std::filesystem::path& path) {
+GgufFile::Metadata GgufFile::AddPart(const std::filesystem::path& path, GgufAllowance& allowance) {
   const MappedFile& file = parts_.emplace_back(path);
-  HeaderReader reader(file);
+  HeaderReader reader(file, allowance);
   reader.ReadSignature();
-  std::vector<TableEntry> table(reader.ReadCount(kMaxEntries, "tensors"));
-  Metadata metadata = reader.ReadMetadata(reader.ReadCount(kMaxEntries, "keys"));
+  std::vector<TableEntry> table(reader.ReadCount(allowance.tensors));
+  Metadata metadata = reader.ReadMetadata(reader.ReadCount(allowance.keys));
   for (TableEntry& entry : table) entry = reader.ReadTableEntry();
   headers_.push_back(reader.header());
 
@@ -266,9 +276,8 @@ GgufFile::Metadata GgufFile::AddPart(const std::filesystem::path& path) {
   std::ranges::sort(table, {}, &TableEntry::offset);
   for (auto& [name, matrix, offset] : table) {
     if (offset != RoundUp(end, alignment)) reader.Fail(fmt::format("tensor {} overlaps another or leaves a gap", name));
-    reader.RequireBytes(data_start + offset, matrix.bytes());
+    matrix.data = reinterpret_cast<const std::byte*>(file.Slice(data_start + offset, matrix.bytes()).data());
     end = offset + matrix.bytes();
-    matrix.data = file.bytes().data() + data_start + offset;
     if (!tensors_.try_emplace(std::string(name), matrix).second) {
       reader.Fail(fmt::format("tensor {} comes twice", name));
     }

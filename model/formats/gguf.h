@@ -19,6 +19,8 @@ namespace rote {
 // The paths of all parts, if `path` ends as in -00001-of-00003.gguf; otherwise only itself.
 std::vector<std::filesystem::path> GgufParts(const std::filesystem::path& path);
 
+struct GgufAllowance;
+
 // A GGUF file or set of parts: metadata and tensors. Failures throw ModelError that names the file.
 class GgufFile final : public Checkpoint {
  public:
@@ -69,7 +71,7 @@ class GgufFile final : public Checkpoint {
   [[nodiscard]] HostMatrix Get(const std::string& name, const std::vector<int64_t>& shape) const override;
 
  private:
-  Metadata AddPart(const std::filesystem::path& path);
+  Metadata AddPart(const std::filesystem::path& path, GgufAllowance& allowance);
 
   std::list<MappedFile> parts_;
   Strings headers_;  // All that precedes the tensors' data, in each part.

@@ -2,47 +2,119 @@
 
 #include <fmt/core.h>
 
-#include <cerrno>
-#include <fstream>
+#include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
-#include <system_error>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "kernels/error.h"
+#include "model/formats/file.h"
 
 namespace rote {
 namespace {
 
-// Copying and printing a value recurse, so the depth is bounded where values are made. The parser's own callback could
-// do it, but then it searches the whole array at the end of each object in it.
-void CheckDepth(std::string_view text) {
+// Copying and printing a value recurse, and an item of three bytes can take a hundred in memory. This pass bounds both
+// before anything is allocated.
+void CheckLimits(std::string_view text, size_t max_items) {
   int64_t depth = 0;
+  size_t items = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char byte = text[i];
+    const bool opens = byte == '[' || byte == '{';
     if (byte == '"') {
       in_string = !in_string;
     } else if (in_string) {
       i += byte == '\\';
     } else if (byte == ']' || byte == '}') {
       --depth;
-    } else if ((byte == '[' || byte == '{') && ++depth > kMaxJsonDepth) {
+    } else if (opens && ++depth > kMaxJsonDepth) {
       throw InputError(fmt::format("JSON is nested over {} levels deep", kMaxJsonDepth));
+    } else if ((opens || byte == ',' || byte == ':') && ++items > max_items) {
+      throw InputError(fmt::format("JSON has over {} keys and values", max_items));
     }
   }
 }
 
-}  // namespace
+// Makes a value from the parser's events. The library's own builder takes quadratic time, as it searches an object for
+// each new key.
+class Builder final : public Json::json_sax_t {
+ public:
+  Json TakeResult() { return std::move(open_.front().values.front()); }
 
-Json ParseJson(std::string_view text) {
-  CheckDepth(text);
-  try {
-    return Json::parse(text);
-  } catch (const Json::exception& error) {
+  bool null() override { return Add(nullptr); }
+  bool boolean(bool value) override { return Add(value); }
+  bool number_integer(int64_t value) override { return Add(value); }
+  bool number_unsigned(uint64_t value) override { return Add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return Add(value); }
+  bool string(std::string& value) override { return Add(value); }
+  bool binary(Json::binary_t& /*value*/) override { return false; }  // JSON text has none.
+  bool start_array(size_t /*size*/) override { return Open(); }
+  bool end_array() override { return Add(Close().values); }
+  bool start_object(size_t /*size*/) override { return Open(); }
+
+  bool key(std::string& name) override {
+    open_.back().keys.push_back(name);
+    return true;
+  }
+
+  // As in Python, a repeated key keeps its first place and its last value.
+  bool end_object() override {
+    Container container = Close();
+    Json::object_t members;
+    members.reserve(container.keys.size());
+    std::map<std::string_view, size_t> places;
+    for (size_t i = 0; i < container.keys.size(); ++i) {
+      const auto [place, is_new] = places.try_emplace(container.keys[i], members.size());
+      if (is_new) members.emplace_back(container.keys[i], nullptr);
+      std::span(members)[place->second].second = std::move(container.values[i]);
+    }
+    return Add(std::move(members));
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
     std::string_view reason = error.what();
     reason.remove_prefix(reason.find("] ") + 2);
     // The library goes on to quote what it read, which may be long, or not be text.
-    throw InputError(fmt::format("not valid JSON: {}", reason.substr(0, reason.find("; last read"))));
+    constexpr size_t kMaxLength = 300;
+    throw InputError(
+        fmt::format("not valid JSON: {}", reason.substr(0, std::min(reason.find("; last read"), kMaxLength))));
   }
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool Add(Json value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  bool Open() {
+    open_.emplace_back();
+    return true;
+  }
+
+  Container Close() {
+    Container container = std::move(open_.back());
+    open_.pop_back();
+    return container;
+  }
+
+  std::vector<Container> open_ = std::vector<Container>(1);  // The first receives the whole value.
+};
+
+}  // namespace
+
+Json ParseJson(std::string_view text, size_t max_items) {
+  CheckLimits(text, max_items);
+  Builder builder;
+  Json::sax_parse(text, &builder);
+  return builder.TakeResult();
 }
 
 std::string DumpJson(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
@@ -53,25 +125,13 @@ std::string AbridgeJson(const Json& value) {
   return text.size() <= kMaxLength ? text : text.substr(0, kMaxLength) + "...";
 }
 
-std::string ReadModelFile(const std::filesystem::path& path) {
-  constexpr size_t kMaxBytes = size_t{256} << 20;
-  std::error_code error;
-  const size_t size = std::filesystem::file_size(path, error);
-  if (error) throw ModelError(fmt::format("cannot read {}: {}", path.string(), error.message()));
-  if (size > kMaxBytes) {
-    throw ModelError(
-        fmt::format("{} has {}; the limit is {}", path.string(), FormatBytes(size), FormatBytes(kMaxBytes)));
-  }
-  std::string text(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(text.data(), static_cast<std::streamsize>(size))) {
-    throw ModelError(fmt::format("cannot read {}: {}", path.string(), std::generic_category().message(errno)));
-  }
-  return text;
-}
+std::string ReadModelFile(const std::filesystem::path& path) { return ReadWholeFile(path); }
 
-Json ReadModelJsonObject(const std::filesystem::path& path) {
+Json ReadModelJsonObject(const std::filesystem::path& path) { return ReadModelJsonObject(path, kMaxFileBytes); }
+
+Json ReadModelJsonObject(const std::filesystem::path& path, size_t max_bytes) {
   try {
-    Json value = ParseJson(ReadModelFile(path));
+    Json value = ParseJson(ReadWholeFile(path, max_bytes));
     if (!value.is_object()) throw InputError("expected a JSON object");
     return value;
   } catch (const InputError& error) {

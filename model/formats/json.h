@@ -8,13 +8,14 @@
 
 namespace rote {
 
-// Keeps keys in their order, which templates and results show. Look-ups are linear, so read large objects with SAX.
+// Keeps keys in their order, which templates and results show. Look-ups are linear, so walk a large object instead.
 using Json = nlohmann::ordered_json;
 
 inline constexpr int kMaxJsonDepth = 128;
+inline constexpr size_t kMaxJsonItems = size_t{1} << 23;  // Keys and values. So many may take a gigabyte in memory.
 
 // Throws InputError that says where the text goes wrong. A leading BOM is skipped.
-Json ParseJson(std::string_view text);
+Json ParseJson(std::string_view text, size_t max_items = kMaxJsonItems);
 
 // One line, with any invalid UTF-8 replaced by U+FFFD.
 std::string DumpJson(const Json& value);
@@ -22,9 +23,10 @@ std::string DumpJson(const Json& value);
 // DumpJson cut to a few dozen characters, for quoting an untrusted value in a message.
 std::string AbridgeJson(const Json& value);
 
-// For a model's own files: both throw ModelError that names the file.
+// For a model's own files: all throw ModelError that names the file.
 std::string ReadModelFile(const std::filesystem::path& path);
 Json ReadModelJsonObject(const std::filesystem::path& path);
+Json ReadModelJsonObject(const std::filesystem::path& path, size_t max_bytes);
 
 }  // namespace rote
 

@@ -21,11 +21,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are used in place");
 
-// Headers and indexes can have 100,000 keys, too many for Json's linear look-ups. Values of this type are only parsed
-// and read, which does not recurse, so their depth needs no limit.
-using SortedJson = nlohmann::json;
-
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+// Far above what a model without experts needs. They bound the time and memory that opening one takes.
+constexpr size_t kMaxHeaderBytes = size_t{4} << 20;  // For the index, and for the headers of all shards together.
+constexpr size_t kMaxShards = 1024;
 
 struct StoredTensor {
   const MappedFile* file = nullptr;
@@ -34,14 +32,14 @@ struct StoredTensor {
   std::span<const std::byte> bytes;
 };
 
-ModelError Damaged(const std::filesystem::path& path, std::string_view reason) {
-  return ModelError(fmt::format("{} is damaged: {}; delete it and download it again", path.string(), reason));
-}
-
-ModelError Truncated(const MappedFile& file, uint64_t needed_bytes) {
-  return ModelError(
-      fmt::format("{} is truncated: it has {} bytes and needs at least {}; delete it and download it again",
-                  file.path().string(), file.bytes().size(), needed_bytes));
+Json ParseObject(const std::filesystem::path& path, std::string_view text) {
+  try {
+    Json value = ParseJson(text);
+    if (!value.is_object()) throw InputError("expected a JSON object");
+    return value;
+  } catch (const InputError& error) {
+    throw DamagedFile(path, error.what());
+  }
 }
 
 std::string FormatShape(std::span<const int64_t> shape) { return AbridgeJson(std::vector(shape.begin(), shape.end())); }
@@ -61,34 +59,33 @@ std::optional<int64_t> Product(int64_t factor, std::span<const int64_t> sizes) {
   return factor;
 }
 
-std::optional<std::vector<int64_t>> ReadSizes(const SortedJson& entry, const char* key) {
+std::optional<std::vector<int64_t>> ReadSizes(const Json& entry, const char* key) {
   const auto list = entry.find(key);
   if (list == entry.end() || !list->is_array()) return std::nullopt;
   std::vector<int64_t> sizes;
-  for (const SortedJson& size : *list) {
+  for (const Json& size : *list) {
     if (!size.is_number_unsigned() || !std::in_range<int64_t>(size.get<uint64_t>())) return std::nullopt;
     sizes.push_back(size.get<int64_t>());
   }
   return sizes;
 }
 
-std::string_view HeaderText(const MappedFile& file) {
-  const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
-  if (text.starts_with("version https://git-lfs")) {
-    throw ModelError(
-        fmt::format("{} is a Git LFS pointer, not the weights; run `git lfs pull` there", file.path().string()));
-  }
+std::string_view HeaderText(const MappedFile& file, size_t max_bytes) {
+  constexpr uint64_t kFormatsLimit = 100'000'000;
+  file.RefuseLfsPointer();
   uint64_t length = 0;
-  if (text.size() < sizeof(length)) throw Truncated(file, sizeof(length));
-  std::memcpy(&length, text.data(), sizeof(length));
-  if (length > kMaxHeaderBytes) throw Damaged(file.path(), "it does not start with a safetensors header");
-  if (length > text.size() - sizeof(length)) throw Truncated(file, sizeof(length) + length);
-  return text.substr(sizeof(length), length);
+  std::memcpy(&length, file.Slice(0, sizeof(length)).data(), sizeof(length));
+  if (length > kFormatsLimit) throw DamagedFile(file.path(), "it does not start with a safetensors header");
+  if (length > max_bytes) {
+    throw ModelError(fmt::format("{} has a header of {} bytes; the limit is {} for all of a model's files",
+                                 file.path().string(), length, FormatBytes(kMaxHeaderBytes)));
+  }
+  return file.Slice(sizeof(length), length);
 }
 
-StoredTensor ReadEntry(const MappedFile& file, size_t data_start, const std::string& name, const SortedJson& entry) {
+StoredTensor ReadEntry(const MappedFile& file, size_t data_start, const std::string& name, const Json& entry) {
   const auto bad_entry = [&](std::string_view fault) {
-    return Damaged(file.path(), fmt::format("tensor {} has {}", AbridgeJson(name), fault));
+    return DamagedFile(file.path(), fmt::format("tensor {} has {}", AbridgeJson(name), fault));
   };
   const auto dtype = entry.find("dtype");
   const auto shape = ReadSizes(entry, "shape");
@@ -96,11 +93,10 @@ StoredTensor ReadEntry(const MappedFile& file, size_t data_start, const std::str
   if (dtype == entry.end() || !dtype->is_string()) throw bad_entry("no valid dtype");
   if (!shape) throw bad_entry("no valid shape");
   if (!offsets || offsets->size() != 2 || offsets->front() > offsets->back()) throw bad_entry("no valid data_offsets");
-  const uint64_t end = data_start + offsets->back();
-  if (end > file.bytes().size()) throw Truncated(file, end);
 
   const int64_t size = offsets->back() - offsets->front();
-  StoredTensor tensor = {&file, dtype->get<std::string>(), *shape, file.bytes().subspan(end - size, size)};
+  const std::string_view bytes = file.Slice(data_start + offsets->front(), size);
+  StoredTensor tensor = {&file, dtype->get<std::string>(), *shape, std::as_bytes(std::span(bytes))};
   // Other types are refused only when asked for, as checkpoints carry buffers that nothing reads.
   if (const auto type = ParseDType(tensor.dtype); type && Product(SizeOf(*type), tensor.shape) != size) {
     throw bad_entry(fmt::format("{} bytes, which does not fit {} {}", size, tensor.dtype, FormatShape(tensor.shape)));
@@ -112,10 +108,10 @@ void CheckTensorsFillData(const MappedFile& file, size_t data_start, std::vector
   std::ranges::sort(tensors, {}, [](auto bytes) { return std::pair(bytes.data(), bytes.size()); });
   std::span<const std::byte> rest = file.bytes().subspan(data_start);
   for (const auto bytes : tensors) {
-    if (bytes.data() != rest.data()) throw Damaged(file.path(), "its tensors overlap or leave gaps");
+    if (bytes.data() != rest.data()) throw DamagedFile(file.path(), "its tensors overlap or leave gaps");
     rest = rest.subspan(bytes.size());
   }
-  if (!rest.empty()) throw Damaged(file.path(), fmt::format("{} bytes follow its last tensor", rest.size()));
+  if (!rest.empty()) throw DamagedFile(file.path(), fmt::format("{} bytes follow its last tensor", rest.size()));
 }
 
 class SafetensorsCheckpoint final : public Checkpoint {
@@ -125,9 +121,9 @@ class SafetensorsCheckpoint final : public Checkpoint {
 
   void AddFile(const std::filesystem::path& path, std::span<const std::string> promised_tensors) {
     const MappedFile& file = files_.emplace_back(path);
-    const std::string_view text = HeaderText(file);
-    const SortedJson header = SortedJson::parse(text, nullptr, /*allow_exceptions=*/false);
-    if (!header.is_object()) throw Damaged(path, "its header is not a JSON object");
+    const std::string_view text = HeaderText(file, header_bytes_left_);
+    header_bytes_left_ -= text.size();
+    const Json header = ParseObject(path, text);
 
     const size_t data_start = sizeof(uint64_t) + text.size();
     std::vector<std::span<const std::byte>> extents;
@@ -142,7 +138,7 @@ class SafetensorsCheckpoint final : public Checkpoint {
     }
     CheckTensorsFillData(file, data_start, std::move(extents));
     for (const std::string& name : promised_tensors) {
-      if (header.contains(name)) continue;
+      if (Has(name) && tensors_.at(name).file == &file) continue;
       throw ModelError(fmt::format("{} lacks tensor {}, which {} places there; download the model again", path.string(),
                                    AbridgeJson(name), kShardIndexFile));
     }
@@ -187,26 +183,27 @@ class SafetensorsCheckpoint final : public Checkpoint {
   std::filesystem::path source_;
   std::list<MappedFile> files_;  // A list, as tensors point at them.
   std::map<std::string, StoredTensor> tensors_;
+  size_t header_bytes_left_ = kMaxHeaderBytes;
 };
 
 }  // namespace
 
 std::map<std::string, std::vector<std::string>> ReadShardIndex(const std::filesystem::path& path) {
-  const SortedJson index = SortedJson::parse(ReadModelFile(path), nullptr, /*allow_exceptions=*/false);
-  if (!index.is_object()) throw Damaged(path, "it is not a JSON object");
+  const Json index = ParseObject(path, ReadWholeFile(path, kMaxHeaderBytes));
   const auto weight_map = index.find("weight_map");
   if (weight_map == index.end() || !weight_map->is_object() || weight_map->empty()) {
-    throw Damaged(path, "it has no weight_map");
+    throw DamagedFile(path, "it has no weight_map");
   }
   std::map<std::string, std::vector<std::string>> shards;
   for (const auto& [tensor, file] : weight_map->items()) {
-    if (!file.is_string()) throw Damaged(path, fmt::format("tensor {} has no file name", AbridgeJson(tensor)));
+    if (!file.is_string()) throw DamagedFile(path, fmt::format("tensor {} has no file name", AbridgeJson(tensor)));
     const auto& name = file.get_ref<const std::string&>();
     if (!IsPlainFileName(name)) {
       throw ModelError(
           fmt::format("{}: shard {} is not a file in the model's folder", path.string(), AbridgeJson(name)));
     }
     shards[name].push_back(tensor);
+    if (shards.size() > kMaxShards) throw ModelError(fmt::format("{} lists over {} shards", path.string(), kMaxShards));
   }
   return shards;
 }

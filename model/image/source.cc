@@ -1,14 +1,10 @@
 #include "model/image/source.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cerrno>
 
 #include "kernels/error.h"
 #include "model/formats/file.h"
@@ -17,7 +13,6 @@
 namespace rote {
 namespace {
 
-constexpr size_t kMaxFileBytes = size_t{256} << 20;
 constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
 // The value of each base64 digit, and -1 for other bytes.
@@ -44,12 +39,6 @@ bool IsUrl(std::string_view source) {
   return std::string_view(scheme_end, source.end()).starts_with("://");
 }
 
-void CheckSize(std::string_view name, size_t size) {
-  if (size > kMaxFileBytes) {
-    throw InvalidImage(name, fmt::format("it is larger than {}; scale it down", FormatBytes(kMaxFileBytes)));
-  }
-}
-
 ImageFile ReadDataUrl(std::string_view url) {
   constexpr std::string_view kEncoding = ";base64,";
   ImageFile file = {ShortLine(url, 40)};
@@ -59,7 +48,9 @@ ImageFile ReadDataUrl(std::string_view url) {
     throw InvalidImage(file.name, "a data: URL must have the form data:image/png;base64,DATA");
   }
   const size_t end = url.find_last_not_of("= \t\r\n") + 1;
-  CheckSize(file.name, (end - start) * 3 / 4);
+  if ((end - start) * 3 / 4 > kMaxFileBytes) {
+    throw InvalidImage(file.name, fmt::format("it is too large; the limit is {}", FormatBytes(kMaxFileBytes)));
+  }
   uint32_t bits = 0;
   int bit_count = 0;
   for (size_t i = start; i < end; ++i) {
@@ -79,23 +70,14 @@ ImageFile ReadDataUrl(std::string_view url) {
   return file;
 }
 
-// Not mapped, because a file that shrinks meanwhile must fail its own request and not the process.
 ImageFile ReadFile(const std::filesystem::path& path) {
-  ImageFile file = {ShortLine(path.native(), 400)};
-  if (path.native().find('\0') != std::string::npos) throw InvalidImage(file.name, "its path has a NUL character");
-  const FileDescriptor descriptor(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);  // A pipe must not wait for a writer.
-  struct stat status = {};
-  if (descriptor.get() < 0 || fstat(descriptor.get(), &status) != 0) throw InvalidImage(file.name, LastSystemError());
-  if (!S_ISREG(status.st_mode)) throw InvalidImage(file.name, "it is a folder, pipe or device, not a file");
-  CheckSize(file.name, status.st_size);
-  file.bytes.resize(status.st_size);
-  for (size_t done = 0; done < file.bytes.size();) {
-    const ssize_t count = read(descriptor.get(), &file.bytes[done], file.bytes.size() - done);
-    if (count == 0) throw InvalidImage(file.name, "it shrank while it was being read");
-    if (count < 0 && errno != EINTR) throw InvalidImage(file.name, LastSystemError());
-    done += std::max<ssize_t>(count, 0);
+  const std::string name = ShortLine(path.native(), 400);
+  if (path.native().find('\0') != std::string::npos) throw InvalidImage(name, "its path has a NUL character");
+  try {
+    return {name, ReadWholeFile(path)};
+  } catch (const UnreadableFile& error) {
+    throw InvalidImage(name, error.reason());
   }
-  return file;
 }
 
 }  // namespace

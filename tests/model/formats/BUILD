@@ -18,3 +18,13 @@ cc_test(
         "//model/formats:checkpoint",
     ],
 )
+
+cc_test(
+    name = "json_test",
+    size = "small",
+    srcs = ["json_test.cc"],
+    deps = [
+        "//model/formats:json",
+        "//tools/build:gtest_main",
+    ],
+)

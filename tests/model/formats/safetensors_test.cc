@@ -83,8 +83,9 @@ TEST_F(SafetensorsTest, RefusesEveryTruncation) {
 
 TEST_F(SafetensorsTest, RefusesBadHeaders) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {"{", "not a JSON object"},
-      {std::string(100000, '[') + std::string(100000, ']'), "not a JSON object"},
+      {"{", "not valid JSON"},
+      {"[]", "expected a JSON object"},
+      {std::string(100000, '[') + std::string(100000, ']'), "nested over 128"},
       {R"({"a\nb":3})", R"("a\nb" has no valid dtype)"},
       {R"({"a":{"dtype":1,"shape":[1],"data_offsets":[0,4]}})", "dtype"},
       {R"({"a":{"dtype":"F32","shape":[-1],"data_offsets":[0,4]}})", "shape"},

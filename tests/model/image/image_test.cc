@@ -184,17 +184,20 @@ TEST_F(SourceTest, RefusesBadUrls) {
   EXPECT_THAT(SourceRefusal("data:;base64,Zm*v"), HasSubstr("character 16 "));
   EXPECT_THAT(SourceRefusal("data:;base64,Zg==Zg=="), HasSubstr("not base64"));
   EXPECT_THAT(SourceRefusal("data:;base64,Zm9vY"), HasSubstr("cut short"));
+  EXPECT_THAT(SourceRefusal("data:;base64," + std::string((256 << 20) / 3 * 4 + 3, 'A')), HasSubstr("limit is 256"));
 }
 
 TEST_F(SourceTest, RefusesAllButRegularFilesOfFairSize) {
   ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
   Write("large", "");
   std::filesystem::resize_file(folder / "large", (256 << 20) + 1);
-  EXPECT_THAT(SourceRefusal("large"), HasSubstr("large: it is larger than 256"));
+  EXPECT_THAT(SourceRefusal("large"), HasSubstr("large: it has 268435457 bytes; the limit is 256"));
   EXPECT_THAT(SourceRefusal("large\0.png"s), HasSubstr("NUL"));
   EXPECT_THAT(SourceRefusal("no\nfile"), HasSubstr("no?file: No such file"));
   EXPECT_THAT(SourceRefusal(""), HasSubstr("give a file's path"));
-  for (const char* source : {"pipe", ".", "/dev/null"}) EXPECT_THAT(SourceRefusal(source), HasSubstr("not a file"));
+  for (const char* source : {"pipe", ".", "/dev/null"}) {
+    EXPECT_THAT(SourceRefusal(source), HasSubstr("not a regular file"));
+  }
 }
 
 }  // namespace

@@ -1,0 +1,54 @@
+#include "model/formats/json.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+#include <random>
+#include <string>
+
+#include "kernels/error.h"
+
+namespace rote {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+// The library's own builder is the reference, on a document with every kind of value and on damaged copies of it.
+TEST(JsonTest, AgreesWithTheLibrary) {
+  const std::string whole = R"({"z":[1,-2,3.0,18446744073709551615,1e30,null,true,false,[],{}],"a":{"b":1,"c":[{"":0}],
+                                "b":{"d":"\u00e9\n[{:,\"\\"}},"z":"last","a long key, which is not stored in place":[[2]]})";
+  std::mt19937 random(1);
+  int valid = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    std::string text = whole;
+    if (trial > 0) text[random() % text.size()] = "abz1-,:[]{}\"\\ "[random() % 14];
+    if (Json::accept(text)) {
+      EXPECT_EQ(ParseJson(text).dump(), Json::parse(text).dump());
+      ++valid;
+    } else {
+      EXPECT_THAT([&] { ParseJson(text); }, ThrowsMessage<InputError>(HasSubstr("not valid JSON: "))) << text;
+    }
+  }
+  EXPECT_GT(valid, 100);
+}
+
+TEST(JsonTest, CountsKeysAndValuesButNotWhatIsInStrings) {
+  const std::string text = R"({"a":[1,2],"b":"\",:[{"})";
+  EXPECT_EQ(ParseJson(text, 6).size(), 2);
+  EXPECT_THAT([&] { ParseJson(text, 5); }, ThrowsMessage<InputError>(HasSubstr("over 5 keys and values")));
+}
+
+// Searching the object for each key would take 2·10^10 steps.
+TEST(JsonTest, ReadsAnObjectOfManyKeysInOrder) {
+  constexpr int kKeys = 200'000;
+  std::string text = "{";
+  for (int key = kKeys; key > 0; --key) text += '"' + std::to_string(key) + (key > 1 ? "\":0," : "\":0}");
+  const Json object = ParseJson(text);
+  EXPECT_EQ(object.size(), kKeys);
+  EXPECT_TRUE(DumpJson(object) == text);
+}
+
+}  // namespace
+}  // namespace rote
