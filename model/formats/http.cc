@@ -15,6 +15,7 @@ namespace {
 using CurlLong = long;  // NOLINT(google-runtime-int): the type of libcurl's numeric options.
 
 constexpr int kConnectSeconds = 15;
+constexpr size_t kMaxOtherBytes = size_t{1} << 20;  // Of headers, and of the body of an error or a redirect.
 
 // The state that libcurl's callbacks share.
 struct Exchange {
@@ -22,6 +23,7 @@ struct Exchange {
   const HttpRequest& request;
   HttpResponse response;
   uint64_t body_bytes = 0;
+  size_t other_bytes = 0;
   std::exception_ptr thrown;
 
   [[nodiscard]] int Status() const {
@@ -29,6 +31,9 @@ struct Exchange {
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
     return static_cast<int>(status);
   }
+
+  // Whether to go on.
+  bool CountOther(size_t bytes) { return (other_bytes += bytes) <= kMaxOtherBytes; }
 
   // Exceptions must not unwind through C.
   bool Try(const std::function<void()>& action) {
@@ -50,13 +55,13 @@ size_t OnHeader(char* data, size_t /*one*/, size_t size, void* state) {
     if (colon == std::string_view::npos) return;
     exchange.response.headers[LowerCase(Trim(line.substr(0, colon)))] = Trim(line.substr(colon + 1));
   };
-  return exchange.Try(keep) ? size : 0;
+  return exchange.CountOther(size) && exchange.Try(keep) ? size : 0;
 }
 
 size_t OnBody(char* data, size_t /*one*/, size_t size, void* state) {
   auto& exchange = *static_cast<Exchange*>(state);
   const int status = exchange.Status();
-  if (status != 200 && status != 206) return size;
+  if (status != 200 && status != 206) return exchange.CountOther(size) ? size : 0;
   // A server may ignore the range and send the whole file.
   const uint64_t offset = (status == 206 ? exchange.request.first_byte : 0) + exchange.body_bytes;
   exchange.body_bytes += size;
@@ -140,6 +145,10 @@ HttpResponse HttpClient::Send(const HttpRequest& request) {
   HttpResponse& response = exchange.response;
   response.status = exchange.Status();
   if (code != CURLE_OK) response.failure = Trim(detail[0] != '\0' ? detail.data() : curl_easy_strerror(code));
+  if (exchange.other_bytes > kMaxOtherBytes) {
+    response.failure = fmt::format("its answer, HTTP {}, has over {} that is not the file", response.status,
+                                   FormatBytes(kMaxOtherBytes));
+  }
   response.may_recover = MayRecover(code, response.status, was_answered_);
   was_answered_ |= response.status != 0;
   const char* redirect = nullptr;

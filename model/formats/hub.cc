@@ -1,10 +1,9 @@
 #include "model/formats/hub.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -23,13 +22,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "config.json";
-
-// All else that rote reads, weights aside. Asking for each by name needs no listing, which mirrors may not serve.
-constexpr std::array kOptionalFiles = {
-    "generation_config.json",   "tokenizer.json",        "tokenizer.model",     "tokenizer_config.json",
-    "special_tokens_map.json",  "added_tokens.json",     "chat_template.jinja", "chat_template.json",
-    "preprocessor_config.json", "processor_config.json",
-};
 
 struct HubName {
   std::string repository;
@@ -104,10 +96,8 @@ class HubModel {
     } catch (const Error&) {
       // Another tool filled the cache, and left no record of which files the repository lacks.
       if (!is_usable) throw;
-      std::string unknown;
-      for (const std::string& file : UnknownFiles(*cached)) unknown += (unknown.empty() ? "" : ", ") + file;
       spdlog::warn("the cached {} may be incomplete, and the hub cannot be asked; going on without {}",
-                   name_.repository, unknown);
+                   name_.repository, fmt::join(UnknownFiles(*cached), ", "));
       return Location(*cached);
     }
     FetchSmallFiles(config);
@@ -138,13 +128,13 @@ class HubModel {
     return FileExists(folder / kConfigFile) && (!needs_weights_ || HasWeights(folder));
   }
 
-  // Those that are neither cached nor known to be absent.
+  // The optional files that are neither cached nor known to be absent. Asking for each by name needs no listing, which
+  // mirrors may not serve.
   [[nodiscard]] std::vector<std::string> UnknownFiles(const std::string& commit) const {
     std::vector<std::string> unknown;
-    for (const char* file : kOptionalFiles) {
-      if (!FileExists(cache_.Snapshot(commit) / file) && !cache_.IsKnownAbsent(commit, file)) {
-        unknown.emplace_back(file);
-      }
+    for (const std::string file : kSettingsFiles) {
+      if (file == kConfigFile || FileExists(cache_.Snapshot(commit) / file)) continue;
+      if (!cache_.IsKnownAbsent(commit, file)) unknown.push_back(file);
     }
     return unknown;
   }
@@ -165,9 +155,9 @@ class HubModel {
   void FetchSmallFiles(const RemoteFile& config) {
     std::vector<std::string> absent;
     for (const std::string& file : UnknownFiles(config.commit)) {
-      if (!Fetch(config.commit, file)) absent.push_back(file);
+      if (!Fetch(config.commit, file, kMaxFileBytes)) absent.push_back(file);
     }
-    if (!FileExists(cache_.Snapshot(config.commit) / kConfigFile)) cache_.Fetch(config, *client_, progress_);
+    if (!FileExists(cache_.Snapshot(config.commit) / kConfigFile)) Store(config, kMaxFileBytes);
     // Only now is it clear that the endpoint serves this commit, and that its 404s were about the files.
     for (const std::string& file : absent) cache_.RecordAbsent(config.commit, file);
   }
@@ -175,7 +165,7 @@ class HubModel {
   void FetchWeights(const std::string& commit) {
     const fs::path folder = cache_.Snapshot(commit);
     if (HasWeights(folder) || Fetch(commit, std::string(kWeightsFile))) return;
-    if (!Fetch(commit, std::string(kShardIndexFile))) {
+    if (!Fetch(commit, std::string(kShardIndexFile), kMaxFileBytes)) {
       throw ModelError(fmt::format("{} has neither {} nor {}, and rote reads no other weights", name_.repository,
                                    kWeightsFile, kShardIndexFile));
     }
@@ -187,10 +177,19 @@ class HubModel {
   }
 
   // False if the commit lacks the file.
-  bool Fetch(const std::string& commit, const std::string& name) {
+  bool Fetch(const std::string& commit, const std::string& name, std::optional<uint64_t> max_bytes = {}) {
     const std::optional<RemoteFile> file = client_->Find(commit, name);
-    if (file) cache_.Fetch(*file, *client_, progress_);
+    if (file) Store(*file, max_bytes);
     return file.has_value();
+  }
+
+  // What is too large to read must not fill the disk first.
+  void Store(const RemoteFile& file, std::optional<uint64_t> max_bytes) {
+    if (max_bytes && file.size > *max_bytes) {
+      throw ModelError(fmt::format("{} of {} has {} bytes; the limit is {}", file.name, name_.repository, file.size,
+                                   FormatBytes(*max_bytes)));
+    }
+    cache_.Fetch(file, *client_, progress_);
   }
 
   HubName name_;

@@ -71,16 +71,17 @@ std::unique_ptr<FileDescriptor> Lock(const fs::path& path, const std::function<v
 }
 
 bool Holds(const fs::path& path, const RemoteFile& file) {
-  if (!FileExists(path) || fs::file_size(path) != file.size) return false;
+  if (!fs::is_regular_file(path) || fs::file_size(path) != file.size) return false;
   const bool is_git_id = file.etag.size() == kSha1Digits;
   const std::string prefix = is_git_id ? fmt::format("blob {}{}", file.size, '\0') : "";
-  const MappedFile content(path);
-  const std::string_view bytes(reinterpret_cast<const char*>(content.bytes().data()), content.bytes().size());
-  return HexDigest(is_git_id ? HashFunction::kSha1 : HashFunction::kSha256, {prefix, bytes}) == file.etag;
+  return HexDigest(is_git_id ? HashFunction::kSha1 : HashFunction::kSha256, {prefix, MappedFile(path).text()}) ==
+         file.etag;
 }
 
 void DownloadVerified(const RemoteFile& file, const fs::path& partial, HubClient& client,
                       const DownloadProgress& progress) {
+  // Writing to a pipe would wait, and writing through a link would leave the cache.
+  if (!fs::is_regular_file(fs::symlink_status(partial))) fs::remove(partial);
   // What an earlier run left may be the part that is wrong, so a resumed download gets a second try from the start.
   for (int tries = FileExists(partial) ? 2 : 1; tries > 0; --tries) {
     client.Download(file, partial, progress);
@@ -108,9 +109,12 @@ fs::path HubCache::Snapshot(const std::string& commit) const { return folder_ / 
 
 std::optional<std::string> HubCache::FindCommit(const std::string& revision) const {
   if (IsHexDigest(revision, kSha1Digits)) return revision;
-  std::string commit;
-  std::ifstream(folder_ / "refs" / revision) >> commit;
-  return IsHexDigest(commit, kSha1Digits) ? std::optional(commit) : std::nullopt;
+  try {
+    const std::string commit = Trim(ReadWholeFile(folder_ / "refs" / revision, 2 * kSha1Digits));
+    return IsHexDigest(commit, kSha1Digits) ? std::optional(commit) : std::nullopt;
+  } catch (const UnreadableFile&) {
+    return std::nullopt;
+  }
 }
 
 void HubCache::RecordCommit(const std::string& revision, const std::string& commit) const {

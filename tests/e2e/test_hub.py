@@ -10,7 +10,8 @@ import socket
 import ssl
 import subprocess
 import threading
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote
@@ -22,6 +23,7 @@ COMMIT = "1" * 40
 NEXT_COMMIT = "2" * 40
 WEIGHTS = "model.safetensors"
 WAIT_SECONDS = 60
+MIB = 1 << 20
 
 
 def etag(name, content):
@@ -36,6 +38,7 @@ class Request:
     path: str
     authorization: str | None
     range: str | None
+    time: float = field(default_factory=time.monotonic)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -65,6 +68,9 @@ class Handler(BaseHTTPRequestHandler):
         fault = faults.pop(0) if faults else None
         if isinstance(fault, int):
             return self.start(fault)
+        if fault == "long error":
+            self.start(404, length=MIB + 1)
+            return self.wfile.write(bytes(MIB + 1))
         if name not in hub.commits[commit]:
             return self.start(404)
 
@@ -89,7 +95,8 @@ class Handler(BaseHTTPRequestHandler):
         first = int(self.headers.get("Range", "bytes=0-")[6:-1]) if fault != "ignore range" else 0
         if first:
             headers["Content-Range"] = f"bytes {first}-{len(content) - 1}/{len(content)}"
-        body = {"corrupt": content[::-1], "overlong": content + b"more"}.get(fault, content)[first:]
+        body = {"corrupt": content[::-1], "overlong": content + b"more", "short": content[:-1]}
+        body = body.get(fault, content)[first:]
         self.start(206 if first else 200, headers, len(body))
         if self.command == "GET":
             self.close_connection = fault in ("cut", "stall")
@@ -276,7 +283,9 @@ def test_an_interrupted_download_resumes(rote, client, hub, files, partial, stop
 
 
 @pytest.mark.parametrize(
-    "faults", [[503, 429, None], ["cut"] * 6 + [None], ["cut", "ignore range"], ["stall", None]], ids=str
+    "faults",
+    [[503, 429, None], ["cut"] * 6 + [None], ["cut", "ignore range"], ["stall", None], ["short", None]],
+    ids=str,
 )
 def test_passing_faults_are_retried(client, hub, files, faults):
     hub.faults = {("GET", WEIGHTS): list(faults), ("HEAD", "config.json"): [500]}
@@ -284,10 +293,26 @@ def test_passing_faults_are_retried(client, hub, files, faults):
     assert len(hub.downloads(WEIGHTS)) == len(faults)
 
 
-def test_retries_end(client, hub):
+def test_retries_wait_ever_longer_and_end(client, hub):
     hub.faults["HEAD", "chat_template.jinja"] = [503] * 100
     assert "HTTP 503" in client.failure()
     assert not (client.cache / ".no_exist").exists()
+    times = [request.time for request in hub.requests if request.path.endswith("chat_template.jinja")]
+    assert all(b - a >= wait for a, b, wait in zip(times[:-1], times[1:], [0.25, 0.5, 1, 2], strict=True))
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors.index.json"])
+def test_a_file_too_large_to_read_is_not_downloaded(rote, client, hub, files, name):
+    files["model.safetensors.index.json"] = files.pop(WEIGHTS)
+    hub.faults["HEAD", name] = [{"Content-Length": 256 * MIB + 1}]
+    message = rote.refusal("pull", "-q", NAME, code=3, env=client.env)
+    assert f"{name} of {NAME} has 268435457 bytes; the limit is 256.0 MiB" in message
+    assert hub.downloads(f"/{name}") == []
+
+
+def test_an_error_page_is_not_read_without_end(rote, client, hub):
+    hub.faults["GET", WEIGHTS] = ["long error"]
+    assert "HTTP 404, has over 1.0 MiB" in rote.refusal("pull", "-q", NAME, code=3, env=client.env)
 
 
 @pytest.mark.parametrize(
@@ -307,6 +332,17 @@ def test_bad_leftovers_are_replaced(client, files, partial, suffix, size):
     partial.parent.mkdir(parents=True)
     partial.with_suffix(suffix).write_bytes(b"x" * size)
     assert contents(client.pull()) == files
+
+
+@pytest.mark.parametrize("kind", ["pipe", "link"])
+def test_leftovers_that_are_not_files_are_replaced(client, files, partial, tmp_path, kind):
+    outside = tmp_path / "outside"
+    outside.write_bytes(b"mine")
+    for path in (partial, partial.with_suffix(""), client.cache / "refs/main"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        os.mkfifo(path) if kind == "pipe" else path.symlink_to(outside)
+    assert contents(client.pull()) == files
+    assert outside.read_bytes() == b"mine"
 
 
 def test_a_deleted_blob_is_fetched_again(client, files):
@@ -398,6 +434,8 @@ def test_offline_asks_nothing(client, hub):
         ({"ETag": '"../../outside"'}, "ETag"),
         ({"X-Repo-Commit": "../../outside"}, "X-Repo-Commit"),
         ({"X-Repo-Commit": None}, "X-Repo-Commit"),
+        ({"X-Linked-Etag": '"../../outside"'}, "ETag"),
+        ({"X-Linked-Etag": COMMIT, "X-Linked-Size": 2**64}, "a size"),
         ({"Location": f"/{NAME}/resolve/main/config.json"}, "redirects too often"),
     ],
 )
