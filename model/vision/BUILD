@@ -4,10 +4,9 @@ cc_library(
     name = "vision",
     srcs = [
         "connector.cc",
+        "connectors.h",
         "gemma3.cc",
-        "gemma3.h",
         "idefics3.cc",
-        "idefics3.h",
         "siglip.cc",
         "vision_encoder.cc",
     ],

@@ -1,9 +1,9 @@
-#include "model/vision/gemma3.h"
-
 #include <fmt/core.h>
 
 #include <cmath>
 #include <limits>
+
+#include "model/vision/connectors.h"
 
 namespace rote {
 namespace {

@@ -1,17 +1,20 @@
-#include "model/vision/idefics3.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <limits>
 #include <utility>
 
+#include "kernels/error.h"
 #include "model/image/resize.h"
+#include "model/vision/connectors.h"
 
 namespace rote {
 namespace {
 
 constexpr int kMaxSide = 4096;
+// For one image, whose grid grows with its size if it is not resized. Published settings give 16 tiles of 512 pixels.
+constexpr int64_t kMaxTiles = 1024;
+constexpr int64_t kMaxGridPixels = int64_t{1} << 27;
 constexpr const char* kBoundary = "<fake_token_around_image>";
 
 struct Size {
@@ -28,6 +31,20 @@ struct Size {
     return width >= height ? Size{side, short_side} : Size{short_side, side};
   }
 };
+
+// The image stretched to whole tiles.
+Size GridOf(Size image, int side) {
+  const Size stretched = image.WithLongSide(RoundUp(image.long_side(), side), side);
+  const Size grid = {std::max(stretched.width, side), std::max(stretched.height, side)};
+  const int64_t tiles = int64_t{grid.width / side} * (grid.height / side);
+  if (const int64_t most = std::min(kMaxTiles, kMaxGridPixels / side / side); tiles > most) {
+    throw InputError(
+        fmt::format("the model's image settings make {0} tiles of {1}x{1} pixels from an image; the limit is {2}",
+                    tiles, side, most),
+        "invalid_image");
+  }
+  return grid;
+}
 
 Image Crop(const Image& image, int left, int top, int side) {
   Image tile{.width = side, .height = side};
@@ -81,8 +98,7 @@ class Idefics3Connector final : public Connector {
       image = Resize(image, size.width, size.height, filter_);
     }
     if (splits_) {
-      const Size now{image.width, image.height};
-      const Size grid = now.WithLongSide(RoundUp(now.long_side(), side), side);
+      const Size grid = GridOf({image.width, image.height}, side);
       image = Resize(image, grid.width, grid.height, filter_);
     }
 
