@@ -65,7 +65,6 @@ cc_library(
         ":file",
         ":json",
         "//kernels:error",
-        "//tools/build:curl",
         "//tools/build:spdlog",
     ],
 )

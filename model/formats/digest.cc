@@ -1,30 +1,34 @@
 #include "model/formats/digest.h"
 
+// OpenSSL's newer interface reads the host's configuration, and would link in all of its algorithms.
+#define OPENSSL_SUPPRESS_DEPRECATED
+
 #include <fmt/core.h>
-#include <openssl/evp.h>
+#include <openssl/sha.h>
 
 #include <array>
-#include <memory>
-
-#include "kernels/error.h"
 
 namespace rote {
+namespace {
+
+template <typename State, size_t kBytes, auto kStart, auto kAdd, auto kFinish>
+std::string Hash(std::initializer_list<std::string_view> parts) {
+  State state;
+  kStart(&state);
+  for (const std::string_view part : parts) kAdd(&state, part.data(), part.size());
+  std::array<unsigned char, kBytes> digest = {};
+  kFinish(digest.data(), &state);
+  std::string digits;
+  for (const unsigned char byte : digest) digits += fmt::format("{:02x}", byte);
+  return digits;
+}
+
+}  // namespace
 
 std::string HexDigest(HashFunction function, std::initializer_list<std::string_view> parts) {
-  const auto check = [](bool succeeded) {
-    if (!succeeded) throw SystemError("OpenSSL could not compute a hash; check its configuration");
-  };
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hasher(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  check(hasher != nullptr);
-  check(EVP_DigestInit_ex(hasher.get(), function == HashFunction::kSha1 ? EVP_sha1() : EVP_sha256(), nullptr) == 1);
-  for (const std::string_view part : parts) check(EVP_DigestUpdate(hasher.get(), part.data(), part.size()) == 1);
-
-  std::array<unsigned char, EVP_MAX_MD_SIZE> digest = {};
-  unsigned length = 0;
-  check(EVP_DigestFinal_ex(hasher.get(), digest.data(), &length) == 1);
-  std::string digits;
-  for (unsigned i = 0; i < length; ++i) digits += fmt::format("{:02x}", digest[i]);
-  return digits;
+  if (function == HashFunction::kSha1)
+    return Hash<SHA_CTX, SHA_DIGEST_LENGTH, SHA1_Init, SHA1_Update, SHA1_Final>(parts);
+  return Hash<SHA256_CTX, SHA256_DIGEST_LENGTH, SHA256_Init, SHA256_Update, SHA256_Final>(parts);
 }
 
 }  // namespace rote

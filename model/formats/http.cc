@@ -1,6 +1,7 @@
 #include "model/formats/http.h"
 
 #include <curl/curl.h>
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <array>
@@ -17,6 +18,35 @@ using CurlLong = long;  // NOLINT(google-runtime-int): the type of libcurl's num
 constexpr int kConnectSeconds = 15;
 constexpr size_t kMaxOtherBytes = size_t{1} << 20;  // Of headers, and of the body of an error or a redirect.
 
+// Loaded for the first download, so that rote starts without it and the thirty libraries that it needs.
+struct CurlLibrary {
+  CurlLibrary() : handle(dlopen("libcurl.so.4", RTLD_LAZY)) {}
+
+  template <typename Function>
+  Function* Find(const char* name) const {
+    void* function = handle != nullptr ? dlsym(handle, name) : nullptr;
+    if (function != nullptr) return reinterpret_cast<Function*>(function);
+    throw SystemError(fmt::format("downloads need libcurl; install it (Debian's libcurl4): {}", dlerror()));
+  }
+
+  void* handle;
+#define ROTE_FROM_CURL(name) decltype(&curl_##name) name = Find<decltype(curl_##name)>("curl_" #name)
+  ROTE_FROM_CURL(easy_init);
+  ROTE_FROM_CURL(easy_cleanup);
+  ROTE_FROM_CURL(easy_setopt);
+  ROTE_FROM_CURL(easy_getinfo);
+  ROTE_FROM_CURL(easy_perform);
+  ROTE_FROM_CURL(easy_strerror);
+  ROTE_FROM_CURL(slist_append);
+  ROTE_FROM_CURL(slist_free_all);
+#undef ROTE_FROM_CURL
+};
+
+const CurlLibrary& Curl() {
+  static const CurlLibrary kLibrary;
+  return kLibrary;
+}
+
 // The state that libcurl's callbacks share.
 struct Exchange {
   CURL* curl;
@@ -28,7 +58,7 @@ struct Exchange {
 
   [[nodiscard]] int Status() const {
     CurlLong status = 0;
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+    Curl().easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
     return static_cast<int>(status);
   }
 
@@ -102,22 +132,22 @@ std::string HttpResponse::Header(const std::string& name) const {
   return found == headers.end() ? "" : found->second;
 }
 
-HttpClient::HttpClient(int stall_seconds) : curl_(curl_easy_init(), curl_easy_cleanup) {
+HttpClient::HttpClient(int stall_seconds) : curl_(Curl().easy_init(), Curl().easy_cleanup) {
   CURL* curl = curl_.get();
   if (curl == nullptr) throw SystemError("cannot start libcurl");
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, "rote");
-  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, CurlLong{512} << 10);
-  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CurlLong{kConnectSeconds});
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, CurlLong{1});
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, CurlLong{stall_seconds});
-  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, CurlLong{0});
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, OnHeader);
-  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, OnBody);
-  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, OnWait);
+  Curl().easy_setopt(curl, CURLOPT_USERAGENT, "rote");
+  Curl().easy_setopt(curl, CURLOPT_BUFFERSIZE, CurlLong{512} << 10);
+  Curl().easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CurlLong{kConnectSeconds});
+  Curl().easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, CurlLong{1});
+  Curl().easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, CurlLong{stall_seconds});
+  Curl().easy_setopt(curl, CURLOPT_NOPROGRESS, CurlLong{0});
+  Curl().easy_setopt(curl, CURLOPT_HEADERFUNCTION, OnHeader);
+  Curl().easy_setopt(curl, CURLOPT_WRITEFUNCTION, OnBody);
+  Curl().easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, OnWait);
   // The curl program reads these, but the library does not. The last one that is set wins.
   for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
     const std::string bundle = EnvironmentVariable(variable);
-    if (!bundle.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
+    if (!bundle.empty()) Curl().easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
   }
 }
 
@@ -126,25 +156,26 @@ HttpResponse HttpClient::Send(const HttpRequest& request) {
   Exchange exchange = {curl, request};
   const std::string authorization = "Authorization: Bearer " + request.bearer_token;
   const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
-      request.bearer_token.empty() ? nullptr : curl_slist_append(nullptr, authorization.c_str()), curl_slist_free_all);
+      request.bearer_token.empty() ? nullptr : Curl().slist_append(nullptr, authorization.c_str()),
+      Curl().slist_free_all);
   const std::string range = fmt::format("{}-", request.first_byte);
   std::array<char, CURL_ERROR_SIZE> detail = {};
 
-  curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
-  curl_easy_setopt(curl, request.on_body ? CURLOPT_HTTPGET : CURLOPT_NOBODY, CurlLong{1});
-  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
-  curl_easy_setopt(curl, CURLOPT_RANGE, request.first_byte > 0 ? range.c_str() : nullptr);
-  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
+  Curl().easy_setopt(curl, CURLOPT_URL, request.url.c_str());
+  Curl().easy_setopt(curl, request.on_body ? CURLOPT_HTTPGET : CURLOPT_NOBODY, CurlLong{1});
+  Curl().easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
+  Curl().easy_setopt(curl, CURLOPT_RANGE, request.first_byte > 0 ? range.c_str() : nullptr);
+  Curl().easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA}) {
-    curl_easy_setopt(curl, option, &exchange);
+    Curl().easy_setopt(curl, option, &exchange);
   }
-  const CURLcode code = curl_easy_perform(curl);
-  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, nullptr);
+  const CURLcode code = Curl().easy_perform(curl);
+  Curl().easy_setopt(curl, CURLOPT_ERRORBUFFER, nullptr);
   if (exchange.thrown) std::rethrow_exception(exchange.thrown);
 
   HttpResponse& response = exchange.response;
   response.status = exchange.Status();
-  if (code != CURLE_OK) response.failure = Trim(detail[0] != '\0' ? detail.data() : curl_easy_strerror(code));
+  if (code != CURLE_OK) response.failure = Trim(detail[0] != '\0' ? detail.data() : Curl().easy_strerror(code));
   if (exchange.other_bytes > kMaxOtherBytes) {
     response.failure = fmt::format("its answer, HTTP {}, has over {} that is not the file", response.status,
                                    FormatBytes(kMaxOtherBytes));
@@ -152,7 +183,7 @@ HttpResponse HttpClient::Send(const HttpRequest& request) {
   response.may_recover = MayRecover(code, response.status, was_answered_);
   was_answered_ |= response.status != 0;
   const char* redirect = nullptr;
-  curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &redirect);
+  Curl().easy_getinfo(curl, CURLINFO_REDIRECT_URL, &redirect);
   if (redirect != nullptr) response.redirect = redirect;
   return std::move(response);
 }

@@ -1,15 +1,12 @@
-# System libraries, installed by tools/setup. Header-only ones (nlohmann-json, CLI11) need no target.
+# System libraries, installed by tools/setup. Header-only ones (nlohmann-json, CLI11) need no target, nor does
+# libcurl, which is loaded at run time.
 
 package(default_visibility = ["//visibility:public"])
 
+# Static, because a bundled copy would be mixed with the OpenSSL that the host's libcurl loads.
 cc_library(
     name = "crypto",
-    linkopts = ["-lcrypto"],
-)
-
-cc_library(
-    name = "curl",
-    linkopts = ["-lcurl"],
+    linkopts = ["-l:libcrypto.a"],
 )
 
 cc_library(
