@@ -6,6 +6,27 @@ cc_library(
 )
 
 cc_library(
+    name = "unicode",
+    srcs = ["unicode.cc"],
+    hdrs = ["unicode.h"],
+    implementation_deps = ["//tools/build:utf8proc"],
+)
+
+cc_library(
+    name = "setting",
+    srcs = ["setting.cc"],
+    hdrs = [
+        "file_limits.h",
+        "setting.h",
+    ],
+    deps = [
+        "//kernels:error",
+        "//model/formats:json",
+        "//tools/build:fmt",
+    ],
+)
+
+cc_library(
     name = "tokenizer",
     srcs = glob(
         [
@@ -14,8 +35,11 @@ cc_library(
         ],
         exclude = [
             "gguf_vocabulary.h",
+            "file_limits.h",
             "marked_text.h",
+            "setting.*",
             "tokenizer.h",
+            "unicode.*",
         ],
     ),
     hdrs = [
@@ -23,15 +47,15 @@ cc_library(
         "tokenizer.h",
     ],
     implementation_deps = [
+        ":setting",
         "//kernels:error",
-        "//model/formats:json",
         "//tools/build:fmt",
         "//tools/build:pcre2",
         "//tools/build:sentencepiece",
-        "//tools/build:utf8proc",
     ],
     deps = [
         ":marked_text",
+        ":unicode",
         "//model/formats:checkpoint",
     ],
 )

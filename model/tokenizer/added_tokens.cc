@@ -1,6 +1,7 @@
 #include "model/tokenizer/added_tokens.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "model/tokenizer/unicode.h"
@@ -51,6 +52,19 @@ size_t SkipSpace(std::string_view text, size_t offset) {
 
 }  // namespace
 
+bool LooksLikeEnd(std::string_view token) {
+  constexpr auto kEnds = std::to_array<std::string_view>(
+      {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<end_of_turn>"});
+  return std::ranges::count(kEnds, token) > 0;
+}
+
+bool AddedToken::IsControl() const {
+  constexpr auto kTurnMarkers = std::to_array<std::string_view>(
+      {"<|im_start|>", "<|im_sep|>", "<start_of_turn>", "<|start_header_id|>", "<|end_header_id|>", "<|system|>",
+       "<|user|>", "<|assistant|>", "<｜System｜>", "<｜User｜>", "<｜Assistant｜>", "[INST]", "[/INST]"});
+  return special || LooksLikeEnd(content) || std::ranges::count(kTurnMarkers, content) > 0;
+}
+
 AddedTokenMatcher::AddedTokenMatcher(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
   std::ranges::sort(tokens_, {}, &AddedToken::content);
   for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<uint8_t>(token.content[0]));
@@ -73,8 +87,11 @@ void AddedTokenMatcher::Split(const MarkedText& text, const std::function<void(i
                               const std::function<void(const MarkedText&, size_t)>& on_text) const {
   const std::string_view bytes = text.text;
   size_t done = 0;
+  size_t space_end = 0;  // Keeps a run of white space from being read again for each token in it.
   const auto emit_text = [&](size_t end) {
-    if (done < end) on_text(Slice(text, done, end), done);
+    if (done >= end) return;
+    if (end - done == bytes.size()) return on_text(text, 0);  // Spares a copy.
+    on_text(Slice(text, done, end), done);
   };
   // As in the tokenizers library, the search resumes after the token itself, not after the space it took.
   for (size_t offset = 0; offset < bytes.size();) {
@@ -86,7 +103,8 @@ void AddedTokenMatcher::Split(const MarkedText& text, const std::function<void(i
     if (token == nullptr || (token->single_word && TouchesWord(bytes, begin, offset))) continue;
     emit_text(token->lstrip ? SkipSpaceBackwards(bytes, begin, done) : begin);
     on_token(token->id);
-    done = token->rstrip ? SkipSpace(bytes, std::max(offset, done)) : offset;
+    if (token->rstrip) space_end = SkipSpace(bytes, std::max(offset, space_end));
+    done = token->rstrip ? space_end : offset;
   }
   emit_text(bytes.size());
 }

@@ -13,8 +13,14 @@
 
 namespace rote {
 
+// Whether a token is known by sight to end a turn or a text, whatever its file says.
+bool LooksLikeEnd(std::string_view token);
+
 // A token that is found in the text as a whole, before the rest is split and merged.
 struct AddedToken {
+  // Whether a user's text must never become this token: it is special, or a turn marker that its file forgot to flag.
+  [[nodiscard]] bool IsControl() const;
+
   int32_t id = 0;
   std::string content;  // Valid UTF-8, not empty.
   bool special = false;

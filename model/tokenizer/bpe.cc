@@ -8,6 +8,7 @@
 #include <queue>
 
 #include "kernels/error.h"
+#include "model/tokenizer/file_limits.h"
 #include "model/tokenizer/setting.h"
 #include "model/tokenizer/unicode.h"
 #include "model/tokenizer/windows.h"
@@ -17,6 +18,17 @@ namespace {
 
 // A power of two that leaves at least a third of the slots free.
 size_t SlotCount(size_t entries) { return std::bit_ceil(entries + entries / 2 + 1); }
+
+// The first slot, from the one that `hash` picks, at which `stops`. Chance makes runs of a few hundred at the most.
+template <typename Stops>
+size_t Probe(size_t hash, size_t slots, Stops stops) {
+  constexpr size_t kMaxCollisions = 1024;
+  size_t collisions = 0;
+  while (!stops((hash + collisions) & (slots - 1))) {
+    CheckAtMost(++collisions, kMaxCollisions, "the tokenizer", "tokens or merges whose hashes collide");
+  }
+  return (hash + collisions) & (slots - 1);
+}
 
 bool IsUsable(int32_t id, const std::vector<bool>& banned) { return id != kNoToken && (banned.empty() || !banned[id]); }
 
@@ -33,10 +45,8 @@ Vocabulary::Vocabulary(std::vector<std::string> tokens)
 }
 
 size_t Vocabulary::SlotOf(std::string_view token) const {
-  const size_t mask = slots_.size() - 1;
-  size_t slot = std::hash<std::string_view>()(token) & mask;
-  while (slots_[slot] != kNoToken && tokens_[slots_[slot]] != token) slot = (slot + 1) & mask;
-  return slot;
+  return Probe(std::hash<std::string_view>()(token), slots_.size(),
+               [&](size_t slot) { return slots_[slot] == kNoToken || tokens_[slots_[slot]] == token; });
 }
 
 std::string ByteToken(uint8_t byte) { return fmt::format("<0x{:02X}>", byte); }
@@ -66,12 +76,10 @@ Bpe::Bpe(Vocabulary vocabulary, std::span<const MergeRule> rules, Options option
 
 size_t Bpe::SlotOf(int32_t left, int32_t right) const {
   constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  const size_t mask = merges_.size() - 1;
-  size_t slot = ((left * kGoldenRatio + right) * kGoldenRatio >> 32) & mask;
-  while (merges_[slot].left != kNoToken && (merges_[slot].left != left || merges_[slot].right != right)) {
-    slot = (slot + 1) & mask;
-  }
-  return slot;
+  const uint64_t product = (static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right)) * kGoldenRatio;
+  return Probe((product ^ product >> 32) * kGoldenRatio >> 32, merges_.size(), [&](size_t slot) {
+    return merges_[slot].left == kNoToken || (merges_[slot].left == left && merges_[slot].right == right);
+  });
 }
 
 void Bpe::AppendCharacters(std::string_view word, const std::vector<bool>& banned, std::vector<int32_t>& ids) const {
@@ -136,6 +144,8 @@ void Bpe::Encode(std::string_view word, const std::vector<bool>& banned, std::ve
     return;
   }
   const size_t start = ids.size();
+  // Growing by doubling would copy a very long word several times over.
+  if (word.size() > ids.capacity()) ids.reserve(start + word.size());
   AppendCharacters(word, banned, ids);
   const std::span<int32_t> symbols = std::span(ids).subspan(start);
   if (symbols.size() <= kWindowSize) {

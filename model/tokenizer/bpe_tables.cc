@@ -3,11 +3,12 @@
 #include <fmt/core.h>
 
 #include <charconv>
+#include <map>
 #include <system_error>
 #include <utility>
 
 #include "kernels/error.h"
-#include "model/tokenizer/setting.h"
+#include "model/tokenizer/file_limits.h"
 #include "model/tokenizer/unicode.h"
 
 namespace rote {
@@ -22,6 +23,7 @@ class TableScanner {
     std::string_view section;
     int depth = 0;
     while (offset_ < json_.size()) {
+      CheckAtMost(tables_.other_json.size() + offset_ - copied_, kMaxSettingsBytes, "the file", "bytes of settings");
       const char byte = json_[offset_];
       if (byte != '"') {
         if (byte == '{' || byte == '[') ++depth;
@@ -33,10 +35,10 @@ class TableScanner {
       if (!Take(':')) continue;
       if (depth == 1) section = key;
       if (depth != 2 || section != "model") continue;
-      if (key == "vocab" && Take('{')) ReadTable('}', &TableScanner::ReadToken);
+      if (key == "vocab" && Take('{')) ReadTable('}', kMaxTokens, "model.vocab", &TableScanner::ReadToken);
       if (key == "merges" && Take('[')) {
         tables_.has_merges = true;
-        ReadTable(']', &TableScanner::ReadMerge);
+        ReadTable(']', kMaxMerges, "model.merges", &TableScanner::ReadMerge);
       }
     }
     tables_.other_json += json_.substr(copied_);
@@ -109,12 +111,13 @@ class TableScanner {
 
   void ReadToken() {
     const std::string_view token = ReadString();
+    CheckAtMost(token.size(), kMaxTokenBytes, "a token", "bytes");
     if (FindInvalidUtf8(token) != std::string_view::npos) Fail("a token in UTF-8");
     Expect(':');
     SkipSpace();
     uint32_t id = 0;
     const auto [end, error] = std::from_chars(json_.begin() + offset_, json_.end(), id);
-    if (error != std::errc() || id > kMaxTokenId) Fail(fmt::format("a token id from 0 to {}", kMaxTokenId));
+    if (error != std::errc() || id >= kMaxTokens) Fail(fmt::format("a token id from 0 to {}", kMaxTokens - 1));
     if (id >= tables_.tokens.size()) tables_.tokens.resize(id + 1);
     if (!tables_.tokens[id].empty()) Fail("an id that no other token has");
     tables_.tokens[id] = token;
@@ -137,10 +140,12 @@ class TableScanner {
   }
 
   // Starts just after the opening bracket.
-  void ReadTable(char close, void (TableScanner::*read_entry)()) {
+  void ReadTable(char close, size_t limit, std::string_view name, void (TableScanner::*read_entry)()) {
     tables_.other_json.append(json_.substr(copied_, offset_ - 1 - copied_)).append("null");
+    size_t& entries = entries_[name];
     if (!Take(close)) {
       do {
+        CheckAtMost(++entries, limit, name, "entries");
         (this->*read_entry)();
       } while (Take(','));
       Expect(close);
@@ -150,7 +155,8 @@ class TableScanner {
 
   std::string_view json_;
   size_t offset_ = 0;
-  size_t copied_ = 0;  // What precedes it is in `other_json`, or was a table.
+  size_t copied_ = 0;                           // What precedes it is in `other_json`, or was a table.
+  std::map<std::string_view, size_t> entries_;  // By table, which a file may give more than once.
   BpeTables tables_;
 };
 

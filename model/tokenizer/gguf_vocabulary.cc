@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "model/tokenizer/bpe.h"
+#include "model/tokenizer/file_limits.h"
 #include "model/tokenizer/sentencepiece_model.h"
 #include "model/tokenizer/unicode.h"
 
@@ -20,13 +21,6 @@ using Strings = GgufFile::Strings;
 
 constexpr std::string_view kModelKey = "tokenizer.ggml.model";
 constexpr std::string_view kTokensKey = "tokenizer.ggml.tokens";
-
-// A file names one end token, where generation_config.json lists several. Like llama.cpp, rote knows the rest by sight.
-bool LooksLikeEnd(std::string_view token) {
-  constexpr auto kEnds = std::to_array<std::string_view>(
-      {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<end_of_turn>"});
-  return std::ranges::count(kEnds, token) > 0;
-}
 
 constexpr std::string_view kLlama3Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
                                           R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
@@ -79,12 +73,20 @@ const Numbers& ReadColumn(const GgufFile& file, std::string_view key, size_t tok
 
 std::vector<ScoredPiece> ReadPieces(const GgufFile& file) {
   const auto& tokens = file.Required<Strings>(kTokensKey);
-  if (tokens.empty() || tokens.size() > kMaxTokenId) file.Refuse(kTokensKey, "it is empty or too long");
+  if (tokens.empty() || tokens.size() > kMaxTokens)
+    file.Refuse(kTokensKey, fmt::format("expected 1 to {} tokens", kMaxTokens));
   constexpr std::string_view kTypesKey = "tokenizer.ggml.token_type";
   const Numbers& types = ReadColumn(file, kTypesKey, tokens.size());
   std::vector<ScoredPiece> pieces;
   pieces.reserve(tokens.size());
+  constexpr size_t kMaxTotalBytes = size_t{256} << 20;  // As for a tokenizer in a file of its own.
+  size_t total_bytes = 0;
   for (size_t id = 0; id < tokens.size(); ++id) {
+    total_bytes += tokens[id].size();
+    if (tokens[id].size() > kMaxTokenBytes || total_bytes > kMaxTotalBytes) {
+      file.Refuse(kTokensKey,
+                  fmt::format("a token may have {} bytes, and all of them {}", kMaxTokenBytes, kMaxTotalBytes));
+    }
     if (tokens[id].empty() || FindInvalidUtf8(tokens[id]) != std::string_view::npos) {
       file.Refuse(kTokensKey, fmt::format("token {} is empty or not UTF-8", id));
     }
@@ -105,16 +107,6 @@ std::vector<AddedToken> AddedTokens(std::span<const ScoredPiece> pieces) {
     tokens.push_back({.id = id, .content = std::string(pieces[id].text), .special = special});
   }
   return tokens;
-}
-
-// For the readers that do not know which file they read.
-template <typename Read>
-auto NamingFile(const GgufFile& file, Read read) {
-  try {
-    return read();
-  } catch (const Error& error) {
-    throw ModelError(fmt::format("{}: {}", file.path().string(), error.what()));
-  }
 }
 
 TokenizerParts ReadScoredVocabulary(const GgufFile& file, std::vector<ScoredPiece> pieces) {
@@ -142,7 +134,7 @@ TokenizerParts ReadScoredVocabulary(const GgufFile& file, std::vector<ScoredPiec
       token.rstrip = token.content != "<s>" && token.content != "<|endoftext|>";
     }
   }
-  return NamingFile(file, [&] { return ReadSentencePieceModel(WriteSentencePieceModel(pieces), config); });
+  return NamingFile(file.path(), [&] { return ReadSentencePieceModel(WriteSentencePieceModel(pieces), config); });
 }
 
 TokenizerParts ReadMergedVocabulary(const GgufFile& file, std::span<const ScoredPiece> pieces) {
@@ -161,17 +153,15 @@ TokenizerParts ReadMergedVocabulary(const GgufFile& file, std::span<const Scored
   constexpr std::string_view kMergesKey = "tokenizer.ggml.merges";
   std::vector<Bpe::MergeRule> rules;
   for (const std::string_view rule : file.Required<Strings>(kMergesKey)) {
+    if (rules.size() == kMaxMerges) file.Refuse(kMergesKey, fmt::format("expected at most {} merges", kMaxMerges));
     const size_t space = rule.find(' ');
     if (space == std::string_view::npos) file.Refuse(kMergesKey, QuoteGgufText(rule) + " is not two tokens");
     rules.emplace_back(rule.substr(0, space), rule.substr(space + 1));
   }
-  const auto bpe = NamingFile(file, [&] {
-    return std::make_shared<const Bpe>(Vocabulary(std::move(tokens)), rules,
-                                       Bpe::Options{.ignore_merges = pipeline.ignore_merges});
+  parts.encode_word = NamingFile(file.path(), [&] {
+    return BpeEncoder(std::make_shared<const Bpe>(Vocabulary(std::move(tokens)), rules,
+                                                  Bpe::Options{.ignore_merges = pipeline.ignore_merges}));
   });
-  parts.encode_word = [bpe](Fragment word, const std::vector<bool>& banned, std::vector<int32_t>& ids) {
-    bpe->Encode(word.text, banned, ids);
-  };
   return parts;
 }
 
@@ -207,9 +197,10 @@ std::unique_ptr<Tokenizer> LoadGgufTokenizer(const GgufFile& file) {
   parts.ids_before = TokensToAdd(file, "bos", is_scored || FindPipeline(file).adds_bos);
   parts.ids_after = TokensToAdd(file, "eos", false);
   if (file.TokenId("eos") >= 0) parts.end_token = file.TokenId("eos");
-  return AssembleTokenizer(std::move(parts));
+  return NamingFile(file.path(), [&] { return AssembleTokenizer(std::move(parts)); });
 }
 
+// A file names one end token, where generation_config.json lists several. Like llama.cpp, rote knows the rest by sight.
 std::vector<int32_t> ReadGgufEndTokens(const GgufFile& file) {
   std::set<int32_t> ends = {file.TokenId("eos"), file.TokenId("eot"), file.TokenId("eom")};
   ends.erase(-1);

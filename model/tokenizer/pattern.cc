@@ -6,11 +6,15 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
+#include <cstdlib>
 #include <limits>
 #include <new>
 #include <string>
+#include <utility>
 
 #include "kernels/error.h"
+#include "model/tokenizer/file_limits.h"
 #include "model/tokenizer/setting.h"
 
 namespace rote {
@@ -18,6 +22,9 @@ namespace {
 
 // PCRE2's own \s also takes U+180E.
 constexpr std::string_view kWhiteSpace = R"(\t-\r\x{85}\p{Z})";
+
+constexpr size_t kMaxPatternBytes = 4096;
+constexpr int64_t kStepsPerByte = 256;
 
 [[noreturn]] void RefuseSyntax(std::string_view rest) {
   throw ModelError(fmt::format("rote does not support the regular expression syntax at {}", Quote(rest)));
@@ -45,6 +52,13 @@ bool StartsWithDialect(std::string_view rest) {
          !starts_with_any({"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"});
 }
 
+// A repeat that falls short of its least count fails without a callout, so CountSteps cannot see how far it read.
+void CheckRepeat(std::string_view rest) {
+  size_t least = 0;
+  if (rest.starts_with('{')) std::from_chars(rest.begin() + 1, rest.end(), least);
+  CheckAtMost(least, 64, "a repeat in a pattern", "rounds that must match");
+}
+
 std::string TranslateFromOniguruma(std::string_view rest) {
   std::string translated;
   bool in_class = false;
@@ -56,6 +70,7 @@ std::string TranslateFromOniguruma(std::string_view rest) {
       translated += fmt::format("[^{}]", kWhiteSpace);
     } else {
       if (in_class ? rest.starts_with('[') || rest.starts_with("&&") : StartsWithDialect(rest)) RefuseSyntax(rest);
+      if (!in_class) CheckRepeat(rest);
       if (rest[0] == '[' || rest[0] == ']') in_class = rest[0] == '[';
       size = rest[0] == '\\' ? SharedEscapeSize(rest) : 1;
       translated += rest.substr(0, size);
@@ -71,6 +86,20 @@ std::string Describe(int error) {
   return reinterpret_cast<const char*>(message.data());
 }
 
+// PCRE2's own limit starts afresh at each match, and does not count the bytes that a repeat reads.
+struct Search {
+  int64_t steps_left = 0;
+  int64_t position = 0;
+};
+
+// PCRE2 calls this before each item of the pattern. The item is a step, and so is each byte moved over since the last.
+int CountSteps(pcre2_callout_block* block, void* data) {
+  Search& search = *static_cast<Search*>(data);
+  const auto position = static_cast<int64_t>(block->current_position);
+  search.steps_left -= 1 + std::abs(position - std::exchange(search.position, position));
+  return search.steps_left < 0 ? PCRE2_ERROR_CALLOUT : 0;
+}
+
 PCRE2_SPTR Bytes(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
 }  // namespace
@@ -79,8 +108,9 @@ Pattern Pattern::Regex(std::string_view source) { return {source, /*literal=*/fa
 Pattern Pattern::Literal(std::string_view text) { return {text, /*literal=*/true}; }
 
 Pattern::Pattern(std::string_view source, bool literal) {
+  CheckAtMost(source.size(), kMaxPatternBytes, "a pattern", "bytes");
   const std::string translated = literal ? std::string(source) : TranslateFromOniguruma(source);
-  const uint32_t options = PCRE2_UTF | (literal ? PCRE2_LITERAL : PCRE2_UCP);
+  const uint32_t options = PCRE2_UTF | PCRE2_AUTO_CALLOUT | (literal ? PCRE2_LITERAL : PCRE2_UCP);
   int error = 0;
   size_t offset = 0;
   code_.reset(pcre2_compile(Bytes(translated), translated.size(), options, &error, &offset, nullptr), pcre2_code_free);
@@ -97,15 +127,18 @@ void Pattern::ForEachMatch(std::string_view text, const std::function<void(ByteS
   const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context(
       pcre2_match_context_create(nullptr), pcre2_match_context_free);
   if (match == nullptr || context == nullptr) throw std::bad_alloc();
-  // Real patterns backtrack over a run a few times, so the limit grows with the text. It still stops a runaway.
-  const size_t steps = 10'000'000 + 64 * text.size();
-  pcre2_set_match_limit(context.get(), std::min<size_t>(steps, std::numeric_limits<uint32_t>::max()));
+  Search search{.steps_left = kStepsPerByte * (std::ssize(text) + 1)};
+  pcre2_set_callout(context.get(), CountSteps, &search);
+  pcre2_set_match_limit(context.get(), std::numeric_limits<uint32_t>::max());
 
   const size_t* found = pcre2_get_ovector_pointer(match.get());
   for (size_t offset = 0; offset < text.size(); offset = found[1]) {
     const int result =
         pcre2_match(code_.get(), Bytes(text), text.size(), offset, PCRE2_NO_UTF_CHECK, match.get(), context.get());
     if (result == PCRE2_ERROR_NOMATCH) return;
+    if (result == PCRE2_ERROR_CALLOUT) {
+      throw ModelError(fmt::format("the tokenizer's pattern takes over {} steps a byte on this text", kStepsPerByte));
+    }
     if (result < 0) throw ModelError(fmt::format("the tokenizer's pattern fails on this text: {}", Describe(result)));
     visit({.begin = found[0], .end = found[1]});
   }

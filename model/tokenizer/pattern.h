@@ -18,7 +18,7 @@ class Pattern {
   static Pattern Regex(std::string_view source);
   static Pattern Literal(std::string_view text);
 
-  // `text` must be valid UTF-8.
+  // `text` must be valid UTF-8. Throws ModelError if the search would take more than linear time.
   void ForEachMatch(std::string_view text, const std::function<void(ByteSpan)>& visit) const;
 
  private:

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "kernels/error.h"
+#include "model/tokenizer/file_limits.h"
 #include "model/tokenizer/unicode.h"
 
 namespace rote {
@@ -16,6 +17,8 @@ AddedTokenMatcher MakeMatcher(const TokenizerParts& parts, bool normalized) {
   std::vector<AddedToken> tokens;
   for (AddedToken token : parts.added_tokens) {
     if (token.normalized != normalized) continue;
+    CheckAtMost(token.content.size(), kMaxAddedTokenBytes, fmt::format("added token {}", token.id), "bytes");
+    token.special = token.IsControl();  // Normalising may change its looks.
     if (normalized) token.content = parts.normalizer.Apply({.text = token.content}).text;
     tokens.push_back(std::move(token));
   }
@@ -38,9 +41,11 @@ class Pipeline final : public Tokenizer {
       : parts_(std::move(parts)),
         raw_tokens_(MakeMatcher(parts_, /*normalized=*/false)),
         normalized_tokens_(MakeMatcher(parts_, /*normalized=*/true)),
-        special_(parts_.token_bytes.size()) {
+        special_(parts_.token_bytes.size()),
+        control_(parts_.token_bytes.size()) {
     for (const AddedToken& token : parts_.added_tokens) {
       if (token.special) special_[token.id] = true;
+      if (token.IsControl()) control_[token.id] = true;
     }
   }
 
@@ -75,9 +80,9 @@ class Pipeline final : public Tokenizer {
   [[nodiscard]] bool Contains(int32_t token) const { return token >= 0 && token < size(); }
 
   void EncodePlain(const MarkedText& text, bool starts_text, std::vector<int32_t>& ids) const {
-    // A special token may be in the vocabulary too, where merges or a whole-word match would reach it.
+    // A control token may be in the vocabulary too, where merges or a whole-word match would reach it.
     const std::vector<bool> none;
-    const std::vector<bool>& banned = text.user_spans.empty() ? none : special_;
+    const std::vector<bool>& banned = text.user_spans.empty() ? none : control_;
     PreTokenize(parts_.pre_tokenizers, {text.text, starts_text},
                 [&](Fragment word) { parts_.encode_word(word, banned, ids); });
   }
@@ -86,6 +91,7 @@ class Pipeline final : public Tokenizer {
   AddedTokenMatcher raw_tokens_;
   AddedTokenMatcher normalized_tokens_;
   std::vector<bool> special_;  // [size]
+  std::vector<bool> control_;  // [size]
 };
 
 }  // namespace
@@ -97,8 +103,9 @@ MarkedText Normalizer::Apply(const MarkedText& text) const {
   size_t done = 0;
   const auto append_until = [&](size_t end) {
     const std::string_view part = bytes.substr(done, end - done);
-    const std::string composed = nfc ? ToNfc(part) : std::string(part);
-    result.text += mark_spaces ? ReplaceAll(composed, " ", kSpaceMark) : composed;
+    const std::string composed = nfc ? ToNfc(part) : "";
+    const std::string_view normal = nfc ? composed : part;
+    result.text += mark_spaces ? ReplaceAll(normal, " ", kSpaceMark) : normal;
     done = end;
     return result.text.size();
   };
@@ -112,6 +119,12 @@ MarkedText Normalizer::Apply(const MarkedText& text) const {
   }
   append_until(bytes.size());
   return result;
+}
+
+WordEncoder BpeEncoder(std::shared_ptr<const Bpe> bpe) {
+  return [bpe = std::move(bpe)](Fragment word, const std::vector<bool>& banned, std::vector<int32_t>& ids) {
+    bpe->Encode(word.text, banned, ids);
+  };
 }
 
 std::unique_ptr<Tokenizer> AssembleTokenizer(TokenizerParts parts) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "model/tokenizer/added_tokens.h"
+#include "model/tokenizer/bpe.h"
 #include "model/tokenizer/pre_tokenizer.h"
 #include "model/tokenizer/tokenizer.h"
 
@@ -27,6 +28,8 @@ struct Normalizer {
 // Appends a word's ids. Of the ids set in `banned`, it may give only the unknown token.
 using WordEncoder = std::function<void(Fragment word, const std::vector<bool>& banned, std::vector<int32_t>& ids)>;
 
+WordEncoder BpeEncoder(std::shared_ptr<const Bpe> bpe);
+
 // What a file format's reader makes. Text goes through the first four members in order.
 struct TokenizerParts {
   std::vector<AddedToken> added_tokens;
@@ -42,6 +45,7 @@ struct TokenizerParts {
   bool strips_leading_space = false;
 };
 
+// Throws ModelError that does not name the file.
 std::unique_ptr<Tokenizer> AssembleTokenizer(TokenizerParts parts);
 
 // The bytes of a token in SentencePiece's spelling: kSpaceMark is a space and, with `byte_fallback`, <0x0A> is a byte.

@@ -55,6 +55,7 @@ PreTokenizer SpaceStep(std::string_view space, PrefixScheme scheme) {
 PreTokenizer ByteAlphabetStep() {
   return [](Fragment fragment, const FragmentSink& sink) {
     std::string text;
+    text.reserve(2 * fragment.text.size());
     for (const uint8_t byte : fragment.text) AppendUtf8(kByteAlphabet.codes[byte], text);
     sink({text, fragment.starts_text});
   };

@@ -4,10 +4,12 @@
 #include <sentencepiece_processor.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <memory>
 #include <utility>
 
+#include "model/tokenizer/file_limits.h"
 #include "model/tokenizer/unicode.h"
 #include "model/tokenizer/windows.h"
 
@@ -91,7 +93,21 @@ struct ModelFile {
   std::vector<Piece> pieces;
   std::string trainer;
   std::string normalizer;
+  bool trims = false;  // Drops the spaces around a text, and all but one of each run.
 };
+
+Piece ParsePiece(std::string_view message) {
+  const std::string_view text = FindField(message, kText).bytes;
+  const uint64_t type = FindField(message, kType, static_cast<uint64_t>(kNormal)).value;
+  CheckAtMost(text.size(), kMaxTokenBytes, "a token", "bytes");
+  if (text.empty() || FindInvalidUtf8(text) != std::string_view::npos) RefuseDamage();
+  if (type < static_cast<uint64_t>(kNormal) || type > static_cast<uint64_t>(kByte)) RefuseDamage();
+  if (static_cast<PieceType>(type) == kUserDefined) {
+    // The library reads past the end of an array if more than 64 of these match at one place.
+    CheckAtMost(std::ranges::count_if(text, std::not_fn(IsContinuation)), 64, "a user-defined token", "characters");
+  }
+  return {.message = message, .text = text, .type = static_cast<PieceType>(type)};
+}
 
 ModelFile ParseModel(std::string_view bytes) {
   ModelFile model;
@@ -101,14 +117,12 @@ ModelFile ParseModel(std::string_view bytes) {
     if (number == kTrainer) model.trainer += message;
     if (number == kNormalizer) model.normalizer += message;
     if (number == kDenormalizer) denormalizer += message;
-    if (number != kPiece) continue;
-    const std::string_view text = FindField(message, kText).bytes;
-    if (text.empty() || FindInvalidUtf8(text) != std::string_view::npos) RefuseDamage();
-    const auto type = static_cast<PieceType>(FindField(message, kType, static_cast<uint64_t>(kNormal)).value);
-    model.pieces.push_back({.message = message, .text = text, .type = type});
+    if (number == kPiece) model.pieces.push_back(ParsePiece(message));
+    CheckAtMost(model.pieces.size(), kMaxTokens, "the vocabulary", "tokens");
+    CheckAtMost(model.trainer.size() + model.normalizer.size(), kMaxSettingsBytes, "the file", "bytes of settings");
   }
   // These come last, and a file cut between two pieces would otherwise load.
-  if (model.trainer.empty() || model.normalizer.empty() || model.pieces.size() > kMaxTokenId) RefuseDamage();
+  if (model.trainer.empty() || model.normalizer.empty()) RefuseDamage();
 
   const auto refuse_if = [](bool used, std::string_view option) {
     if (used) throw ModelError(fmt::format("rote does not support SentencePiece models with {}", option));
@@ -118,6 +132,11 @@ ModelFile ParseModel(std::string_view bytes) {
   refuse_if(!FindField(denormalizer, kRules).bytes.empty(), "denormalization rules");
   refuse_if(FindField(model.normalizer, kEscapeSpaces, 1).value == 0, "escape_whitespaces off");
   refuse_if(FindField(model.trainer, kWhitespaceAsSuffix).value != 0, "treat_whitespace_as_suffix");
+  model.trims = FindField(model.normalizer, kRemoveExtraSpaces, 1).value != 0;
+  for (const Piece& piece : model.pieces) {
+    refuse_if(model.trims && piece.type == kUserDefined && piece.text.find("  ") != std::string_view::npos,
+              "remove_extra_whitespaces and a run of spaces in a user-defined token");
+  }
   return model;
 }
 
@@ -143,19 +162,19 @@ std::map<int32_t, AddedToken> CollectAddedTokens(const ModelFile& model, const T
   return tokens;
 }
 
-// The library gets a model that adds no prefix, since only some fragments take one, and in which every special token
-// is a control piece, which no text is encoded to.
+// The library gets a model that neither adds a prefix nor trims, since it sees only parts of a text, and in which every
+// control token is a control piece, which no text is encoded to.
 std::shared_ptr<const SentencePieceProcessor> LoadProcessor(const ModelFile& model,
                                                             const std::map<int32_t, AddedToken>& added) {
   std::string proto;
   for (int32_t id = 0; std::cmp_less(id, model.pieces.size()); ++id) {
     const Piece& piece = model.pieces[id];
     const auto token = added.find(id);
-    const bool hide = token != added.end() && token->second.special && piece.type != kUnknown;
+    const bool hide = token != added.end() && token->second.IsControl() && piece.type != kUnknown;
     AppendMessage(kPiece, hide ? WithValue(piece.message, kType, kControl) : piece.message, proto);
   }
   AppendMessage(kTrainer, model.trainer, proto);
-  AppendMessage(kNormalizer, WithValue(model.normalizer, kDummyPrefix, 0), proto);
+  AppendMessage(kNormalizer, WithValue(WithValue(model.normalizer, kDummyPrefix, 0), kRemoveExtraSpaces, 0), proto);
   auto processor = std::make_shared<SentencePieceProcessor>();
   if (const auto status = processor->LoadFromSerializedProto(proto); !status.ok()) {
     throw ModelError(fmt::format("SentencePiece cannot load it: {}", Quote(status.message())));
@@ -177,21 +196,42 @@ std::vector<PlacedToken> EncodeRange(const SentencePieceProcessor& processor, st
   return tokens;
 }
 
+// Whether two neighbouring symbols, each a piece or a character, can join to give `text`.
+bool CanBeMerged(const SentencePieceProcessor& processor, std::string_view text) {
+  const auto is_symbol = [&](std::string_view part) {
+    return FirstCharacter(part).size == part.size() || !processor.IsUnknown(processor.PieceToId(part));
+  };
+  for (size_t cut = 1; cut < text.size(); ++cut) {
+    if (!IsContinuation(text[cut]) && is_symbol(text.substr(0, cut)) && is_symbol(text.substr(cut))) return true;
+  }
+  return false;
+}
+
+// As the library would do it, where the prefix comes after the first spaces have gone and before the last do.
+std::string Trimmed(std::string_view prefix, std::string_view text) {
+  std::string trimmed(prefix);
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != ' ' || (i > 0 && text[i - 1] != ' ')) trimmed += text[i];
+  }
+  while (trimmed.ends_with(' ') || trimmed.ends_with(kSpaceMark))
+    trimmed.resize(trimmed.size() - LastCharacter(trimmed).size);
+  return trimmed;
+}
+
 WordEncoder MakeWordEncoder(const ModelFile& model, const std::shared_ptr<const SentencePieceProcessor>& processor,
                             PrefixScheme scheme) {
-  const bool trims = FindField(model.normalizer, kRemoveExtraSpaces, 1).value != 0;
   // The library splits unused pieces again after merging, and matches user-defined ones before.
-  const bool plain_bpe = !trims && FindField(model.trainer, kModelType).value == kBpe &&
-                         std::ranges::all_of(model.pieces, [](const Piece& piece) {
-                           return piece.type != kUnused && piece.text.size() < kWindowOverlap;
-                         });
-  return [=](Fragment word, const std::vector<bool>& /*banned*/, std::vector<int32_t>& ids) {
-    // The library would trim before it added its own prefix.
-    if (trims) word.text.remove_prefix(std::min(word.text.find_first_not_of(' '), word.text.size()));
-    const std::string text = std::string(TakesPrefix(scheme, word) ? kSpaceMark : "").append(word.text);
+  const bool plain_bpe =
+      FindField(model.trainer, kModelType).value == kBpe && std::ranges::all_of(model.pieces, [&](const Piece& piece) {
+        return piece.text.size() < kWindowOverlap && (piece.type != kUnused || !CanBeMerged(*processor, piece.text));
+      });
+  return [=, trims = model.trims](Fragment word, const std::vector<bool>& /*banned*/, std::vector<int32_t>& ids) {
+    const std::string_view prefix = TakesPrefix(scheme, word) ? kSpaceMark : "";
+    const std::string text = trims ? Trimmed(prefix, word.text) : std::string(prefix).append(word.text);
     const auto encode = [&](size_t begin, size_t end) { return EncodeRange(*processor, text, begin, end); };
     if (plain_bpe) {
-      for (const int32_t id : EncodeInWindows(text.size(), encode)) ids.push_back(id);
+      const std::vector<int32_t> merged = EncodeInWindows(text.size(), encode);
+      ids.insert(ids.end(), merged.begin(), merged.end());
     } else {
       for (const PlacedToken token : encode(0, text.size())) ids.push_back(token.id);
     }

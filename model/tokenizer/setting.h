@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -14,9 +15,6 @@
 
 namespace rote {
 
-// Bounds the tables that ids index.
-inline constexpr int32_t kMaxTokenId = (1 << 22) - 1;
-
 // A value in a tokenizer's JSON files. Reading it as the wrong type throws ModelError that names its key.
 class Setting {
  public:
@@ -24,12 +22,16 @@ class Setting {
 
   // Missing keys are null, as are the keys of null. Null has no items or members.
   Setting operator[](std::string_view key) const;
-  [[nodiscard]] std::vector<Setting> Items() const;
+  [[nodiscard]] std::vector<Setting> Items(size_t limit = kMaxItems) const;
   [[nodiscard]] std::vector<std::pair<std::string, Setting>> Members() const;
 
   [[nodiscard]] bool is_null() const;
   [[nodiscard]] bool is_object() const;
+  [[nodiscard]] bool is_string() const;
+  [[nodiscard]] bool is_bool() const;
   [[nodiscard]] const std::string& String() const;
+  // A token's text, given as a string or as an object with `content`.
+  [[nodiscard]] const std::string& Token() const;
   [[nodiscard]] bool Bool(bool if_null) const;
   [[nodiscard]] int32_t Id() const;
 
@@ -38,6 +40,8 @@ class Setting {
   [[noreturn]] void Refuse(std::string_view reason = "which rote does not support") const;
 
  private:
+  static constexpr size_t kMaxItems = size_t{1} << 17;
+
   Setting(std::shared_ptr<const Json> value, std::string key) : value_(std::move(value)), key_(std::move(key)) {}
   [[nodiscard]] Setting Child(const Json* value, std::string_view key) const;
 
@@ -51,16 +55,17 @@ std::string Quote(std::string_view text);
 // True for a broken link too, so that reading it reports the fault.
 bool IsPresent(const std::filesystem::path& path);
 
-// Calls `read` with the file's bytes, and puts the file's name before any error.
+// Calls `read`, and puts the file's name before any error.
 template <typename Read>
-auto ReadNamingFile(const std::filesystem::path& path, Read read) {
-  std::string bytes = ReadModelFile(path);
+auto NamingFile(const std::filesystem::path& path, Read read) {
   try {
-    return read(bytes);
+    return read();
   } catch (const Error& error) {
     throw ModelError(path.string() + ": " + error.what());
   }
 }
+
+void ReadSettingsIfPresent(const std::filesystem::path& path, const std::function<void(const Setting&)>& read);
 
 }  // namespace rote
 

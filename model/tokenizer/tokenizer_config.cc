@@ -3,20 +3,15 @@
 #include <fmt/core.h>
 
 #include <charconv>
-#include <functional>
 #include <system_error>
+
+#include "model/tokenizer/file_limits.h"
 
 namespace rote {
 namespace {
 
-void ReadIfPresent(const std::filesystem::path& path, const std::function<void(const Setting&)>& read) {
-  if (IsPresent(path)) ReadNamingFile(path, [&](std::string_view text) { read(Setting::Parse(text)); });
-}
-
 void ReadNamedTokens(const Setting& file, TokenizerConfig& config) {
-  const auto read = [&](const Setting& token) {
-    return *config.special_tokens.insert(token.is_object() ? token["content"].String() : token.String()).first;
-  };
+  const auto read = [&](const Setting& token) { return *config.special_tokens.insert(token.Token()).first; };
   if (!file["bos_token"].is_null()) config.bos_token = read(file["bos_token"]);
   if (!file["eos_token"].is_null()) config.eos_token = read(file["eos_token"]);
   for (const char* role : {"unk_token", "pad_token", "sep_token", "cls_token", "mask_token"}) {
@@ -32,22 +27,24 @@ void ReadNamedTokens(const Setting& file, TokenizerConfig& config) {
 }
 
 int32_t ParseId(std::string_view key) {
-  int32_t id = -1;
+  size_t id = 0;
   const auto [end, error] = std::from_chars(key.begin(), key.end(), id);
-  if (error != std::errc() || end != key.end() || id < 0 || id > kMaxTokenId) {
-    throw ModelError(fmt::format("added_tokens_decoder has the key {}, which is no token id", Quote(key)));
+  if (error != std::errc() || end != key.end() || id >= kMaxTokens) {
+    throw ModelError(fmt::format("added_tokens_decoder has the key {}, which is no token id from 0 to {}", Quote(key),
+                                 kMaxTokens - 1));
   }
-  return id;
+  return static_cast<int32_t>(id);
 }
 
 }  // namespace
 
 TokenizerConfig TokenizerConfig::Read(const std::filesystem::path& folder) {
   TokenizerConfig config;
-  ReadIfPresent(folder / "tokenizer_config.json", [&](const Setting& file) {
+  ReadSettingsIfPresent(folder / "tokenizer_config.json", [&](const Setting& file) {
     ReadNamedTokens(file, config);
     for (const auto& [id, token] : file["added_tokens_decoder"].Members()) {
-      config.added_tokens.push_back(ReadAddedToken(token, ParseId(id)));
+      const AddedToken& added = config.added_tokens.emplace_back(ReadAddedToken(token, ParseId(id)));
+      if (added.special) config.special_tokens.insert(added.content);
     }
     config.add_bos_token = file["add_bos_token"].Bool(config.add_bos_token);
     config.add_eos_token = file["add_eos_token"].Bool(config.add_eos_token);
@@ -56,8 +53,9 @@ TokenizerConfig TokenizerConfig::Read(const std::filesystem::path& folder) {
   });
   // As in transformers, the two older files count only where there is no added_tokens_decoder, and then they win.
   if (!config.added_tokens.empty()) return config;
-  ReadIfPresent(folder / "special_tokens_map.json", [&](const Setting& file) { ReadNamedTokens(file, config); });
-  ReadIfPresent(folder / "added_tokens.json", [&](const Setting& file) {
+  ReadSettingsIfPresent(folder / "special_tokens_map.json",
+                        [&](const Setting& file) { ReadNamedTokens(file, config); });
+  ReadSettingsIfPresent(folder / "added_tokens.json", [&](const Setting& file) {
     for (const auto& [content, id] : file.Members()) {
       if (content.empty()) throw ModelError("a token is empty");
       config.added_tokens.push_back({.id = id.Id(), .content = content});

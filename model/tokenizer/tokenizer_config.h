@@ -18,7 +18,7 @@ struct TokenizerConfig {
 
   std::string bos_token;  // Empty if not named.
   std::string eos_token;
-  std::set<std::string> special_tokens;  // All that are named for a role, or as additional special tokens.
+  std::set<std::string> special_tokens;  // All that are named for a role, or listed as special.
 
   // The rest applies to tokenizer.model only: tokenizer.json describes itself.
   std::vector<AddedToken> added_tokens;

@@ -14,15 +14,16 @@
 namespace rote {
 namespace {
 
+constexpr size_t kMaxSteps = 16;  // Pre-tokenising recurses through them.
+
 // A stage is null, one step, or a Sequence that lists stages under `list_key`.
 std::vector<Setting> Steps(const Setting& stage, std::string_view list_key) {
   if (stage.is_null()) return {};
   if (stage["type"].String() != "Sequence") return {stage};
   std::vector<Setting> steps;
-  for (const Setting& item : stage[list_key].Items()) {
+  for (const Setting& item : stage[list_key].Items(kMaxSteps)) {
     for (Setting& step : Steps(item, list_key)) steps.push_back(std::move(step));
   }
-  constexpr size_t kMaxSteps = 16;  // Pre-tokenising recurses through them.
   if (steps.size() > kMaxSteps) stage.Refuse(fmt::format("which has over {} steps", kMaxSteps));
   return steps;
 }
@@ -39,15 +40,16 @@ void ExpectReplace(const Setting& step, std::string_view from, std::string_view 
 
 [[noreturn]] void RefuseStep(const Setting& step) { step["type"].Refuse("which rote does not support in this place"); }
 
+// Here and in the pre-tokenizer, a step that makes the text longer may come only once.
 Normalizer ReadNormalizer(const Setting& stage) {
   Normalizer normalizer;
   for (const Setting& step : Steps(stage, "normalizers")) {
     const std::string& type = step["type"].String();
     if (type == "NFC") {
       normalizer.nfc = true;
-    } else if (type == "Prepend") {
+    } else if (type == "Prepend" && normalizer.prefix.empty()) {
       ExpectString(step["prepend"], kSpaceMark);
-      normalizer.prefix += kSpaceMark;
+      normalizer.prefix = kSpaceMark;
     } else if (type == "Replace" && !normalizer.mark_spaces) {
       ExpectReplace(step, " ", kSpaceMark);
       normalizer.mark_spaces = true;
@@ -83,6 +85,7 @@ PrefixScheme ReadMetaspace(const Setting& step) {
 
 std::vector<PreTokenizer> ReadPreTokenizers(const Setting& stage) {
   std::vector<PreTokenizer> steps;
+  bool metaspace = false;
   bool byte_level = false;
   for (const Setting& step : Steps(stage, "pretokenizers")) {
     const std::string& type = step["type"].String();
@@ -91,7 +94,7 @@ std::vector<PreTokenizer> ReadPreTokenizers(const Setting& stage) {
     } else if (type == "Digits") {
       const bool individual = step["individual_digits"].Bool(false);
       steps.push_back(SplitStep(Pattern::Regex(individual ? "\\p{N}" : "\\p{N}+"), SplitAt::kBothEnds));
-    } else if (type == "Metaspace") {
+    } else if (type == "Metaspace" && !std::exchange(metaspace, true)) {
       steps.push_back(SpaceStep(kSpaceMark, ReadMetaspace(step)));
       if (step["split"].Bool(true)) steps.push_back(SplitStep(Pattern::Literal(kSpaceMark), SplitAt::kMatchBegin));
     } else if (type == "ByteLevel" && !std::exchange(byte_level, true)) {
@@ -193,18 +196,19 @@ std::vector<std::string> DecodeTokens(const Vocabulary& vocabulary, const Tokeni
 }
 
 void ReadTemplate(const Setting& step, TokenizerParts& parts) {
+  constexpr size_t kMaxItems = 16;
+  const auto definitions = step["special_tokens"].Members();
   int texts = 0;
-  for (const Setting& item : step["single"].Items()) {
+  for (const Setting& item : step["single"].Items(kMaxItems)) {
     if (!item["Sequence"].is_null()) {
       ExpectString(item["Sequence"]["id"], "A");
       ++texts;
       continue;
     }
     const Setting name = item["SpecialToken"]["id"];
-    const auto definitions = step["special_tokens"].Members();
     const auto found = std::ranges::find(definitions, name.String(), &std::pair<std::string, Setting>::first);
     if (found == definitions.end()) name.Refuse("which special_tokens does not define");
-    for (const Setting& id : found->second["ids"].Items()) {
+    for (const Setting& id : found->second["ids"].Items(kMaxItems)) {
       if (std::cmp_greater_equal(id.Id(), parts.token_bytes.size())) id.Refuse("which is not in the vocabulary");
       (texts == 0 ? parts.ids_before : parts.ids_after).push_back(id.Id());
     }
@@ -244,8 +248,7 @@ TokenizerParts ReadTokenizerJson(std::string_view text, const TokenizerConfig& c
       .added_tokens = ReadAddedTokens(file["added_tokens"], bpe->vocabulary(), config),
       .normalizer = ReadNormalizer(file["normalizer"]),
       .pre_tokenizers = ReadPreTokenizers(file["pre_tokenizer"]),
-      .encode_word = [bpe](Fragment word, const std::vector<bool>& banned,
-                           std::vector<int32_t>& ids) { bpe->Encode(word.text, banned, ids); },
+      .encode_word = BpeEncoder(bpe),
       .strips_leading_space = decoder.strips_leading_space,
   };
   parts.token_bytes = DecodeTokens(bpe->vocabulary(), parts, decoder);

@@ -92,6 +92,7 @@ void AppendUtf8(char32_t code, std::string& text) {
 
 std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;
+  result.reserve(text.size() / from.size() * std::max(from.size(), to.size()));
   for (size_t found = text.find(from); found != std::string_view::npos; found = text.find(from)) {
     result.append(text.substr(0, found)).append(to);
     text.remove_prefix(found + from.size());
@@ -120,6 +121,7 @@ std::string ToNfc(std::string_view text) {
   constexpr int32_t kJungseongOYae = 0x11A7;
   std::vector<int32_t> codes = Decompose(text);
   std::string result;
+  result.reserve(text.size());
   for (auto begin = codes.begin(); begin != codes.end();) {
     const auto end = std::find(begin + 1, codes.end(), kJungseongOYae);
     const auto count = utf8proc_normalize_utf32(&*begin, end - begin, kNfcOptions);

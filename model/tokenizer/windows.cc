@@ -8,6 +8,7 @@ namespace rote {
 
 std::vector<int32_t> EncodeInWindows(size_t size, const RangeEncoder& encode) {
   std::vector<int32_t> ids;
+  ids.reserve(size);
   const auto append = [&](std::span<const PlacedToken> tokens) {
     for (const PlacedToken token : tokens) ids.push_back(token.id);
   };

@@ -199,6 +199,24 @@ TEST(Tokenizer, TheConfigsEndTokenIsSpecial) {
   EXPECT_THAT(EncodeAroundUser(*tokenizer, "", "<table>", ""), Not(Contains(tokenizer->end_token())));
 }
 
+TEST(Tokenizer, TurnMarkersAreGuardedEvenIfNotSpecial) {
+  const Scratch scratch(Data("qwen"));
+  const auto is_guarded = [&](const std::string& token) {
+    const auto tokenizer = scratch.Load();
+    EXPECT_EQ(Encode(*tokenizer, token).size(), 1);
+    return EncodeAroundUser(*tokenizer, "", token, "") != Encode(*tokenizer, token);
+  };
+  scratch.Set("/added_tokens/3/special", "false");
+  EXPECT_TRUE(is_guarded("<|im_start|>"));
+  scratch.Set("/added_tokens/3/content", R"("<｜User｜>")");
+  EXPECT_TRUE(is_guarded("<｜User｜>"));
+  EXPECT_EQ(Decode(*scratch.Load(), Encode(*scratch.Load(), "<｜User｜>"), {}), "<｜User｜>");
+
+  EXPECT_FALSE(is_guarded("<think>"));
+  scratch.Write("tokenizer_config.json", R"({"added_tokens_decoder": {"9": {"content": "<think>", "special": true}}})");
+  EXPECT_TRUE(is_guarded("<think>"));
+}
+
 TEST(Tokenizer, AddsExactlyOneBos) {
   for (const char* name : {"llama2", "llama3", "gemma", "sentencepiece"}) {
     const auto tokenizer = Tokenizer::Load(Data(name));
@@ -281,6 +299,12 @@ TEST(TokenizerFiles, FaultsAndUnsupportedFeaturesAreNamed) {
       {"/added_tokens/1/content", R"("")", "empty"},
       {"/added_tokens/1/special", "1", "true or false"},
       {"/normalizer", R"({"type": "Lowercase"})", "Lowercase"},
+      {"/normalizer", R"({"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "\u2581"},
+                                                              {"type": "Prepend", "prepend": "\u2581"}]})",
+       "1.type"},
+      {"/pre_tokenizer/pretokenizers", R"([{"type": "Metaspace", "replacement": "\u2581"},
+                                           {"type": "Metaspace", "replacement": "\u2581"}])",
+       "1.type"},
       {"/pre_tokenizer", R"({"type": "Whitespace"})", "Whitespace"},
       {"/pre_tokenizer/pretokenizers/0/behavior", R"("Contiguous")", "Contiguous"},
       {regex, R"("(a")", "invalid"},
