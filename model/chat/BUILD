@@ -12,6 +12,7 @@ cc_library(
         ":jinja",
         "//kernels:error",
         "//model/formats:checkpoint",
+        "//model/tokenizer:setting",
         "//tools/build:fmt",
     ],
     deps = [
@@ -23,13 +24,12 @@ cc_library(
 cc_library(
     name = "jinja",
     srcs = [
+        "budget.cc",
         "evaluator.cc",
         "filters.cc",
-        "filters.h",
         "lexer.cc",
         "lexer.h",
         "members.cc",
-        "members.h",
         "operators.cc",
         "operators.h",
         "parser.cc",
@@ -41,15 +41,19 @@ cc_library(
         "value.cc",
     ],
     hdrs = [
+        "budget.h",
         "evaluator.h",
         "failure.h",
+        "filters.h",
+        "members.h",
         "parser.h",
         "text.h",
         "value.h",
     ],
-    visibility = ["//visibility:private"],
+    visibility = ["//tests/model/chat:__pkg__"],
     deps = [
         "//model/tokenizer:marked_text",
+        "//model/tokenizer:unicode",
         "//tools/build:fmt",
         "//tools/build:utf8proc",
     ],

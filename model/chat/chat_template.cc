@@ -19,9 +19,14 @@ namespace {
 using jinja::Failure;
 using jinja::Value;
 
-// About 16 million steps. Probes get far less, so that a template which never ends cannot hold up loading.
-constexpr size_t kAllowance = size_t{1} << 28;
-constexpr size_t kProbeAllowance = size_t{1} << 22;
+// What a template may do however small its input. Probes get far less, so that a template which never ends cannot hold
+// up loading.
+constexpr size_t kSteps = size_t{1} << 23;
+constexpr size_t kProbeSteps = size_t{1} << 17;
+constexpr size_t kOutputCharacters = size_t{1} << 20;
+// What each character of the input adds.
+constexpr size_t kStepsPerCharacter = 4;
+constexpr size_t kOutputPerCharacter = 16;
 
 // These stay unmarked, because templates build control tokens from them: '<|' + role + '|>'.
 constexpr std::array<std::string_view, 7> kStandardRoles = {"system",    "user",    "assistant", "tool",
@@ -98,7 +103,7 @@ class ParsedTemplate {
 
   [[nodiscard]] MarkedText Render(const Json& messages, const Json& arguments, const ChatOptions& options) const {
     try {
-      return ToMarkedText(Evaluate(messages, arguments, options, kAllowance));
+      return ToMarkedText(Evaluate(messages, arguments, options, kSteps));
     } catch (const Failure& failure) {
       if (failure.cause == Failure::Cause::kUnsupported) {
         throw ModelError(fmt::format("{}: chat template: {}", file_, OneLine(failure)));
@@ -110,14 +115,26 @@ class ParsedTemplate {
 
  private:
   [[nodiscard]] jinja::Text Evaluate(const Json& messages, const Json& arguments, const ChatOptions& options,
-                                     size_t allowance) const {
+                                     size_t steps) const {
+    const jinja::Budget budget;
     const bool mark = !options.allow_special;
     jinja::Variables variables = defaults_;
-    for (const auto& [name, value] : arguments.items()) variables[name] = ToValue(value, mark);
+    size_t input_size = 0;
+    const auto define = [&](const std::string& name, Value value) {
+      input_size += value.size();
+      variables[name] = std::move(value);
+    };
+    for (const auto& [name, value] : arguments.items()) define(name, ToValue(value, mark));
     jinja::Values converted;
     for (const Json& message : messages) converted.push_back(ConvertMessage(message, converted.size(), mark));
-    variables["messages"] = Value(std::move(converted));
-    return jinja::Evaluate(root_, std::move(variables), options.date, allowance);
+    define("messages", Value(std::move(converted)));
+
+    jinja::LimitSteps(steps + (kStepsPerCharacter * input_size));
+    jinja::Text prompt = jinja::Evaluate(root_, std::move(variables), options.date);
+    if (const size_t limit = kOutputCharacters + (kOutputPerCharacter * input_size); prompt.size() > limit) {
+      jinja::Fail(fmt::format("the template writes over {} characters", limit));
+    }
+    return prompt;
   }
 
   [[nodiscard]] Value ConvertMessage(const Json& message, size_t index, bool mark) const {
@@ -157,7 +174,7 @@ class ParsedTemplate {
     messages.push_back({{"role", role}, {"content", content}});
     if (role == "system") messages.push_back(question);
     try {
-      const jinja::Text prompt = Evaluate(messages, arguments, {}, kProbeAllowance);
+      const jinja::Text prompt = Evaluate(messages, arguments, {}, kProbeSteps);
       const auto first = std::ranges::find(prompt, jinja::Char{0xE000, true});
       const auto next =
           std::find_if(first, prompt.end(), [](jinja::Char c) { return c.from_user && c.code != 0xE000; });
@@ -173,13 +190,12 @@ class ParsedTemplate {
   std::map<std::string, ContentForms> forms_;  // By role.
 };
 
-class FolderTemplate final : public ChatTemplate {
+class ModelTemplate final : public ChatTemplate {
  public:
-  FolderTemplate(const std::map<std::string, TemplateSource>& sources,
-                 const std::map<std::string, std::string>& special_tokens)
-      : default_(sources.at("default"), special_tokens, Json()) {
-    if (sources.contains("tool_use")) {
-      tool_use_.emplace(sources.at("tool_use"), special_tokens, Json{{"tools", Json::array()}});
+  explicit ModelTemplate(const TemplateFiles& files)
+      : default_(files.templates.at("default"), files.special_tokens, Json()) {
+    if (files.templates.contains("tool_use")) {
+      tool_use_.emplace(files.templates.at("tool_use"), files.special_tokens, Json{{"tools", Json::array()}});
     }
   }
 
@@ -202,19 +218,19 @@ class FolderTemplate final : public ChatTemplate {
   std::optional<ParsedTemplate> tool_use_;
 };
 
-template <typename Files>
-std::unique_ptr<ChatTemplate> LoadFrom(const Files& files) {
-  const std::map<std::string, TemplateSource> sources = ReadTemplates(files);
-  if (sources.empty()) return nullptr;
-  if (!sources.contains("default")) {
-    throw ModelError(fmt::format("{}: no chat template is named 'default'", sources.begin()->second.file.string()));
+std::unique_ptr<ChatTemplate> LoadFrom(const TemplateFiles& files) {
+  if (files.templates.empty()) return nullptr;
+  if (!files.templates.contains("default")) {
+    throw ModelError(files.templates.begin()->second.file.string() + ": no chat template is named 'default'");
   }
-  return std::make_unique<FolderTemplate>(sources, ReadSpecialTokens(files));
+  return std::make_unique<ModelTemplate>(files);
 }
 
 }  // namespace
 
-std::unique_ptr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& folder) { return LoadFrom(folder); }
-std::unique_ptr<ChatTemplate> ChatTemplate::Load(const GgufFile& file) { return LoadFrom(file); }
+std::unique_ptr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& folder) {
+  return LoadFrom(TemplateFiles::Read(folder));
+}
+std::unique_ptr<ChatTemplate> ChatTemplate::Load(const GgufFile& file) { return LoadFrom(TemplateFiles::Read(file)); }
 
 }  // namespace rote

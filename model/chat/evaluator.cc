@@ -27,7 +27,7 @@ struct Scope {
 };
 using ScopePtr = std::shared_ptr<Scope>;
 
-ScopePtr Inside(ScopePtr parent) { return std::make_shared<Scope>(Scope{.parent = std::move(parent)}); }
+ScopePtr Inside(ScopePtr parent) { return Share(Scope{.parent = std::move(parent)}); }
 
 Value Range(Call& call) {
   constexpr size_t kSandboxLimit = 100000;
@@ -48,20 +48,15 @@ Value Range(Call& call) {
 Value MakeDict(Call& call) {
   Dict dict;
   const Value source = call.Take("", Value(Values()));
-  for (const Value& pair :
-       source.is(Type::kDict) ? source.dict().Pairs(call.budget()) : source.Iterate(call.budget())) {
+  for (const Value& pair : source.is(Type::kDict) ? source.dict().Pairs() : source.Iterate()) {
     if (pair.items().size() != 2) Fail("dict takes pairs");
-    call.budget().Spend(pair.items()[0].size());
     dict.Set(pair.items()[0], pair.items()[1]);
   }
   for (const auto& [name, value] : call.TakeNamed()) dict.Set(Value(Decode(name)), value);
-  call.budget().Step(4 * dict.entries().size());
   return Value(std::move(dict));
 }
 
-Value RaiseException(Call& call) {
-  throw Failure(Failure::Cause::kRaised, Encode(ToText(call.Take("message"), call.budget())));
-}
+Value RaiseException(Call& call) { throw Failure(Failure::Cause::kRaised, Encode(ToText(call.Take("message")))); }
 
 Value FormatDate(std::chrono::year_month_day date, const Text& format) {
   const std::time_t midnight = std::chrono::system_clock::to_time_t(std::chrono::sys_days(date));
@@ -78,6 +73,7 @@ Value FormatDate(std::chrono::year_month_day date, const Text& format) {
     if (!IsOneOf(directive.back(), "aAbBdDeFHIjmMpRSTuwyY%")) {
       Unsupported(fmt::format("'{}' in strftime_now", Encode(directive)));
     }
+    Step(2);
     std::array<char, 64> field{};
     const size_t length = std::strftime(field.data(), field.size(), Encode(directive).c_str(), &time);
     Append(out, {field.data(), length}, directive.back().from_user);
@@ -88,19 +84,17 @@ Value FormatDate(std::chrono::year_month_day date, const Text& format) {
 
 class Evaluator {
  public:
-  explicit Evaluator(Budget budget) : budget_(budget) {}
-
   Text Run(const Node& root, Variables variables, std::chrono::year_month_day date) {
     const auto define = [&](const char* name, Function function) {
       variables.emplace(name, Value(std::move(function), Value()));
     };
     define("range", Range);
     define("dict", MakeDict);
-    define("namespace", [this](Call& call) { return MakeNamespace(call); });
+    define("namespace", [this](Call& call) { return Value(&namespaces_.emplace_back(MakeDict(call).dict())); });
     define("raise_exception", RaiseException);
     define("strftime_now", [date](Call& call) { return FormatDate(date, call.Take("format").text()); });
     try {
-      return Capture(root, std::make_shared<Scope>(Scope{.variables = std::move(variables)}));
+      return Capture(root, Share(Scope{.variables = std::move(variables)}));
     } catch (Failure& failure) {
       failure.line = line_;
       throw;
@@ -118,7 +112,7 @@ class Evaluator {
 
   Flow Execute(const Node& node, const ScopePtr& scope, Text& out) {
     const Nesting nesting(depth_, kMaxRecursion);
-    budget_.Step();
+    Step();
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
       case Kind::kBody:
@@ -134,7 +128,7 @@ class Evaluator {
       case Kind::kFor:
         return ExecuteFor(node, scope, out);
       case Kind::kPrint:
-        Append(out, ToText(Eval(parts[0], scope), budget_));
+        AppendText(out, Eval(parts[0], scope));
         break;
       case Kind::kSet:
         Assign(parts[0], Eval(parts[1], scope), scope);
@@ -155,14 +149,13 @@ class Evaluator {
   Flow ExecuteFor(const Node& node, const ScopePtr& scope, Text& out) {
     const Node& target = node.children[0];
     const auto scope_for = [&](const Value& item) {
-      budget_.Step(4);
       ScopePtr round = Inside(scope);
       Assign(target, item, round);
       return round;
     };
     const Value sequence = Eval(node.children[1], scope);
-    const Values candidates = sequence.Iterate(budget_);
-    const auto loop = std::make_shared<Loop>();
+    const Values candidates = sequence.Iterate();
+    const auto loop = Share(Loop());
     size_t tried = 0;
     loop->accept_more = [&, &accepted = loop->accepted] {
       if (tried == candidates.size()) return false;
@@ -185,13 +178,13 @@ class Evaluator {
   }
 
   void Assign(const Node& target, const Value& value, const ScopePtr& scope) {
-    budget_.Step();
+    Step();
     if (target.kind == Kind::kVariable) {
       scope->variables[target.name] = value;
     } else if (target.kind == Kind::kAttribute) {
-      Eval(target.children[0], scope).attributes()[target.name] = value;
+      Eval(target.children[0], scope).attributes().Set(target.value, value);
     } else {
-      const Values items = value.Iterate(budget_);
+      const Values items = value.Iterate();
       if (items.size() != target.children.size()) {
         Fail(fmt::format("cannot unpack {} values into {} names", items.size(), target.children.size()));
       }
@@ -203,23 +196,15 @@ class Evaluator {
     if (home == nullptr) Unsupported(fmt::format("calling '{}' after the block that defines it", macro.name));
     const ScopePtr scope = Inside(std::move(home));
     for (const Node& parameter : std::span(macro.children).first(macro.children.size() - 1)) {
-      budget_.Step(2);
       Value value = call.Has(parameter.name) ? call.Take(parameter.name) : Eval(parameter.children[0], scope);
       scope->variables[parameter.name] = std::move(value);
     }
     return Value(Capture(macro.children.back(), scope));
   }
 
-  Value MakeNamespace(Call& call) {
-    const Value initial = MakeDict(call);
-    Variables& attributes = namespaces_.emplace_back();
-    for (const auto& [name, value] : initial.dict().entries()) attributes[Encode(name.text())] = value;
-    return Value(&attributes);
-  }
-
   Value Eval(const Node& node, const ScopePtr& scope) {
     const Nesting nesting(depth_, kMaxRecursion);
-    budget_.Step();
+    Step();
     line_ = node.line;
     const auto part = [&](size_t index) { return Eval(node.children[index], scope); };
     switch (node.kind) {
@@ -236,9 +221,7 @@ class Evaluator {
         return Value(Capture(node.children[0], Inside(scope)));
       case Kind::kSlice: {
         const Values operands = EvalChildren(node, scope);
-        Value slice = Slice(operands[0], operands[1], operands[2], operands[3]);
-        SpendOn(slice, budget_);
-        return slice;
+        return Slice(operands[0], operands[1], operands[2], operands[3]);
       }
       default:
         break;
@@ -249,10 +232,10 @@ class Evaluator {
       case Kind::kAttribute:
         return GetAttribute(first, node.name, node.value);
       case Kind::kItem:
-        return GetItem(first, part(1), budget_);
+        return GetItem(first, part(1));
       case Kind::kSign:
         if (!first.is_number()) first.FailAsNot("a number");
-        return Calculate("*", first, Value(node.name == "-" ? -1 : 1), budget_);
+        return Calculate("*", first, Value(node.name == "-" ? -1 : 1));
       case Kind::kNot:
         return Value(!first.IsTrue());
       case Kind::kAnd:
@@ -262,7 +245,7 @@ class Evaluator {
       case Kind::kConditional:
         return part(first.IsTrue() ? 1 : 2);
       case Kind::kArithmetic:
-        return Calculate(node.name, first, part(1), budget_);
+        return Calculate(node.name, first, part(1));
       case Kind::kComparison:
         return Value(EvalComparisons(node, std::move(first), scope));
       default:
@@ -272,7 +255,7 @@ class Evaluator {
 
   Value LookUp(const std::string& name, const Scope* scope) {
     for (; scope != nullptr; scope = scope->parent.get()) {
-      budget_.Spend(name.size());
+      Spend(4 + name.size());
       if (const auto found = scope->variables.find(name); found != scope->variables.end()) return found->second;
     }
     return Value::Undefined(name);
@@ -287,24 +270,21 @@ class Evaluator {
   Value EvalDict(const Node& node, const ScopePtr& scope) {
     const Values values = EvalChildren(node, scope);
     Dict dict;
-    for (size_t i = 0; i < values.size(); i += 2) {
-      SpendOn(values[i], budget_);
-      dict.Set(values[i], values[i + 1]);
-    }
+    for (size_t i = 0; i < values.size(); i += 2) dict.Set(values[i], values[i + 1]);
     return Value(std::move(dict));
   }
 
   bool EvalComparisons(const Node& node, Value left, const ScopePtr& scope) {
     for (const Node& link : std::span(node.children).subspan(1)) {
       Value right = Eval(link.children[0], scope);
-      if (!Compare(link.name, left, right, budget_)) return false;
+      if (!Compare(link.name, left, right)) return false;
       left = std::move(right);
     }
     return true;
   }
 
   Value EvalCall(const Node& node, const Value& subject, const ScopePtr& scope) {
-    Call call(budget_);
+    Call call;
     for (const Node& argument : std::span(node.children).subspan(1)) {
       if (argument.kind == Kind::kNamed) {
         call.Add(argument.name, Eval(argument.children[0], scope));
@@ -314,22 +294,18 @@ class Evaluator {
     }
     if (node.kind == Kind::kFilter) return ApplyFilter(node.name, subject, std::move(call));
     if (node.kind == Kind::kPredicate) return Value(ApplyPredicate(node.name, subject, std::move(call)));
-    budget_.Step(4);
     return call.Finish(node.children[0].name, subject.function()(call));
   }
 
-  Budget budget_;
-  std::deque<Variables> namespaces_;
+  std::deque<Dict, Metered<Dict>> namespaces_;
   int depth_ = 0;
   int line_ = 0;
 };
 
 }  // namespace
 
-Text Evaluate(const Node& root, Variables variables, std::chrono::year_month_day date, size_t allowance) {
-  size_t input_size = 0;
-  for (const auto& [name, value] : variables) input_size += value.size();
-  return Evaluator(Budget(allowance, input_size)).Run(root, std::move(variables), date);
+Text Evaluate(const Node& root, Variables variables, std::chrono::year_month_day date) {
+  return Evaluator().Run(root, std::move(variables), date);
 }
 
 }  // namespace rote::jinja

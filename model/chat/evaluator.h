@@ -9,8 +9,8 @@
 namespace rote::jinja {
 
 // Beside `variables`, the template sees range, dict, namespace, raise_exception and strftime_now, for which it is
-// midnight on `date`. `allowance` is the work that it may do however small its input. Throws Failure.
-Text Evaluate(const Node& root, Variables variables, std::chrono::year_month_day date, size_t allowance);
+// midnight on `date`. Throws Failure.
+Text Evaluate(const Node& root, Variables variables, std::chrono::year_month_day date);
 
 }  // namespace rote::jinja
 

@@ -2,6 +2,7 @@
 #define ROTE_MODEL_CHAT_FILTERS_H_
 
 #include <string_view>
+#include <vector>
 
 #include "model/chat/value.h"
 
@@ -9,6 +10,8 @@ namespace rote::jinja {
 
 // `value | name(arguments)`.
 Value ApplyFilter(std::string_view name, const Value& value, Call call);
+
+std::vector<std::string_view> FilterNames();
 
 }  // namespace rote::jinja
 

@@ -11,28 +11,22 @@
 namespace rote::jinja {
 namespace {
 
-// All of Python's, so that one which is not implemented is refused rather than taken for undefined.
-constexpr std::string_view kStringMethods =
-    " capitalize casefold center count encode endswith expandtabs find format format_map index isalnum isalpha isascii"
-    " isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle isupper join ljust lower lstrip"
-    " maketrans partition removeprefix removesuffix replace rfind rindex rjust rpartition rsplit rstrip split"
-    " splitlines startswith strip swapcase title translate upper zfill ";
-constexpr std::string_view kListMethods = " copy count index ";
-constexpr std::string_view kDictMethods = " copy fromkeys get items keys values ";
 // The sandbox makes these undefined, even where the dict has such a key.
 constexpr std::string_view kDictMutators = " clear pop popitem setdefault update ";
 
 bool IsListed(std::string_view name, std::string_view names) {
+  Step(1 + (names.size() / 128));
   return name.find(' ') == kNotFound && names.find(" " + std::string(name) + " ") != kNotFound;
 }
 
 Text Reversed(TextView text) { return {text.rbegin(), text.rend()}; }
 
-Value ListOf(const std::vector<TextView>& pieces) { return Value(Values(pieces.begin(), pieces.end())); }
+Value ListOf(const Vector<TextView>& pieces) { return Value(Values(pieces.begin(), pieces.end())); }
 
 bool HasAffix(TextView text, TextView affix, bool at_start) {
+  Step();
   return affix.size() <= text.size() &&
-         std::ranges::equal(at_start ? text.first(affix.size()) : text.last(affix.size()), affix);
+         std::is_eq(OrderTexts(at_start ? text.first(affix.size()) : text.last(affix.size()), affix));
 }
 
 Value SplitMethod(const Text& text, bool from_right, Call& call) {
@@ -58,7 +52,6 @@ Value FindMethod(const Text& text, std::string_view name, const Text& pattern) {
 }
 
 Value CallStringMethod(const Text& text, std::string_view name, Call& call) {
-  call.budget().Spend(text.size());
   if (name == "strip" || name == "lstrip" || name == "rstrip") {
     const Ends ends = name == "strip" ? Ends::kBoth : (name == "lstrip" ? Ends::kLeft : Ends::kRight);
     return Value(Strip(text, ends, call.Take("chars", Value()).text_or_null()));
@@ -66,7 +59,6 @@ Value CallStringMethod(const Text& text, std::string_view name, Call& call) {
   if (name == "startswith" || name == "endswith") {
     const Value affix = call.Take("affix");
     return Value(std::ranges::any_of(affix.is(Type::kTuple) ? affix.items() : Values{affix}, [&](const Value& one) {
-      SpendOn(one, call.budget());
       return HasAffix(text, one.text(), name == "startswith");
     }));
   }
@@ -82,13 +74,11 @@ Value CallStringMethod(const Text& text, std::string_view name, Call& call) {
     return Value(Replace(text, from.text(), to.text(), call.Take("count", Value(-1)).integer()));
   }
   if (name == "join") {
-    Text out;
-    bool is_first = true;
-    for (const Value& item : call.Take("iterable").Iterate(call.budget())) {
-      if (!std::exchange(is_first, false)) Append(out, text);
-      Append(out, item.text());
+    const Values items = call.Take("iterable").Iterate();
+    for (const Value& item : items) {
+      if (!item.is(Type::kString)) item.FailAsNot("a string");
     }
-    return Value(std::move(out));
+    return Value(Join(items, text));
   }
   if (name == "count") {
     const Value pattern = call.Take("sub");
@@ -110,7 +100,7 @@ Value CallStringMethod(const Text& text, std::string_view name, Call& call) {
 Value CallListMethod(const Value& list, std::string_view name, Call& call) {
   if (name == "copy") return list;
   const Value wanted = call.Take("value");
-  const auto matches = [&](const Value& item) { return Compare("==", item, wanted, call.budget()); };
+  const auto matches = [&](const Value& item) { return Compare("==", item, wanted); };
   const Values& items = list.items();
   if (name == "count") return Value(int64_t{std::ranges::count_if(items, matches)});
   const auto found = std::ranges::find_if(items, matches);
@@ -125,8 +115,8 @@ Value CallDictMethod(const Value& dict, std::string_view name, Call& call) {
     return found == nullptr ? fallback : *found;
   }
   if (name == "copy") return dict;
-  if (name == "items") return Value(dict.dict().Pairs(call.budget()), Type::kView);
-  if (name == "keys") return Value(dict.Iterate(call.budget()), Type::kView);
+  if (name == "items") return Value(dict.dict().Pairs(), Type::kView);
+  if (name == "keys") return Value(dict.Iterate(), Type::kView);
   if (name != "values") Unsupported(fmt::format("the dict method '{}'", name));
   Values values;
   for (const auto& entry : dict.dict().entries()) values.push_back(entry.second);
@@ -168,11 +158,7 @@ std::optional<Value> FindLoopAttribute(const Value& object, std::string_view nam
 std::optional<Value> FindAttribute(const Value& object, std::string_view name) {
   if (object.is(Type::kUndefined)) object.FailAsNot("an object");
   if (object.is(Type::kLoop)) return FindLoopAttribute(object, name);
-  if (object.is(Type::kNamespace)) {
-    const auto found = object.attributes().find(name);
-    if (found != object.attributes().end()) return found->second;
-  }
-  if (object.is(Type::kDict) && IsListed(name, kDictMutators)) return Value::Undefined(std::string(name));
+  if (object.is(Type::kDict) && IsListed(name, kDictMutators)) return Value::Undefined(name);
   if ((object.is(Type::kString) && IsListed(name, kStringMethods)) ||
       (object.is(Type::kDict) && IsListed(name, kDictMethods)) ||
       (object.is_indexable_list() && IsListed(name, kListMethods))) {
@@ -186,12 +172,13 @@ std::optional<Value> FindAttribute(const Value& object, std::string_view name) {
 Value GetAttribute(const Value& object, std::string_view name, const Value& key) {
   if (std::optional<Value> attribute = FindAttribute(object, name)) return *std::move(attribute);
   const Value* item = object.is(Type::kDict) ? object.dict().Find(key) : nullptr;
-  return item == nullptr ? Value::Undefined(std::string(name)) : *item;
+  if (object.is(Type::kNamespace)) item = object.attributes().Find(key);
+  return item == nullptr ? Value::Undefined(name) : *item;
 }
 
-Value GetItem(const Value& object, const Value& key, Budget& budget) {
+Value GetItem(const Value& object, const Value& key) {
   if (object.is(Type::kUndefined)) object.FailAsNot("an object");
-  SpendOn(key, budget);
+  Step();
   if (object.is(Type::kDict)) {
     if (const Value* item = object.dict().Find(key)) return *item;
   } else if (key.is_integer() && (object.is(Type::kString) || object.is_indexable_list())) {

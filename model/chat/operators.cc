@@ -19,6 +19,7 @@ namespace {
 bool IsListOrTuple(const Value& value) { return value.is(Type::kList) || value.is(Type::kTuple); }
 
 int64_t CalculateIntegers(std::string_view op, int64_t a, int64_t b) {
+  Step();
   int64_t result = 1;
   bool overflows = false;
   if (op == "+") {
@@ -50,6 +51,7 @@ double CalculateFloats(std::string_view op, double a, double b) {
     if (!std::isfinite(std::pow(a, b))) Fail("a power is not a finite number");
     return std::pow(a, b);
   }
+  Step(8);
   double remainder = std::fmod(a, b);
   if (remainder != 0 && (remainder < 0) != (b < 0)) remainder += b;
   return op == "%" ? std::copysign(remainder, b) : std::round((a - remainder) / b);
@@ -72,30 +74,28 @@ Text Concatenate(TextView a, TextView b) {
 }
 
 template <typename T>
-std::vector<T> Repeat(const std::vector<T>& items, int64_t count, size_t limit) {
+Vector<T> Repeat(const Vector<T>& items, int64_t count, size_t limit) {
   if (items.empty() || count <= 0) return {};
   if (static_cast<size_t>(count) > limit / items.size()) Fail(fmt::format("a repetition is over {} long", limit));
-  std::vector<T> out(items.size() * count);
+  Vector<T> out(items.size() * count);
   for (auto next = out.begin(); next != out.end();) next = std::ranges::copy(items, next).out;
   return out;
 }
 
-Value CalculateSequences(std::string_view op, const Value& a, const Value& b, Budget& budget) {
-  if (op == "~") return Value(Concatenate(ToText(a, budget), ToText(b, budget)));
-  if (op == "%" && a.is(Type::kString)) {
-    SpendOn(a, budget);
-    return Value(FormatWithPercent(a.text(), b, budget));
-  }
-  if (op == "+" && a.is(Type::kString) && b.is(Type::kString)) {
+Value CalculateSequences(std::string_view op, const Value& a, const Value& b) {
+  const bool are_strings = a.is(Type::kString) && b.is(Type::kString);
+  if (op == "~") return Value(are_strings ? Concatenate(a.text(), b.text()) : Join({a, b}, {}));
+  if (op == "%" && a.is(Type::kString)) return Value(FormatWithPercent(a.text(), b));
+  if (op == "+" && are_strings) {
     if (!a.is_markup() && !b.is_markup()) return Value(Concatenate(a.text(), b.text()));
-    return Value::Markup(Concatenate(EscapeHtml(a, budget).text(), EscapeHtml(b, budget).text()));
+    return Value::Markup(Concatenate(EscapeHtml(a).text(), EscapeHtml(b).text()));
   }
   if (op == "+" && IsListOrTuple(a) && a.type() == b.type()) {
     Values items = a.items();
     items.insert(items.end(), b.items().begin(), b.items().end());
     return Value(std::move(items), a.type());
   }
-  if (op == "*" && a.is_integer()) return CalculateSequences(op, b, a, budget);
+  if (op == "*" && a.is_integer()) return CalculateSequences(op, b, a);
   if (op == "*" && b.is_integer() && a.is(Type::kString)) return Value(Repeat(a.text(), b.integer(), kMaxSize));
   if (op == "*" && b.is_integer() && IsListOrTuple(a)) {
     return Value(Repeat(a.items(), b.integer(), kMaxItems), a.type());
@@ -108,54 +108,42 @@ std::partial_ordering OrderNumbers(const Value& a, const Value& b) {
   return a.number() <=> b.number();
 }
 
-bool Equal(const Value& a, const Value& b, Budget& budget) {
-  budget.Step();
+bool Equal(const Value& a, const Value& b) {
+  Step();
   if (a.is_number() && b.is_number()) return std::is_eq(OrderNumbers(a, b));
   if (a.type() != b.type()) return false;
   if (a.is(Type::kUndefined) || a.is(Type::kNone)) return true;
-  if (a.is(Type::kString)) {
-    if (a.size() == b.size()) SpendOn(a, budget);
-    return a.text() == b.text();
-  }
+  if (a.is(Type::kString)) return a.size() == b.size() && std::is_eq(OrderTexts(a.text(), b.text()));
   if (a.is_indexable_list()) {
-    return std::ranges::equal(a.items(), b.items(),
-                              [&](const Value& x, const Value& y) { return Equal(x, y, budget); });
+    return std::ranges::equal(a.items(), b.items(), [&](const Value& x, const Value& y) { return Equal(x, y); });
   }
   if (!a.is(Type::kDict)) Unsupported(fmt::format("comparing one {} with another", a.type_name()));
   return a.Length() == b.Length() && std::ranges::all_of(a.dict().entries(), [&](const auto& entry) {
-           SpendOn(entry.first, budget);
            const Value* other = b.dict().Find(entry.first);
-           return other != nullptr && Equal(entry.second, *other, budget);
+           return other != nullptr && Equal(entry.second, *other);
          });
 }
 
-std::partial_ordering Order(std::string_view op, const Value& a, const Value& b, Budget& budget) {
-  budget.Step();
+std::partial_ordering Order(std::string_view op, const Value& a, const Value& b) {
+  Step();
   if (a.is_number() && b.is_number()) return OrderNumbers(a, b);
-  if (a.is(Type::kString) && b.is(Type::kString)) {
-    budget.Spend(std::min(a.size(), b.size()));
-    return a.text() <=> b.text();
-  }
+  if (a.is(Type::kString) && b.is(Type::kString)) return OrderTexts(a.text(), b.text());
   if (!IsListOrTuple(a) || a.type() != b.type()) FailOnOperands(op, a, b);
   for (int64_t i = 0; i < std::min(a.Length(), b.Length()); ++i) {
-    if (!Equal(a.items()[i], b.items()[i], budget)) return Order(op, a.items()[i], b.items()[i], budget);
+    if (!Equal(a.items()[i], b.items()[i])) return Order(op, a.items()[i], b.items()[i]);
   }
   return a.Length() <=> b.Length();
 }
 
-bool Contains(const Value& container, const Value& item, Budget& budget) {
-  SpendOn(item, budget);
+bool Contains(const Value& container, const Value& item) {
   if (container.is(Type::kDict)) return container.dict().Find(item) != nullptr;
-  if (container.is(Type::kString)) {
-    SpendOn(container, budget);
-    return Find(container.text(), item.text()) != kNotFound;
-  }
-  const Values members = container.Iterate(budget);
-  return std::ranges::any_of(members, [&](const Value& member) { return Equal(member, item, budget); });
+  if (container.is(Type::kString)) return Find(container.text(), item.text()) != kNotFound;
+  const Values members = container.Iterate();
+  return std::ranges::any_of(members, [&](const Value& member) { return Equal(member, item); });
 }
 
 template <typename T>
-std::vector<T> SliceOf(const std::vector<T>& items, const Value& start, const Value& stop, int64_t step) {
+Vector<T> SliceOf(const Vector<T>& items, const Value& start, const Value& stop, int64_t step) {
   const int64_t length = std::ssize(items);
   const int64_t low = step > 0 ? 0 : -1;
   const int64_t high = length + low;
@@ -165,26 +153,23 @@ std::vector<T> SliceOf(const std::vector<T>& items, const Value& start, const Va
   };
   const int64_t end = position(stop, step > 0 ? high : low);
   step = std::clamp(step, -length - 1, length + 1);
-  std::vector<T> out;
-  for (int64_t i = position(start, step > 0 ? low : high); step > 0 ? i < end : i > end; i += step) {
-    out.push_back(items[i]);
-  }
+  const int64_t begin = position(start, step > 0 ? low : high);
+  Vector<T> out;
+  out.reserve(std::max<int64_t>((end - begin) / step + 1, 0));
+  for (int64_t i = begin; step > 0 ? i < end : i > end; i += step) out.push_back(items[i]);
   return out;
 }
 
 }  // namespace
 
-Value Calculate(std::string_view op, const Value& a, const Value& b, Budget& budget) {
-  if (op != "~" && a.is_number() && b.is_number()) return CalculateNumbers(op, a, b);
-  Value result = CalculateSequences(op, a, b, budget);
-  SpendOn(result, budget);
-  return result;
+Value Calculate(std::string_view op, const Value& a, const Value& b) {
+  return op != "~" && a.is_number() && b.is_number() ? CalculateNumbers(op, a, b) : CalculateSequences(op, a, b);
 }
 
-bool Compare(std::string_view op, const Value& a, const Value& b, Budget& budget) {
-  if (op == "==" || op == "!=") return Equal(a, b, budget) == (op == "==");
-  if (op == "in" || op == "not in") return Contains(b, a, budget) == (op == "in");
-  const std::partial_ordering order = Order(op, a, b, budget);
+bool Compare(std::string_view op, const Value& a, const Value& b) {
+  if (op == "==" || op == "!=") return Equal(a, b) == (op == "==");
+  if (op == "in" || op == "not in") return Contains(b, a) == (op == "in");
+  const std::partial_ordering order = Order(op, a, b);
   if (std::is_eq(order)) return op.ends_with('=');
   return op.starts_with('<') ? std::is_lt(order) : std::is_gt(order);
 }

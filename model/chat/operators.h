@@ -9,10 +9,10 @@
 namespace rote::jinja {
 
 // + - * / // % ** ~
-Value Calculate(std::string_view op, const Value& a, const Value& b, Budget& budget);
+Value Calculate(std::string_view op, const Value& a, const Value& b);
 
 // == != < <= > >= in, and "not in".
-bool Compare(std::string_view op, const Value& a, const Value& b, Budget& budget);
+bool Compare(std::string_view op, const Value& a, const Value& b);
 
 // object[start:stop:step], where none stands for a part left out.
 Value Slice(const Value& object, const Value& start, const Value& stop, const Value& step);

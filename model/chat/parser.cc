@@ -17,7 +17,7 @@ using Spellings = std::initializer_list<std::string_view>;
 
 void Adopt(Node& parent, Node child) {
   parent.height = std::max(parent.height, child.height + 1);
-  if (parent.height > kMaxDepth) Fail("the template nests too deeply");
+  if (parent.height > kMaxDepth) Fail(fmt::format("the template nests over {} levels deep", kMaxDepth));
   parent.children.push_back(std::move(child));
 }
 
@@ -164,7 +164,7 @@ class Parser {
 
   Node Set() {
     Node target = Sees({"."}, 1) ? Make(Kind::kVariable, Name()) : Tuple(&Parser::Target);
-    if (Accept(".")) target = Make(Kind::kAttribute, Name(), std::move(target));
+    if (Accept(".")) target = Attribute(std::move(target));
     Node node = Make(Kind::kSet, "", std::move(target));
     Adopt(node, Accept("=") ? Tuple(&Parser::Expression) : Capture(Make(Kind::kCapture), "endset"));
     return node;
@@ -307,10 +307,15 @@ class Parser {
       } else if (Peek().value.is(Type::kInt)) {
         node = Make(Kind::kItem, "", std::move(node), Literal(Next().value));
       } else {
-        node = Make(Kind::kAttribute, Name(), std::move(node));
-        node.value = Value(Decode(node.name));
+        node = Attribute(std::move(node));
       }
     }
+    return node;
+  }
+
+  Node Attribute(Node object) {
+    Node node = Make(Kind::kAttribute, Name(), std::move(object));
+    node.value = Value(Decode(node.name));
     return node;
   }
 

@@ -35,13 +35,12 @@ constexpr auto kComparisons = std::to_array<std::pair<std::string_view, std::str
 });
 
 bool Holds(std::string_view name, const Value& value, Call& call) {
-  Budget& budget = call.budget();
   if (name == "defined") return !value.is(Type::kUndefined);
   for (const auto& [known, type] : kTypes) {
     if (name == known) return value.is(type);
   }
   for (const auto& [known, op] : kComparisons) {
-    if (name == known || name == op) return Compare(op, value, call.Take("other"), budget);
+    if (name == known || name == op) return Compare(op, value, call.Take("other"));
   }
   if (name == "true" || name == "false") return value.is(Type::kBool) && value.IsTrue() == (name == "true");
   if (name == "number") return value.is_number();
@@ -51,8 +50,8 @@ bool Holds(std::string_view name, const Value& value, Call& call) {
   if (name == "sequence") return is_sequence;
   if (name == "iterable") return is_sequence || value.has_items() || value.is(Type::kLoop);
   if (name == "callable") return value.is(Type::kUndefined) || value.is(Type::kFunction) || value.is(Type::kLoop);
-  if (name == "odd" || name == "even") return Calculate("%", value, Value(2), budget).number() == (name == "odd");
-  if (name == "divisibleby") return Calculate("%", value, call.Take("num"), budget).number() == 0;
+  if (name == "odd" || name == "even") return Calculate("%", value, Value(2)).number() == (name == "odd");
+  if (name == "divisibleby") return Calculate("%", value, call.Take("num")).number() == 0;
   if (name == "sameas") {
     const Value other = call.Take("other");
     if (!other.is(Type::kNone) && !other.is(Type::kBool)) Unsupported("'sameas' with other than true, false or none");
@@ -64,7 +63,7 @@ bool Holds(std::string_view name, const Value& value, Call& call) {
 }  // namespace
 
 bool ApplyPredicate(std::string_view name, const Value& value, Call call) {
-  call.budget().Step();
+  Step(2);
   return call.Finish(name, Value(Holds(name, value, call))).IsTrue();
 }
 

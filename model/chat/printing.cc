@@ -41,6 +41,7 @@ void AppendStringRepr(Text& out, TextView text) {
 }
 
 void AppendRepr(Text& out, const Value& value) {
+  Step();
   std::string_view separator;
   switch (value.type()) {
     case Type::kUndefined:
@@ -81,16 +82,17 @@ void AppendRepr(Text& out, const Value& value) {
 
 class JsonWriter {
  public:
-  JsonWriter(const JsonStyle& style, Budget& budget, Text& out) : style_(style), budget_(budget), out_(out) {}
+  JsonWriter(const JsonStyle& style, Text& out) : style_(style), out_(out) {}
 
   void Write(const Value& value, int level) {
+    Step();
     if (value.is(Type::kString)) return WriteString(value.text());
     const bool is_dict = value.is(Type::kDict);
     if (!is_dict && !value.is(Type::kList) && !value.is(Type::kTuple)) return Append(out_, Scalar(value));
-    Values members = value.Iterate(budget_);
+    Values members = value.Iterate();
     if (is_dict && style_.sort_keys) {
       std::ranges::sort(members, [](const Value& a, const Value& b) {
-        return a.is_number() ? a.number() < b.number() : a.text() < b.text();
+        return a.is_number() ? a.number() < b.number() : std::is_lt(OrderTexts(a.text(), b.text()));
       });
     }
     Append(out_, is_dict ? "{" : "[");
@@ -137,52 +139,67 @@ class JsonWriter {
   void BreakLine(int level) {
     if (!style_.indent) return;
     Append(out_, "\n");
-    budget_.Spend(level);
     for (int i = 0; i < level; ++i) Append(out_, *style_.indent);
   }
 
   const JsonStyle& style_;
-  Budget& budget_;
   Text& out_;
 };
 
 // `directive` is what follows the percent sign and any key.
-void AppendDirective(Text& out, const std::string& directive, const Value& value, Budget& budget) {
-  budget.Spend(value.size());
-  if (directive == "s") return Append(out, ToText(value, budget));
+void AppendDirective(Text& out, const std::string& directive, const Value& value) {
+  Step();
+  if (directive == "s") return AppendText(out, value);
   if (directive == "r") return AppendRepr(out, value);
   if (directive == "d" || directive == "i") {
     if (value.is_integer()) return Append(out, std::to_string(value.integer()));
-    return Append(out, fmt::format("{:.0f}", std::trunc(value.number()) + 0.0));
+    return Append(out, FixedPoint(std::trunc(value.number()) + 0.0, 0));
   }
-  if (directive == "f") return Append(out, fmt::format("{:f}", value.number()));
+  if (directive == "f") return Append(out, FixedPoint(value.number(), 6));
   if (directive.size() == 3 && directive[0] == '.' && directive[1] >= '0' && directive[2] == 'f') {
-    return Append(out, fmt::format("{:.{}f}", value.number(), directive[1] - '0'));
+    return Append(out, FixedPoint(value.number(), directive[1] - '0'));
   }
   Unsupported(fmt::format("the format '%{}'", directive));
 }
 
 }  // namespace
 
-Text ToText(const Value& value, Budget& budget) {
-  budget.Spend(value.size());
-  if (value.is(Type::kString)) return value.text();
+Text ToText(const Value& value) {
   Text out;
+  AppendText(out, value);
+  return out;
+}
+
+void AppendText(Text& out, const Value& value) {
+  if (value.is(Type::kString)) return Append(out, value.text());
   if (!value.is(Type::kUndefined)) AppendRepr(out, value);
-  budget.Step(out.size() / 4);
-  return out;
 }
 
-Text ToJson(const Value& value, const JsonStyle& style, Budget& budget) {
+Text Join(const Values& items, TextView separator) {
   Text out;
-  JsonWriter(style, budget, out).Write(value, 0);
+  for (const Value& item : items) {
+    if (&item != items.data()) Append(out, separator);
+    AppendText(out, item);
+  }
   return out;
 }
 
-Value EscapeHtml(const Value& value, Budget& budget) {
+std::string FixedPoint(double number, int64_t places) {
+  std::string digits = fmt::format("{:.{}f}", number, places);
+  Step(digits.size());
+  return digits;
+}
+
+Text ToJson(const Value& value, const JsonStyle& style) {
+  Text out;
+  JsonWriter(style, out).Write(value, 0);
+  return out;
+}
+
+Value EscapeHtml(const Value& value) {
   if (value.is_markup()) return value;
   Text out;
-  for (const Char& c : ToText(value, budget)) {
+  for (const Char& c : ToText(value)) {
     if (IsOneOf(c, "&<>")) {
       Append(out, c.code == '&' ? "&amp;" : (c.code == '<' ? "&lt;" : "&gt;"), c.from_user);
     } else if (IsOneOf(c, "'\"")) {
@@ -194,8 +211,8 @@ Value EscapeHtml(const Value& value, Budget& budget) {
   return Value::Markup(std::move(out));
 }
 
-Text FormatWithPercent(TextView format, const Value& arguments, Budget& budget) {
-  const Values values = arguments.is(Type::kTuple) ? arguments.Iterate(budget) : Values{arguments};
+Text FormatWithPercent(TextView format, const Value& arguments) {
+  const Values values = arguments.is(Type::kTuple) ? arguments.Iterate() : Values{arguments};
   size_t used = 0;
   Text out;
   while (!format.empty()) {
@@ -207,7 +224,7 @@ Text FormatWithPercent(TextView format, const Value& arguments, Budget& budget) 
       while (length < format.size() && IsOneOf(format[length], "0123456789.")) ++length;
       if (++length > format.size()) Fail("the format is incomplete");
       if (used == values.size()) Fail("the format has too few arguments");
-      AppendDirective(out, Encode(format.subspan(1, length - 1)), values[used++], budget);
+      AppendDirective(out, Encode(format.subspan(1, length - 1)), values[used++]);
     } else {
       Append(out, format.first(1));
     }
@@ -232,7 +249,8 @@ Text FormatWithBraces(TextView format, Call& call) {
       const std::string name = length == 2 ? std::to_string(unnamed++) : Encode(format.subspan(1, length - 2));
       if (name.find_first_of(":!.[") != kNotFound) Unsupported(fmt::format("the format '{{{}}}'", name));
       if (!fields.contains(name)) Fail(fmt::format("the format has no argument '{}'", name));
-      Append(out, ToText(fields[name], call.budget()));
+      Step(2);
+      AppendText(out, fields[name]);
     } else {
       Append(out, format.first(1));
     }

@@ -2,6 +2,7 @@
 #define ROTE_MODEL_CHAT_PRINTING_H_
 
 #include <optional>
+#include <string>
 
 #include "model/chat/value.h"
 
@@ -9,7 +10,10 @@
 namespace rote::jinja {
 
 // Python's str().
-Text ToText(const Value& value, Budget& budget);
+Text ToText(const Value& value);
+void AppendText(Text& out, const Value& value);
+Text Join(const Values& items, TextView separator);
+std::string FixedPoint(double number, int64_t places);
 
 // The options of Python's json.dumps.
 struct JsonStyle {
@@ -19,12 +23,12 @@ struct JsonStyle {
   Text item_separator;
   Text key_separator;
 };
-Text ToJson(const Value& value, const JsonStyle& style, Budget& budget);
+Text ToJson(const Value& value, const JsonStyle& style);
 
-Value EscapeHtml(const Value& value, Budget& budget);
+Value EscapeHtml(const Value& value);
 
 // Python's `format % arguments` and `format.format(...)`.
-Text FormatWithPercent(TextView format, const Value& arguments, Budget& budget);
+Text FormatWithPercent(TextView format, const Value& arguments);
 Text FormatWithBraces(TextView format, Call& call);
 
 }  // namespace rote::jinja

@@ -1,99 +1,69 @@
 #include "model/chat/template_files.h"
 
-#include <fmt/core.h>
-
-#include <nlohmann/json.hpp>
-
-#include "kernels/error.h"
 #include "model/formats/json.h"
+#include "model/tokenizer/setting.h"
 
 namespace rote {
 namespace {
 
-// A broken link counts, so that reading it reports the fault.
-bool IsPresent(const std::filesystem::path& file) {
-  std::error_code ignored;
-  return std::filesystem::exists(std::filesystem::symlink_status(file, ignored));
-}
-
-Json ReadIfPresent(const std::filesystem::path& file) {
-  return IsPresent(file) ? ReadModelJsonObject(file) : Json::object();
-}
-
-bool HasString(const Json& object, const char* key) { return object.contains(key) && object[key].is_string(); }
-
-std::map<std::string, TemplateSource> ReadTemplatesInJson(const std::filesystem::path& file) {
-  const Json listed = ReadIfPresent(file).value("chat_template", Json());
-  if (listed.is_string()) return {{"default", {file, listed.get<std::string>()}}};
-  std::map<std::string, TemplateSource> templates;
-  for (const Json& entry : listed) {
-    if (!HasString(entry, "name") || !HasString(entry, "template")) {
-      throw ModelError(fmt::format("{}: chat_template must be a string, or a list of objects with name and template",
-                                   file.string()));
-    }
-    templates[entry["name"].get<std::string>()] = {file, entry["template"].get<std::string>()};
+void AddTemplates(const Setting& listed, const std::filesystem::path& file, TemplateFiles& files) {
+  if (listed.is_string()) {
+    files.templates["default"] = {file, listed.String()};
+    return;
   }
-  return templates;
+  for (const Setting& entry : listed.Items())
+    files.templates[entry["name"].String()] = {file, entry["template"].String()};
 }
 
-void AddSpecialTokens(const Json& config, const std::filesystem::path& file,
-                      std::map<std::string, std::string>& tokens) {
-  for (const auto& [name, token] : config.items()) {
-    if (name == "extra_special_tokens" && token.is_object()) AddSpecialTokens(token, file, tokens);
-    if (!name.ends_with("_token") || token.is_boolean()) continue;  // add_bos_token is a setting.
+void AddSpecialTokens(const Setting& config, TemplateFiles& files) {
+  for (const auto& [name, token] : config.Members()) {
+    if (name == "extra_special_tokens" && token.is_object()) AddSpecialTokens(token, files);
+    if (!name.ends_with("_token") || token.is_bool()) continue;  // add_bos_token is a setting.
     if (token.is_null()) {
-      tokens.erase(name);
-    } else if (token.is_string() || HasString(token, "content")) {
-      tokens[name] = (token.is_string() ? token : token["content"]).get<std::string>();
+      files.special_tokens.erase(name);
     } else {
-      throw ModelError(fmt::format("{}: {} must be a string, or an object with content", file.string(), name));
+      files.special_tokens[name] = token.Token();
     }
   }
 }
 
 }  // namespace
 
-std::map<std::string, TemplateSource> ReadTemplates(const std::filesystem::path& folder) {
-  std::map<std::string, TemplateSource> templates;
+TemplateFiles TemplateFiles::Read(const std::filesystem::path& folder) {
+  TemplateFiles files;
   for (const auto& [name, file] : {std::pair{"default", folder / "chat_template.jinja"},
                                    std::pair{"tool_use", folder / "additional_chat_templates/tool_use.jinja"}}) {
-    if (IsPresent(file)) templates[name] = {file, ReadModelFile(file)};
+    if (IsPresent(file)) files.templates[name] = {file, ReadModelFile(file)};
   }
-  if (templates.empty()) templates = ReadTemplatesInJson(folder / "chat_template.json");
-  if (templates.empty()) templates = ReadTemplatesInJson(folder / "tokenizer_config.json");
-  return templates;
-}
-
-std::map<std::string, std::string> ReadSpecialTokens(const std::filesystem::path& folder) {
-  std::map<std::string, std::string> tokens;
+  if (const std::filesystem::path file = folder / "chat_template.json"; files.templates.empty()) {
+    ReadSettingsIfPresent(file, [&](const Setting& json) { AddTemplates(json["chat_template"], file, files); });
+  }
+  bool has_new_config = false;
   const std::filesystem::path config_file = folder / "tokenizer_config.json";
-  const Json config = ReadIfPresent(config_file);
-  AddSpecialTokens(config, config_file, tokens);
+  ReadSettingsIfPresent(config_file, [&](const Setting& config) {
+    if (files.templates.empty()) AddTemplates(config["chat_template"], config_file, files);
+    if (!files.templates.empty()) AddSpecialTokens(config, files);
+    has_new_config = !config["added_tokens_decoder"].is_null();
+  });
   // As in transformers, the older file wins, but only beside a config of its own age.
-  if (!config.contains("added_tokens_decoder")) {
-    const std::filesystem::path map_file = folder / "special_tokens_map.json";
-    AddSpecialTokens(ReadIfPresent(map_file), map_file, tokens);
-  }
-  return tokens;
+  if (has_new_config || files.templates.empty()) return files;
+  ReadSettingsIfPresent(folder / "special_tokens_map.json", [&](const Setting& map) { AddSpecialTokens(map, files); });
+  return files;
 }
 
-std::map<std::string, TemplateSource> ReadTemplates(const GgufFile& file) {
-  std::map<std::string, TemplateSource> templates;
+TemplateFiles TemplateFiles::Read(const GgufFile& file) {
+  TemplateFiles files;
   for (const auto& [name, key] :
        {std::pair{"default", "tokenizer.chat_template"}, std::pair{"tool_use", "tokenizer.chat_template.tool_use"}}) {
-    if (const auto* text = file.Find<std::string_view>(key)) templates[name] = {file.path(), std::string(*text)};
+    if (const auto* text = file.Find<std::string_view>(key)) files.templates[name] = {file.path(), std::string(*text)};
   }
-  return templates;
-}
-
-std::map<std::string, std::string> ReadSpecialTokens(const GgufFile& file) {
-  std::map<std::string, std::string> tokens;
+  if (files.templates.empty()) return files;
   for (const auto& [name, role] : {std::pair{"bos_token", "bos"}, std::pair{"eos_token", "eos"},
                                    std::pair{"unk_token", "unknown"}, std::pair{"pad_token", "padding"}}) {
     const int32_t id = file.TokenId(role);
-    if (id >= 0) tokens[name] = file.Required<GgufFile::Strings>("tokenizer.ggml.tokens")[id];
+    if (id >= 0) files.special_tokens[name] = file.Required<GgufFile::Strings>("tokenizer.ggml.tokens")[id];
   }
-  return tokens;
+  return files;
 }
 
 }  // namespace rote

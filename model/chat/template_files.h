@@ -14,13 +14,14 @@ struct TemplateSource {
   std::string text;
 };
 
-// A model's templates by name, empty if it has none. A lone template is called "default". Throws ModelError.
-std::map<std::string, TemplateSource> ReadTemplates(const std::filesystem::path& folder);
-std::map<std::string, TemplateSource> ReadTemplates(const GgufFile& file);
+struct TemplateFiles {
+  // Both throw ModelError.
+  static TemplateFiles Read(const std::filesystem::path& folder);
+  static TemplateFiles Read(const GgufFile& file);
 
-// bos_token and the like, by name. Throws ModelError.
-std::map<std::string, std::string> ReadSpecialTokens(const std::filesystem::path& folder);
-std::map<std::string, std::string> ReadSpecialTokens(const GgufFile& file);
+  std::map<std::string, TemplateSource> templates;    // By name. A lone template is called "default".
+  std::map<std::string, std::string> special_tokens;  // bos_token and the like.
+};
 
 }  // namespace rote
 

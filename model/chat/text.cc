@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "model/chat/failure.h"
+#include "model/tokenizer/unicode.h"
 
 namespace rote::jinja {
 namespace {
@@ -14,20 +14,14 @@ namespace {
 // A stray byte is kept as a lone surrogate, which no valid text holds.
 constexpr char32_t kStrayByteBase = 0xDC00;
 
-void AppendUtf8(std::string& out, char32_t code) {
-  if (code < 0x80 || (code & ~0xFFU) == kStrayByteBase) {
-    out.push_back(static_cast<char>(code));
-    return;
-  }
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  out.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data()));
-}
+// Decoding or classifying a character takes as long as copying several.
+void SpendOnReading(size_t characters) { Spend(4 * characters); }
 
 void CheckLength(size_t length) {
   if (length > kMaxSize) Fail(fmt::format("a string has over {} characters", kMaxSize));
 }
 
-void Push(std::vector<TextView>& pieces, TextView piece) {
+void Push(Vector<TextView>& pieces, TextView piece) {
   if (pieces.size() == kMaxItems) Fail(fmt::format("a string splits into over {} pieces", kMaxItems));
   pieces.push_back(piece);
 }
@@ -64,7 +58,9 @@ std::u32string Raised(char32_t code, bool title) {
 
 Text Decode(std::string_view utf8, bool from_user) {
   Text text;
-  text.reserve(std::min(utf8.size(), kMaxSize));
+  const size_t length = utf8.size() - std::ranges::count_if(utf8, IsContinuation);
+  CheckLength(length);
+  text.reserve(length);
   Append(text, utf8, from_user);
   return text;
 }
@@ -72,12 +68,17 @@ Text Decode(std::string_view utf8, bool from_user) {
 std::string Encode(TextView text) { return ToMarkedText(text).text; }
 
 MarkedText ToMarkedText(TextView text) {
+  SpendOnReading(text.size());
   MarkedText marked;
   marked.text.reserve(text.size());
   std::vector<ByteSpan>& spans = marked.user_spans;
   for (const Char c : text) {
     const size_t begin = marked.text.size();
-    AppendUtf8(marked.text, c.code);
+    if (c.code < 0x80 || (c.code & ~0xFFU) == kStrayByteBase) {
+      marked.text.push_back(static_cast<char>(c.code));
+    } else {
+      AppendUtf8(c.code, marked.text);
+    }
     if (!c.from_user) continue;
     if (spans.empty() || spans.back().end != begin) spans.push_back({.begin = begin});
     spans.back().end = marked.text.size();
@@ -86,25 +87,25 @@ MarkedText ToMarkedText(TextView text) {
 }
 
 void Append(Text& text, TextView more) {
+  SpendOnReading(1);
   CheckLength(text.size() + more.size());
   text.insert(text.end(), more.begin(), more.end());
 }
 
 void Append(Text& text, std::string_view utf8, bool from_user) {
+  SpendOnReading(1 + utf8.size());
   while (!utf8.empty()) {
-    const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(utf8.data());
-    utf8proc_int32_t code = bytes[0];
-    const utf8proc_ssize_t length = code < 0x80 ? 1 : utf8proc_iterate(bytes, std::ssize(utf8), &code);
+    const Character character = FirstCharacter(utf8);
+    const bool is_whole = character.state == Character::State::kWhole;
     CheckLength(text.size() + 1);
-    text.push_back({length > 0 ? static_cast<char32_t>(code) : kStrayByteBase + bytes[0], from_user});
-    utf8.remove_prefix(length > 0 ? length : 1);
+    text.push_back({is_whole ? character.code : kStrayByteBase + static_cast<uint8_t>(utf8[0]), from_user});
+    utf8.remove_prefix(is_whole ? character.size : 1);
   }
 }
 
 bool IsSpace(Char c) {
-  if (c.code < 0x80) return (c.code >= '\t' && c.code <= '\r') || (c.code >= 0x1C && c.code <= ' ');
-  const utf8proc_category_t category = utf8proc_category(c.code);
-  return c.code == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+  SpendOnReading(1);
+  return (c.code >= 0x1C && c.code <= ' ') || IsWhiteSpace(c.code);
 }
 
 bool IsDigit(Char c) { return c.code >= '0' && c.code <= '9'; }
@@ -123,37 +124,42 @@ bool StartsWith(TextView text, std::string_view ascii) {
                                                    [](char a, Char b) { return static_cast<char32_t>(a) == b.code; });
 }
 
+std::strong_ordering OrderTexts(TextView a, TextView b) {
+  const auto [in_a, in_b] = std::ranges::mismatch(a, b);
+  Spend(in_a - a.begin());
+  return in_a == a.end() || in_b == b.end() ? a.size() <=> b.size() : *in_a <=> *in_b;
+}
+
 size_t Find(TextView text, TextView pattern) {
   if (pattern.empty()) return 0;
   if (pattern.size() > text.size()) return kNotFound;
   // Knuth-Morris-Pratt: border[i] is the longest proper prefix of pattern[0..i] that is also its suffix.
-  std::vector<uint32_t> border(pattern.size());
+  Vector<uint32_t> border(pattern.size());
   const auto extend = [&](uint32_t matched, Char next) {
     while (matched > 0 && pattern[matched] != next) matched = border[matched - 1];
     return pattern[matched] == next ? matched + 1 : 0;
   };
   for (size_t i = 1; i < pattern.size(); ++i) border[i] = extend(border[i - 1], pattern[i]);
   uint32_t matched = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    matched = extend(matched, text[i]);
-    if (matched == pattern.size()) return i + 1 - matched;
-  }
-  return kNotFound;
+  size_t end = 0;
+  while (end < text.size() && matched < pattern.size()) matched = extend(matched, text[end++]);
+  Spend(2 * (pattern.size() + end));
+  return matched == pattern.size() ? end - matched : kNotFound;
 }
 
 TextView Strip(TextView text, Ends ends, const Text* characters) {
-  Text sorted = characters == nullptr ? Text() : *characters;
-  std::ranges::sort(sorted);
   const auto strips = [&](Char c) {
-    return characters == nullptr ? IsSpace(c) : std::ranges::binary_search(sorted, c);
+    if (characters == nullptr) return IsSpace(c);
+    Spend(4 + characters->size());
+    return std::ranges::find(*characters, c) != characters->end();
   };
   while (ends != Ends::kRight && !text.empty() && strips(text.front())) text = text.subspan(1);
   while (ends != Ends::kLeft && !text.empty() && strips(text.back())) text = text.first(text.size() - 1);
   return text;
 }
 
-std::vector<TextView> Split(TextView text, const Text* separator, int64_t limit) {
-  std::vector<TextView> pieces;
+Vector<TextView> Split(TextView text, const Text* separator, int64_t limit) {
+  Vector<TextView> pieces;
   if (separator == nullptr) {
     while (!(text = Strip(text, Ends::kLeft)).empty()) {
       const size_t end = std::ssize(pieces) == limit ? text.size() : std::ranges::find_if(text, IsSpace) - text.begin();
@@ -173,11 +179,12 @@ std::vector<TextView> Split(TextView text, const Text* separator, int64_t limit)
   return pieces;
 }
 
-std::vector<TextView> SplitLines(TextView text, bool keep_ends) {
+Vector<TextView> SplitLines(TextView text, bool keep_ends) {
   const auto ends_line = [](Char c) {
     return IsOneOf(c, "\n\v\f\r\x1c\x1d\x1e") || c.code == 0x85 || c.code == 0x2028 || c.code == 0x2029;
   };
-  std::vector<TextView> lines;
+  SpendOnReading(text.size());
+  Vector<TextView> lines;
   while (!text.empty()) {
     const size_t end = std::ranges::find_if(text, ends_line) - text.begin();
     const size_t next = std::min(text.size(), end + (StartsWith(text.subspan(end), "\r\n") ? 2 : 1));
@@ -202,6 +209,7 @@ Text Replace(TextView text, const Text& from, TextView to, int64_t limit) {
 }
 
 Text ChangeCase(TextView text, Case to) {
+  Step(text.size());
   Text out;
   out.reserve(text.size());
   for (size_t i = 0; i < text.size(); ++i) {

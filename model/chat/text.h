@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "model/chat/budget.h"
 #include "model/tokenizer/marked_text.h"
 
 namespace rote::jinja {
@@ -21,7 +21,7 @@ struct Char {
   friend std::strong_ordering operator<=>(Char a, Char b) { return char32_t{a.code} <=> char32_t{b.code}; }
 };
 
-using Text = std::vector<Char>;
+using Text = Vector<Char>;
 using TextView = std::span<const Char>;
 
 inline constexpr size_t kNotFound = std::string_view::npos;
@@ -41,6 +41,9 @@ bool IsPrintable(Char c);
 bool IsOneOf(Char c, std::string_view ascii);
 bool StartsWith(TextView text, std::string_view ascii);
 
+// Python's comparison of strings.
+std::strong_ordering OrderTexts(TextView a, TextView b);
+
 // Takes linear time whatever the pattern.
 size_t Find(TextView text, TextView pattern);
 
@@ -48,8 +51,8 @@ size_t Find(TextView text, TextView pattern);
 // `limit` means none.
 enum class Ends : uint8_t { kLeft, kRight, kBoth };
 TextView Strip(TextView text, Ends ends, const Text* characters = nullptr);
-std::vector<TextView> Split(TextView text, const Text* separator, int64_t limit);
-std::vector<TextView> SplitLines(TextView text, bool keep_ends);
+Vector<TextView> Split(TextView text, const Text* separator, int64_t limit);
+Vector<TextView> SplitLines(TextView text, bool keep_ends);
 Text Replace(TextView text, const Text& from, TextView to, int64_t limit);
 
 enum class Case : uint8_t { kLower, kUpper, kCapitalized, kTitle };

@@ -16,13 +16,12 @@ void CheckItemCount(size_t count) {
 
 Value::Value() = default;
 
-Value::Value(Text text)
-    : type_(Type::kString), size_(kOwnSize + text.size()), object_(std::make_shared<Text>(std::move(text))) {}
+Value::Value(Text text) : type_(Type::kString), size_(kOwnSize + text.size()), object_(Share(std::move(text))) {}
 
 Value::Value(Values items, Type type) : type_(type) {
   CheckItemCount(items.size());
   for (const Value& item : items) Hold(item);
-  object_ = std::make_shared<Values>(std::move(items));
+  object_ = Share(std::move(items));
 }
 
 Value::Value(Dict dict) : type_(Type::kDict) {
@@ -30,24 +29,23 @@ Value::Value(Dict dict) : type_(Type::kDict) {
     Hold(key);
     Hold(value);
   }
-  object_ = std::make_shared<Dict>(std::move(dict));
+  object_ = Share(std::move(dict));
 }
 
-Value::Value(Variables* attributes) : type_(Type::kNamespace), object_(std::shared_ptr<void>(), attributes) {}
+Value::Value(Dict* attributes) : type_(Type::kNamespace), object_(std::shared_ptr<void>(), attributes) {}
 
 Value::Value(std::shared_ptr<Loop> loop, const Value& held) : type_(Type::kLoop), object_(std::move(loop)) {
   Hold(held);
 }
 
-Value::Value(Function function, const Value& held)
-    : type_(Type::kFunction), object_(std::make_shared<Function>(std::move(function))) {
+Value::Value(Function function, const Value& held) : type_(Type::kFunction), object_(Share(std::move(function))) {
   Hold(held);
 }
 
-Value Value::Undefined(std::string name) {
+Value Value::Undefined(std::string_view name) {
   Value value;
   value.type_ = Type::kUndefined;
-  value.object_ = std::make_shared<std::string>(std::move(name));
+  value.object_ = Share(Decode(name));
   return value;
 }
 
@@ -81,7 +79,7 @@ double Value::number() const {
 }
 
 void Value::FailAsNot(std::string_view expected) const {
-  if (is(Type::kUndefined)) Fail(fmt::format("'{}' is undefined", Object<std::string>(true, "")));
+  if (is(Type::kUndefined)) Fail(fmt::format("'{}' is undefined", Encode(Object<Text>(true, ""))));
   Fail(fmt::format("expected {}, not {}", expected, type_name()));
 }
 
@@ -100,10 +98,10 @@ int64_t Value::Length() const {
   return std::ssize(items());
 }
 
-Values Value::Iterate(Budget& budget, size_t count) const {
+Values Value::Iterate(size_t count) const {
   if (is(Type::kGenerator)) {
     auto& left = Object<Values>(true, "");
-    budget.Step(left.size());
+    Step(left.size());
     const auto end = left.begin() + std::min(count, left.size());
     Values taken(left.begin(), end);
     left.erase(left.begin(), end);
@@ -111,7 +109,6 @@ Values Value::Iterate(Budget& budget, size_t count) const {
   }
   count = std::min<size_t>(count, Length());
   CheckItemCount(count);
-  budget.Step(count);
   Values taken;
   taken.reserve(count);
   for (size_t i = 0; i < count; ++i) {
@@ -125,7 +122,8 @@ Values Value::Iterate(Budget& budget, size_t count) const {
 }
 
 bool Dict::KeyOrder::operator()(const Value& a, const Value& b) const {
-  if (a.is(Type::kString) && b.is(Type::kString)) return a.text() < b.text();
+  Spend(kCharactersPerStep / 2);
+  if (a.is(Type::kString) && b.is(Type::kString)) return std::is_lt(OrderTexts(a.text(), b.text()));
   if (a.is_integer() && b.is_integer()) return a.integer() < b.integer();
   if (a.is_number() && b.is_number()) return a.number() < b.number();
   return a.type() < b.type();
@@ -143,8 +141,7 @@ const Value* Dict::Find(const Value& key) const {
   return position == positions_.end() ? nullptr : &entries_[position->second].second;
 }
 
-Values Dict::Pairs(Budget& budget) const {
-  budget.Step(2 * entries_.size());
+Values Dict::Pairs() const {
   Values pairs;
   for (const auto& [key, value] : entries_) pairs.emplace_back(Values{key, value}, Type::kTuple);
   return pairs;
@@ -161,27 +158,22 @@ bool Loop::Reach(size_t position) {
 void Call::Add(Value value) { positional_.push_back(std::move(value)); }
 
 void Call::Add(std::string name, Value value) {
-  budget_->Step(named_.size());
+  Step(named_.size());
   named_.emplace_back(std::move(name), std::move(value));
 }
 
 bool Call::Has(std::string_view name) const {
-  budget_->Step(named_.size());
+  Step(named_.size());
   return taken_ < positional_.size() ||
          std::ranges::any_of(named_, [&](const auto& argument) { return argument.first == name; });
 }
 
 Value Call::Take(std::string_view name) {
-  Value value;
-  if (taken_ < positional_.size()) {
-    value = positional_[taken_++];
-  } else {
-    const auto found = std::ranges::find(named_, name, &std::pair<std::string, Value>::first);
-    if (found == named_.end()) Fail(fmt::format("the argument '{}' is missing", name));
-    value = std::move(found->second);
-    named_.erase(found);
-  }
-  if (value.is(Type::kString)) SpendOn(value, *budget_);
+  if (taken_ < positional_.size()) return positional_[taken_++];
+  const auto found = std::ranges::find(named_, name, &std::pair<std::string, Value>::first);
+  if (found == named_.end()) Fail(fmt::format("the argument '{}' is missing", name));
+  Value value = std::move(found->second);
+  named_.erase(found);
   return value;
 }
 
@@ -194,13 +186,7 @@ Values Call::TakePositional() {
 Value Call::Finish(std::string_view callee, Value result) {
   if (taken_ < positional_.size()) Unsupported(fmt::format("argument {} of '{}'", taken_ + 1, callee));
   if (!named_.empty()) Unsupported(fmt::format("the argument '{}' of '{}'", named_[0].first, callee));
-  SpendOn(result, *budget_);
   return result;
-}
-
-void SpendOn(const Value& value, Budget& budget) {
-  if (value.is(Type::kString)) budget.Spend(value.size());
-  if (value.has_items()) budget.Step(value.items().size());
 }
 
 }  // namespace rote::jinja

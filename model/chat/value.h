@@ -8,9 +8,8 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
-#include "model/chat/failure.h"
+#include "model/chat/budget.h"
 #include "model/chat/text.h"
 
 namespace rote::jinja {
@@ -20,8 +19,8 @@ class Dict;
 struct Loop;
 class Value;
 
-using Values = std::vector<Value>;
-using Variables = std::map<std::string, Value, std::less<>>;
+using Values = Vector<Value>;
+using Variables = std::map<std::string, Value, std::less<>, Metered<std::pair<const std::string, Value>>>;
 using Function = std::function<Value(Call&)>;
 
 // Python's types. Those from kList to kGenerator are all stored as a list; kView is what dict.items() returns.
@@ -58,12 +57,12 @@ class Value {
   explicit Value(Values items, Type type = Type::kList);
   explicit Value(Dict dict);
   // A namespace. Its owner is the evaluator, so one that holds itself does not leak.
-  explicit Value(Variables* attributes);
+  explicit Value(Dict* attributes);
   // `held` is the value that the loop or the function keeps alive.
   Value(std::shared_ptr<Loop> loop, const Value& held);
   Value(Function function, const Value& held);
 
-  static Value Undefined(std::string name);
+  static Value Undefined(std::string_view name);
   // A string that went through the `safe` filter: whatever is added to it gets escaped as HTML.
   static Value Markup(Text text);
 
@@ -85,7 +84,7 @@ class Value {
   [[nodiscard]] const Text* text_or_null() const { return is(Type::kNone) ? nullptr : &text(); }
   [[nodiscard]] const Values& items() const { return Object<Values>(has_items(), "a list"); }
   [[nodiscard]] const Dict& dict() const { return Object<Dict>(is(Type::kDict), "a dict"); }
-  [[nodiscard]] Variables& attributes() const { return Object<Variables>(is(Type::kNamespace), "a namespace"); }
+  [[nodiscard]] Dict& attributes() const { return Object<Dict>(is(Type::kNamespace), "a namespace"); }
   [[nodiscard]] Loop& loop() const { return Object<Loop>(is(Type::kLoop), "a loop"); }
   [[nodiscard]] const Function& function() const { return Object<Function>(is(Type::kFunction), "a function"); }
   [[noreturn]] void FailAsNot(std::string_view expected) const;
@@ -93,7 +92,7 @@ class Value {
   [[nodiscard]] bool IsTrue() const;
   [[nodiscard]] int64_t Length() const;
   // The first `count` values that a for loop would see. A generator gives each of them only once.
-  [[nodiscard]] Values Iterate(Budget& budget, size_t count = kMaxSize) const;
+  [[nodiscard]] Values Iterate(size_t count = kMaxSize) const;
 
  private:
   static constexpr uint32_t kOwnSize = 8;
@@ -119,17 +118,17 @@ class Dict {
  public:
   void Set(const Value& key, Value value);
   [[nodiscard]] const Value* Find(const Value& key) const;
-  [[nodiscard]] const std::vector<std::pair<Value, Value>>& entries() const { return entries_; }
+  [[nodiscard]] const Vector<std::pair<Value, Value>>& entries() const { return entries_; }
   // As (key, value) tuples.
-  [[nodiscard]] Values Pairs(Budget& budget) const;
+  [[nodiscard]] Values Pairs() const;
 
  private:
   struct KeyOrder {
     bool operator()(const Value& a, const Value& b) const;
   };
 
-  std::vector<std::pair<Value, Value>> entries_;
-  std::map<Value, size_t, KeyOrder> positions_;
+  Vector<std::pair<Value, Value>> entries_;
+  std::map<Value, size_t, KeyOrder, Metered<std::pair<const Value, size_t>>> positions_;
 };
 
 // The `loop` variable. A loop's `if` runs as late as it can, since the body may change what it tests.
@@ -145,8 +144,6 @@ struct Loop {
 // The arguments of a filter, test, method or macro, which takes them in the order of its parameters.
 class Call {
  public:
-  explicit Call(Budget& budget) : budget_(&budget) {}
-
   void Add(Value value);
   void Add(std::string name, Value value);
 
@@ -154,21 +151,15 @@ class Call {
   Value Take(std::string_view name, Value fallback);
   [[nodiscard]] bool Has(std::string_view name) const;
   Values TakePositional();
-  std::vector<std::pair<std::string, Value>> TakeNamed() { return std::exchange(named_, {}); }
-  // Fails if an argument was left, and pays for the result.
+  Vector<std::pair<std::string, Value>> TakeNamed() { return std::exchange(named_, {}); }
+  // Fails if an argument was left.
   Value Finish(std::string_view callee, Value result);
 
-  [[nodiscard]] Budget& budget() const { return *budget_; }
-
  private:
-  Budget* budget_;
   Values positional_;
   size_t taken_ = 0;
-  std::vector<std::pair<std::string, Value>> named_;
+  Vector<std::pair<std::string, Value>> named_;
 };
-
-// Pays for reading or making the value itself, but not the values that it shares.
-void SpendOn(const Value& value, Budget& budget);
 
 }  // namespace rote::jinja
 

@@ -10,3 +10,13 @@ cc_test(
         "//tools/build:gtest_main",
     ],
 )
+
+cc_test(
+    name = "marks_test",
+    srcs = ["marks_test.cc"],
+    deps = [
+        "//model/chat:jinja",
+        "//tools/build:fmt",
+        "//tools/build:gtest_main",
+    ],
+)
