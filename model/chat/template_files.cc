@@ -11,8 +11,9 @@ void AddTemplates(const Setting& listed, const std::filesystem::path& file, Temp
     files.templates["default"] = {file, listed.String()};
     return;
   }
-  for (const Setting& entry : listed.Items())
+  for (const Setting& entry : listed.Items()) {
     files.templates[entry["name"].String()] = {file, entry["template"].String()};
+  }
 }
 
 void AddSpecialTokens(const Setting& config, TemplateFiles& files) {

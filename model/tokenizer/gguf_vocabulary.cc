@@ -73,8 +73,9 @@ const Numbers& ReadColumn(const GgufFile& file, std::string_view key, size_t tok
 
 std::vector<ScoredPiece> ReadPieces(const GgufFile& file) {
   const auto& tokens = file.Required<Strings>(kTokensKey);
-  if (tokens.empty() || tokens.size() > kMaxTokens)
+  if (tokens.empty() || tokens.size() > kMaxTokens) {
     file.Refuse(kTokensKey, fmt::format("expected 1 to {} tokens", kMaxTokens));
+  }
   constexpr std::string_view kTypesKey = "tokenizer.ggml.token_type";
   const Numbers& types = ReadColumn(file, kTypesKey, tokens.size());
   std::vector<ScoredPiece> pieces;

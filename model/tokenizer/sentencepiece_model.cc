@@ -176,10 +176,15 @@ std::shared_ptr<const SentencePieceProcessor> LoadProcessor(const ModelFile& mod
   AppendMessage(kTrainer, model.trainer, proto);
   AppendMessage(kNormalizer, WithValue(WithValue(model.normalizer, kDummyPrefix, 0), kRemoveExtraSpaces, 0), proto);
   auto processor = std::make_shared<SentencePieceProcessor>();
-  if (const auto status = processor->LoadFromSerializedProto(proto); !status.ok()) {
-    throw ModelError(fmt::format("SentencePiece cannot load it: {}", Quote(status.message())));
+  std::string fault;
+  try {
+    const auto status = processor->LoadFromSerializedProto(proto);
+    if (status.ok()) return processor;
+    fault = status.message();
+  } catch (const std::exception& error) {  // From its trie, which cannot hold every piece.
+    fault = error.what();
   }
-  return processor;
+  throw ModelError(fmt::format("SentencePiece cannot load it: {}", Quote(fault)));
 }
 
 std::vector<PlacedToken> EncodeRange(const SentencePieceProcessor& processor, std::string_view text, size_t begin,
@@ -213,8 +218,9 @@ std::string Trimmed(std::string_view prefix, std::string_view text) {
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] != ' ' || (i > 0 && text[i - 1] != ' ')) trimmed += text[i];
   }
-  while (trimmed.ends_with(' ') || trimmed.ends_with(kSpaceMark))
+  while (trimmed.ends_with(' ') || trimmed.ends_with(kSpaceMark)) {
     trimmed.resize(trimmed.size() - LastCharacter(trimmed).size);
+  }
   return trimmed;
 }
 

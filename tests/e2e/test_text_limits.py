@@ -131,12 +131,14 @@ def piece(text, kind=NORMAL):
     return field(1, field(1, text.encode()) + bytes([3 << 3, kind]))
 
 
+UNIGRAM_SETTINGS = field(2, bytes([3 << 3, 1])) + field(3, field(1, b"identity"))
 SENTENCEPIECE = {
     "the vocabulary has over 1048576 tokens": lambda: piece("a") * (TOKENS + 1),
     "a token has over 4096 bytes": lambda: piece("a" * (TOKEN_BYTES + 1)),
     "a user-defined token has over 64 characters": lambda: piece("é" * 65, USER_DEFINED),
     "over 33554432 bytes of settings": lambda: field(2, bytes(SETTINGS_BYTES + 1)),
     "not a whole SentencePiece model": lambda: piece("a", kind=7),
+    "SentencePiece cannot load it": lambda: piece("<unk>", UNKNOWN) + piece("\0") + UNIGRAM_SETTINGS,
 }
 
 
