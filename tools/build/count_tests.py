@@ -1,6 +1,7 @@
 """Prints `N passed, N failed, N skipped` for a folder of test reports, and exits with 1 if any test failed.
 
 The folder holds bazel.json (Bazel's build events), and for each run of pytest NAME.status (its exit code) and NAME.xml.
+Each sanitizer.PID is the report of a sanitizer, and counts as a failure whatever the test that caused it made of it.
 """
 
 import json
@@ -66,6 +67,9 @@ def main() -> int:
     counts = count_bazel(folder / "bazel.json")
     for status in sorted(folder.glob("*.status")):
         counts += count_run(status.stem, [status.with_suffix(".xml")], int(status.read_text()) == 0)
+    for report in sorted(folder.glob("sanitizer.*")):
+        print(report.read_text(errors="replace"))
+        counts += count_run(report.name, [], succeeded=False)
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return 1 if counts["failed"] else 0
 
