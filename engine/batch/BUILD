@@ -13,6 +13,8 @@ cc_library(
 cc_library(
     name = "row_reader",
     srcs = [
+        "json_row.cc",
+        "json_row.h",
         "row_reader.cc",
         "sheet.cc",
         "text_stream.cc",

@@ -10,15 +10,17 @@
 
 namespace rote {
 
-// A bounded queue between threads. Either end may close it; what it holds can still be taken.
+// A bounded queue between threads. Either end may close it; what it holds can still be taken. An item with a
+// bytes() member takes room by its size, so that large ones do not fill memory.
 template <typename T>
 class Channel {
  public:
   // Waits for room. Returns false, and drops the item, if the channel is closed.
   bool Push(T item) {
     std::unique_lock lock(mutex_);
-    has_room_.wait(lock, [&] { return closed_ || items_.size() < kCapacity; });
+    has_room_.wait(lock, [&] { return closed_ || places_taken_ < kCapacity; });
     if (closed_) return false;
+    places_taken_ += Places(item);
     items_.push_back(std::move(item));
     has_item_.notify_one();
     return true;
@@ -31,8 +33,9 @@ class Channel {
     if (items_.empty()) return std::nullopt;
     T item = std::move(items_.front());
     items_.pop_front();
+    places_taken_ -= Places(item);
     // Waking a producer for each free place would cost the consumer a system call for each item.
-    if (items_.size() == kCapacity / 2) has_room_.notify_all();
+    if (places_taken_ <= kCapacity / 2) has_room_.notify_all();
     return item;
   }
 
@@ -61,11 +64,18 @@ class Channel {
 
  private:
   static constexpr size_t kCapacity = 512;
+  static constexpr size_t kBytesPerPlace = 128 << 10;
+
+  static size_t Places(const T& item) {
+    if constexpr (requires { item.bytes(); }) return 1 + item.bytes() / kBytesPerPlace;
+    return 1;
+  }
 
   mutable std::mutex mutex_;
   std::condition_variable has_room_;
   std::condition_variable has_item_;
   std::deque<T> items_;
+  size_t places_taken_ = 0;
   bool closed_ = false;
 };
 

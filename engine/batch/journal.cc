@@ -11,12 +11,15 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "engine/request_fields.h"
+
 namespace rote {
 namespace {
 
 namespace fs = std::filesystem;
 
 constexpr int kFormatVersion = 1;
+constexpr int64_t kMaxLineBytes = int64_t{256} << 20;
 constexpr const char* kVersionKey = "rote_journal";
 constexpr const char* kJournalSuffix = ".partial";
 constexpr const char* kDraftSuffix = ".partial.tmp";
@@ -36,14 +39,49 @@ bool LooksTorn(std::string_view line) {
 
 Json IdOf(const Json& record) { return record.value(record.contains("custom_id") ? "custom_id" : "id", Json()); }
 
+// An empty object stands for all that is not one.
+Json ParseObject(std::string_view line) {
+  try {
+    Json value = ParseJson(line);
+    return value.is_object() ? std::move(value) : Json::object();
+  } catch (const InputError&) {
+    return Json::object();
+  }
+}
+
+// The build and the device are quoted in a warning.
+bool IsPrintable(const Json& value) {
+  const auto is_printable = [](char byte) { return byte >= ' ' && byte <= '~'; };
+  return value.is_string() && std::ranges::all_of(value.get_ref<const std::string&>(), is_printable);
+}
+
+std::optional<JournalHeader> HeaderOf(const Json& object) {
+  const auto field = [&](const char* key) { return object.value(key, Json()); };
+  const bool sound = field(kVersionKey) == kFormatVersion && IsPrintable(field("build")) &&
+                     IsPrintable(field("device")) && field("model_revision").is_string() &&
+                     field("seed").is_number_unsigned() && field("seed").get<uint64_t>() < kSeedLimit &&
+                     field("seed_was_drawn").is_boolean();
+  if (!sound) return std::nullopt;
+  return JournalHeader{field("build"), field("device"), field("model_revision"), field("seed"),
+                       field("seed_was_drawn")};
+}
+
 }  // namespace
+
+struct Journal::Line {
+  int64_t number = 0;
+  RecordPlace place;
+  std::string text;
+  bool has_end = false;
+};
 
 Journal::Journal(const fs::path& output, const fs::path& input, bool overwrite)
     : output_(FollowLinks(output)), overwrite_(overwrite) {
   for (const char* suffix : {"", kJournalSuffix, kDraftSuffix}) {
     const std::string path = output_.string() + suffix;
     std::error_code ignored;
-    if (FileExists(path) && !fs::is_regular_file(path, ignored)) {
+    // Through a link that someone else left there, the journal would be written over any file.
+    if (fs::is_symlink(path, ignored) ? path != output_ : FileExists(path) && !fs::is_regular_file(path, ignored)) {
       throw InputError(fmt::format("{} is not a regular file; name one, or leave out -o to write to stdout", path));
     }
     if (fs::equivalent(path, input, ignored)) {
@@ -64,7 +102,7 @@ void Journal::Lock(const fs::path& path) {
   struct stat named = {};
   // A job that was ending may have deleted the file between the open and the lock.
   do {
-    partial_.emplace(path, O_RDWR | O_CREAT);
+    partial_.emplace(path, O_RDWR | O_CREAT | O_NOFOLLOW);
     if (flock(partial_->descriptor(), LOCK_EX | LOCK_NB) != 0) {
       if (errno != EWOULDBLOCK) throw partial_->Failure("lock");
       throw InputError(fmt::format("another job is writing {}; wait for it or stop it", output_.string()));
@@ -74,52 +112,69 @@ void Journal::Lock(const fs::path& path) {
 }
 
 void Journal::FindEarlierRecords() {
-  if (FileExists(output_)) Scan(earlier_output_.emplace(output_, O_RDONLY));
-  Scan(*partial_);
+  if (FileExists(output_)) ScanOutput(earlier_output_.emplace(output_, O_RDONLY));
+  ScanJournal();
 }
 
-void Journal::Scan(const RecordFile& file) {
-  const bool is_journal = &file == &*partial_;
+void Journal::ScanOutput(const RecordFile& file) {
+  ForEachLine(file, [&](const Line& line) {
+    const bool known = line.text.empty() || KeepIfRecord(ParseObject(line.text), line.place);
+    if (!known && (line.has_end || !LooksTorn(line.text))) RefuseUnlessOverwriting(line, "not a result of rote batch");
+    return true;
+  });
+}
+
+// Start cuts off what follows sound_bytes_, so no record may be kept from there.
+void Journal::ScanJournal() {
+  ForEachLine(*partial_, [&](const Line& line) {
+    if (!line.has_end && (earlier_header_ || LooksTorn(line.text))) return false;
+    const Json object = ParseObject(line.text);
+    if (const std::optional<JournalHeader> header = HeaderOf(object); header && line.has_end) {
+      earlier_header_ = header;
+    } else if (earlier_header_) {
+      KeepIfRecord(object, line.place);  // A bad line is what a power cut left. Its row runs again.
+    } else {
+      RefuseUnlessOverwriting(line, fmt::format("not a journal header of format {}", kFormatVersion));
+      return false;
+    }
+    sound_bytes_ = line.place.offset + line.place.size + 1;
+    return true;
+  });
+}
+
+// Stops when `take` returns false.
+void Journal::ForEachLine(const RecordFile& file, const std::function<bool(const Line& line)>& take) const {
   std::ifstream stream(file.path(), std::ios::binary);
-  std::string line;
-  for (int64_t number = 1, offset = 0; std::getline(stream, line); ++number, offset += std::ssize(line) + 1) {
-    const bool torn = stream.eof() && LooksTorn(line);
-    if (torn && is_journal) break;
-    const bool known = ReadLine(line, {.file = &file, .offset = offset, .size = std::ssize(line)});
-    // Below a good header, a bad line is what a power cut left. Its row runs again.
-    if (is_journal ? earlier_header_.has_value() : known || torn) {
-      if (is_journal && !stream.eof()) sound_bytes_ = offset + std::ssize(line) + 1;
-      continue;
+  Line line{.place = {.file = &file}};
+  for (; stream.ignore(kMaxLineBytes + 1, '\n').gcount() > 0; line.place.offset += stream.gcount()) {
+    ++line.number;
+    line.has_end = !stream.eof();
+    line.place.size = stream.gcount() - (line.has_end ? 1 : 0);
+    if (line.place.size >= kMaxLineBytes) {
+      return RefuseUnlessOverwriting(line, fmt::format("{} or longer", FormatBytes(kMaxLineBytes)));
     }
-    if (!overwrite_) {
-      throw InputError(fmt::format(
-          "line {} of {} is not {}; add --overwrite to replace the file", number, file.path().string(),
-          is_journal ? fmt::format("a journal header of format {}", kFormatVersion) : "a result of rote batch"));
-    }
-    if (is_journal) return;
+    line.text = line.place.Read();
+    if (!take(line)) return;
   }
   if (stream.bad() || !stream.is_open()) throw file.Failure("read");
 }
 
-// Returns whether the line is blank, a header or a record.
-bool Journal::ReadLine(const std::string& line, const RecordPlace& place) {
-  if (line.empty()) return true;
-  try {
-    const Json object = ParseJson(line);
-    if (place.file == &*partial_ && object.value(kVersionKey, 0) == kFormatVersion) {
-      earlier_header_ = {object.at("build"), object.at("device"), object.at("model_revision"), object.at("seed"),
-                         object.at("seed_was_drawn")};
-      return true;
-    }
-    if (object.value("error", Json()).contains("code")) return object.contains("id");
-    if (!object.contains("token_ids") && !object.at("response").at("body").is_object()) return false;
-    saved_[DigestId(IdOf(object), object.at("request_hash").get<std::string>())] = {.place = place};
-    return true;
-  } catch (const InputError&) {
-    return false;
-  } catch (const Json::exception&) {
-    return false;
-  }
+void Journal::RefuseUnlessOverwriting(const Line& line, std::string_view fault) const {
+  if (overwrite_) return;
+  throw InputError(fmt::format("line {} of {} is {}; add --overwrite to replace the file", line.number,
+                               line.place.file->path().string(), fault));
+}
+
+// Returns whether the object is a record. Only a successful one is kept.
+bool Journal::KeepIfRecord(const Json& object, const RecordPlace& place) {
+  if (object.value("error", Json()).contains("code")) return object.contains("id");
+  const Json hash = object.value("request_hash", Json());
+  const bool has_answer = object.contains("custom_id")
+                              ? object.contains("/response/body"_json_pointer) && object["response"]["body"].is_object()
+                              : object.contains("token_ids") && object["token_ids"].is_array();
+  if (!hash.is_string() || !has_answer) return false;
+  saved_[DigestId(IdOf(object), hash.get<std::string>())] = {.place = place};
+  return true;
 }
 
 std::optional<RecordPlace> Journal::Claim(const Json& id, std::string_view request_hash) {

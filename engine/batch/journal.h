@@ -4,6 +4,7 @@
 #include <chrono>
 #include <deque>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -58,9 +59,14 @@ class Journal {
     bool claimed = false;
   };
 
+  struct Line;
+
   void Lock(const std::filesystem::path& path);
-  void Scan(const RecordFile& file);
-  bool ReadLine(const std::string& line, const RecordPlace& place);
+  void ScanOutput(const RecordFile& file);
+  void ScanJournal();
+  void ForEachLine(const RecordFile& file, const std::function<bool(const Line& line)>& take) const;
+  void RefuseUnlessOverwriting(const Line& line, std::string_view fault) const;
+  bool KeepIfRecord(const Json& object, const RecordPlace& place);
   void SyncFolder() const;
 
   std::filesystem::path output_;

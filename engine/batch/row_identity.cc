@@ -1,7 +1,9 @@
 #include "engine/batch/row_identity.h"
 
 #include <algorithm>
+#include <iterator>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <string>
 
 #include "engine/request_fields.h"
@@ -26,12 +28,18 @@ uint64_t DeriveSeed(uint64_t job_seed, const Json& id) {
 Json RowMetadata(const Json& request) {
   if (!request.is_object()) return nullptr;
   Json metadata = request.value("metadata", Json());
-  const std::vector<std::string> keys = OtherKeys(request);
-  if (keys.empty()) return metadata;
+  const std::vector<std::string> listed = OtherKeys(request);
+  if (listed.empty()) return metadata;
+  // Json searches an object from its start for each key, and a row may have thousands.
+  const std::set<std::string_view> keys(listed.begin(), listed.end());
+  const auto is_other = [&](const auto& member) { return keys.contains(member.first); };
+  if (metadata.is_null()) metadata = Json::object();
   // Metadata that the keys cannot join without loss moves down a level.
-  const bool clashes = std::ranges::any_of(keys, [&](const std::string& key) { return metadata.contains(key); });
-  if (!metadata.is_null() && (clashes || !metadata.is_object())) metadata = {{"metadata", std::move(metadata)}};
-  for (const std::string& key : keys) metadata[key] = request[key];
+  if (!metadata.is_object() || std::ranges::any_of(metadata.get_ref<Json::object_t&>(), is_other)) {
+    metadata = {{"metadata", std::move(metadata)}};
+  }
+  std::ranges::copy_if(request.get_ref<const Json::object_t&>(),
+                       std::back_inserter(metadata.get_ref<Json::object_t&>()), is_other);
   return metadata;
 }
 

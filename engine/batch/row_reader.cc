@@ -2,10 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <tuple>
 #include <utility>
+
+#include "engine/batch/json_row.h"
 
 namespace rote {
 namespace {
@@ -15,26 +19,18 @@ void CheckText(std::string_view text) {
   if (text.find('\0') != std::string_view::npos) throw InputError("the row has a NUL byte, so it is not text");
 }
 
-// The keys that say whose row this is, as far as they come before the fault in a broken object.
-Json SalvageIdentity(std::string_view text) {
-  Json identity = Json::object();
-  std::string key;
-  const auto keep = [&](int depth, Json::parse_event_t event, Json& value) {
-    using Event = Json::parse_event_t;
-    if (depth > kMaxJsonDepth) throw InputError("too deep");
-    if (depth != 1 || event == Event::object_start || event == Event::array_start) return true;
-    if (event == Event::key) {
-      key = value.get<std::string>();
-    } else if (key == "id" || key == "custom_id" || key == "metadata") {
-      identity[key] = value;
-    }
-    return true;
-  };
-  try {
-    return Json::parse(text, keep, /*allow_exceptions=*/false).is_discarded() ? identity : Json::object();
-  } catch (const InputError&) {
-    return identity;
+// Each cell under its column's name, with a number where that is missing or taken.
+Json CellsByName(const std::vector<std::string>& header, const std::vector<std::string>& cells) {
+  Json::object_t members;
+  members.reserve(cells.size());
+  std::set<std::string> taken = {""};
+  for (size_t i = 0; i < cells.size(); ++i) {
+    std::string name = i < header.size() ? header[i] : "";
+    if (name.empty() && cells[i].empty()) continue;
+    while (!taken.insert(name).second) name += fmt::format("{}column {}", name.empty() ? "" : ", ", i + 1);
+    members.emplace_back(name, cells[i]);  // operator[] would search all the others.
   }
+  return members;
 }
 
 }  // namespace
@@ -118,6 +114,7 @@ void RowReader::ParseTemplate(const RowOptions& options) {
 void RowReader::Rewind() {
   stream_.Rewind();
   rows_ = 0;
+  in_array_ = false;
   if (format_ == Format::kCsv || format_ == Format::kTsv) {
     sheet_.emplace(stream_, format_ == Format::kCsv ? ',' : '\t', names_);
   }
@@ -141,7 +138,7 @@ std::optional<Row> RowReader::Next() {
       return std::nullopt;
     } else if (format_ == Format::kText) {
       CheckText(*text);
-      request["prompt"] = FillTemplate(std::vector(names_.size(), *text));
+      request["prompt"] = FillTemplate([&](const std::string& /*name*/) { return *text; });
     } else {
       ReadJsonRow(*text, request);
     }
@@ -182,24 +179,17 @@ std::optional<std::string> RowReader::NextJsonValue(Row& row) {
   if (!in_array_ && byte != '{') throw broken("there is other text", row.line);
 
   std::string text;
-  int64_t depth = 0;
-  bool in_string = false;
-  for (; byte != EOF; byte = stream_.Get()) {
-    if (in_string) {
-      if (byte == '\n') throw broken("a string is not closed", stream_.line());
-      in_string = byte != '"';
-      if (byte == '\\') text += static_cast<char>(std::exchange(byte, stream_.Get()));
-    } else if (depth == 0 && (byte == ',' || byte == ']')) {
+  for (JsonNesting nesting; byte != EOF; byte = stream_.Get()) {
+    if (nesting.in_string && byte == '\n') throw broken("a string is not closed", stream_.line());
+    if (!nesting.inside() && (byte == ',' || byte == ']')) {
       in_array_ = byte == ',';
       return text;
-    } else if (byte == '}' || byte == ']') {
-      if (--depth < 0) throw broken("there is a stray }", stream_.line());
-      if (depth == 0) return text + static_cast<char>(byte);
-    } else {
-      in_string = byte == '"';
-      if (byte == '{' || byte == '[') ++depth;
     }
     text += static_cast<char>(byte);
+    nesting.Step(text.back());
+    stream_.CheckRowSize(text.size(), row.line);
+    if (nesting.depth < 0) throw broken("there is a stray }", stream_.line());
+    if (!nesting.inside() && (byte == '}' || byte == ']')) return text;
   }
   throw broken("the file ends inside what starts", row.line);
 }
@@ -207,20 +197,17 @@ std::optional<std::string> RowReader::NextJsonValue(Row& row) {
 void RowReader::ReadJsonRow(const std::string& text, Json& request) const {
   try {
     CheckText(text);
-    Json value = ParseJson(text);
-    if (!value.is_object()) throw InputError(fmt::format("the row is {}; expected an object", AbridgeJson(value)));
-    request = std::move(value);
+    request = ParseJsonRow(text);
   } catch (const InputError&) {
     request = SalvageIdentity(text);
     throw;
   }
   if (names_.empty()) return;
-  std::vector<std::string> values;
-  for (const std::string& name : names_) {
+  const std::string prompt = FillTemplate([&](const std::string& name) {
     const Json value = request.value(name, Json());
     if (value.is_null()) throw InputError(fmt::format("the row has no {} for its prompt", AbridgeJson(name)));
-    values.push_back(value.is_string() ? value.get<std::string>() : DumpJson(value));
-  }
+    return value.is_string() ? value.get<std::string>() : DumpJson(value);
+  });
   // What went into the prompt is data, even if its name is like a setting's. So is a prompt that is replaced.
   std::vector<std::string> data_keys = names_;
   data_keys.emplace_back("prompt");
@@ -232,7 +219,7 @@ void RowReader::ReadJsonRow(const std::string& text, Json& request) const {
     request.erase(key);
     request["metadata"][key] = std::move(value);
   }
-  request["prompt"] = FillTemplate(values);
+  request["prompt"] = prompt;
 }
 
 void RowReader::ReadSheetRow(const Sheet& sheet, const SheetRow& row, Json& request) const {
@@ -241,29 +228,23 @@ void RowReader::ReadSheetRow(const Sheet& sheet, const SheetRow& row, Json& requ
     return column ? std::string_view(row.cells[*column]) : "";
   };
   if (const std::string_view id = Trimmed(cell("id")); !id.empty()) request["id"] = id;
-  Json& metadata = request["metadata"];
-  for (size_t i = 0; i < row.cells.size(); ++i) {
-    std::string name = i < sheet.header().size() ? sheet.header()[i] : "";
-    if (name.empty() && row.cells[i].empty()) continue;
-    if (name.empty() || metadata.contains(name)) name += fmt::format("{}column {}", name.empty() ? "" : ", ", i + 1);
-    metadata[name] = row.cells[i];
-  }
+  request["metadata"] = CellsByName(sheet.header(), row.cells);
   if (!row.fault.empty()) throw InputError(row.fault);
   for (const std::string& text : row.cells) CheckText(text);
 
-  std::vector<std::string> values;
-  bool blank = true;
-  for (const std::string& name : names_) blank &= Trimmed(values.emplace_back(cell(name))).empty();
-  if (blank) {
+  if (std::ranges::all_of(names_, [&](const std::string& name) { return Trimmed(cell(name)).empty(); })) {
     throw InputError(fmt::format("the prompt is empty: there is nothing in the column {}", AbridgeJson(names_[0])));
   }
-  request["prompt"] = FillTemplate(values);
+  request["prompt"] = FillTemplate([&](const std::string& name) { return std::string(cell(name)); });
   if (const std::string_view image = Trimmed(cell("image")); !image.empty()) request["images"] = Json::array({image});
 }
 
-std::string RowReader::FillTemplate(const std::vector<std::string>& values) const {
+std::string RowReader::FillTemplate(const std::function<std::string(const std::string& name)>& value_of) const {
   std::string prompt = literals_[0];
-  for (size_t i = 0; i < values.size(); ++i) prompt += values[i] + literals_[i + 1];
+  for (size_t i = 0; i < names_.size(); ++i) {
+    prompt += value_of(names_[i]) + literals_[i + 1];
+    if (prompt.size() > kMaxRowBytes) throw InputError(fmt::format("the prompt is over {}", FormatBytes(kMaxRowBytes)));
+  }
   return prompt;
 }
 

@@ -2,6 +2,7 @@
 #define ROTE_ENGINE_BATCH_ROW_READER_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,6 +20,8 @@ struct Row {
   // The request, always a valid JSON object. With an error, it holds what id and metadata could be read.
   std::string json;
   std::optional<InputError> error;
+
+  [[nodiscard]] size_t bytes() const { return json.size(); }
 };
 
 struct RowOptions {
@@ -52,7 +55,7 @@ class RowReader {
   std::optional<std::string> NextJsonValue(Row& row);
   void ReadJsonRow(const std::string& text, Json& request) const;
   void ReadSheetRow(const Sheet& sheet, const SheetRow& row, Json& request) const;
-  [[nodiscard]] std::string FillTemplate(const std::vector<std::string>& values) const;
+  [[nodiscard]] std::string FillTemplate(const std::function<std::string(const std::string& name)>& value_of) const;
 
   TextStream stream_;
   Format format_;

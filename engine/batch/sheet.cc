@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "kernels/error.h"
-
 namespace rote {
 namespace {
 
@@ -14,45 +12,70 @@ constexpr char kNoSeparator = '\n';  // No line holds it.
 
 bool IsBlank(const std::string& cell) { return Trimmed(cell).empty(); }
 
+class UnclosedQuote : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 }  // namespace
 
 Sheet::Sheet(TextStream& stream, char usual_separator, std::span<const std::string> needed) : stream_(stream) {
   std::string first = AsciiLowerCase(stream.ReadLine().value_or(""));
   std::erase(first, '"');
   const bool declared = first.starts_with("sep=") && first.size() > 4;
-  const std::string separators = declared ? first.substr(4, 1) : usual_separator + std::string(",;\t|");
-  for (int title_rows = 0; title_rows <= kMaxTitleRows; ++title_rows) {
-    for (const char separator : separators) {
-      separator_ = separator;
-      if (!FindHeader(needed, declared ? 1 : 0, title_rows)) continue;
-      has_title_ = title_rows > 0;
-      // Spreadsheets quote only their own separator, and a lone column does not show which that is.
-      if (header_.size() == 1) separator_ = kNoSeparator;
-      return;
+  std::string separators = ",;\t|";
+  std::erase(separators, usual_separator);
+  separators = declared ? first.substr(4, 1) : usual_separator + separators;
+
+  // The highest header wins, and among equals the first separator.
+  int title_rows = kMaxTitleRows + 1;
+  char best = usual_separator;
+  std::optional<OversizedRow> oversized;
+  for (const char separator : separators) {
+    Restart(separator, declared);
+    try {
+      for (int rows = 0; rows < title_rows; ++rows) {
+        if (!ReadHeader(needed)) continue;
+        title_rows = rows;
+        best = separator;
+      }
+    } catch (const OversizedRow& error) {
+      oversized = error;
+    } catch (const UnclosedQuote&) {
+      continue;  // Quotes make no sense under the wrong separator.
     }
   }
-  std::string names;
-  for (const std::string& name : needed) names += fmt::format("{}\"{}\"", names.empty() ? "" : " and ", name);
-  throw InputError(
-      fmt::format("{} has no header with the column {}; add one, or name yours with --column or --prompt-template",
-                  stream.name(), names));
+  if (title_rows > kMaxTitleRows) {
+    if (oversized) throw OversizedRow(*oversized);
+    std::string names;
+    for (const std::string& name : needed) names += fmt::format("{}\"{}\"", names.empty() ? "" : " and ", name);
+    throw InputError(
+        fmt::format("{} has no header with the column {}; add one, or name yours with --column or --prompt-template",
+                    stream.name(), names));
+  }
+
+  Restart(best, declared);
+  for (int rows = 0; rows <= title_rows; ++rows) ReadHeader(needed);
+  has_title_ = title_rows > 0;
+  // Spreadsheets quote only their own separator, and a lone column does not show which that is.
+  if (header_.size() == 1) separator_ = kNoSeparator;
 }
 
-bool Sheet::FindHeader(std::span<const std::string> needed, int lines_to_skip, int rows_to_skip) {
+void Sheet::Restart(char separator, bool skips_line) {
   stream_.Rewind();
-  for (int i = 0; i < lines_to_skip; ++i) stream_.ReadLine();
+  if (skips_line) stream_.ReadLine();
+  separator_ = separator;
+}
+
+// Takes the next row as the header, and returns whether it has the columns.
+bool Sheet::ReadHeader(std::span<const std::string> needed) {
   header_.clear();
   space_follows_separator_ = false;
-  try {
-    for (int i = 0; i < rows_to_skip; ++i) ReadRow();
-    const std::optional<SheetRow> row = ReadRow();
-    if (!row || !row->fault.empty()) return false;
-    for (const std::string& cell : row->cells) header_.emplace_back(Trimmed(cell));
-    space_follows_separator_ = std::all_of(row->cells.begin() + 1, row->cells.end(),
-                                           [](const std::string& cell) { return cell.starts_with(' '); });
-  } catch (const InputError&) {
-    return false;  // Quotes make no sense under the wrong separator.
-  }
+  const std::optional<SheetRow> row = ReadRow();
+  if (!row || !row->fault.empty()) return false;
+  for (const std::string& cell : row->cells) header_.emplace_back(Trimmed(cell));
+  space_follows_separator_ = std::all_of(row->cells.begin() + 1, row->cells.end(),
+                                         [](const std::string& cell) { return cell.starts_with(' '); });
   return std::ranges::all_of(needed, [&](const std::string& name) { return FindColumn(name).has_value(); });
 }
 
@@ -60,7 +83,7 @@ std::optional<size_t> Sheet::FindColumn(std::string_view name) const {
   if (std::ranges::count(header_, name) == 1) return std::ranges::find(header_, name) - header_.begin();
   std::optional<size_t> found;
   for (size_t i = 0; i < header_.size(); ++i) {
-    if (AsciiLowerCase(header_[i]) != AsciiLowerCase(name)) continue;
+    if (header_[i].size() != name.size() || AsciiLowerCase(header_[i]) != AsciiLowerCase(name)) continue;
     if (found) throw InputError(fmt::format("{} has two columns named \"{}\"; rename one", stream_.name(), name));
     found = i;
   }
@@ -91,11 +114,16 @@ std::optional<SheetRow> Sheet::ReadRow() {
     if (!line) return std::nullopt;
     SheetRow row{.line = stream_.line()};
     std::string& text = *line;
+    row_bytes_ = text.size();
     for (size_t next = 0; next <= text.size(); ++next) {
-      const size_t start = text.find_first_not_of(' ', next);
+      if (row.cells.size() == kMaxColumns) {
+        throw OversizedRow(
+            fmt::format("the row on line {} of {} has over {} columns", row.line, stream_.name(), kMaxColumns));
+      }
+      const size_t start = separator_ == ' ' ? next : text.find_first_not_of(' ', next);
       if (start != std::string::npos && text[start] == '"') {
         size_t end = start;
-        if (std::optional<std::string> cell = ReadQuotedCell(text, end)) {
+        if (std::optional<std::string> cell = ReadQuotedCell(text, end, row.line)) {
           row.cells.push_back(std::move(*cell));
           next = end;
           continue;
@@ -116,11 +144,12 @@ std::optional<SheetRow> Sheet::ReadRow() {
 
 // Moves `next` from the opening quote to the cell's end, replacing `text` with later lines as needed. Gives nothing if
 // the quote closes on its own line but the cell does not end there.
-std::optional<std::string> Sheet::ReadQuotedCell(std::string& text, size_t& next) {
+std::optional<std::string> Sheet::ReadQuotedCell(std::string& text, size_t& next, int64_t row_line) {
   const int64_t first_line = stream_.line();
   const auto unclosed = [&] {
-    return InputError(fmt::format("{} has an unclosed quote on line {}; close it, and double the quotes inside a cell",
-                                  stream_.name(), first_line));
+    return UnclosedQuote(
+        fmt::format("{} has an unclosed quote on line {}; close it, and double the quotes inside a cell",
+                    stream_.name(), first_line));
   };
   std::string cell;
   bool spans_lines = false;
@@ -131,6 +160,8 @@ std::optional<std::string> Sheet::ReadQuotedCell(std::string& text, size_t& next
       std::optional<std::string> line = stream_.ReadLine();
       if (!line) throw unclosed();
       text = std::move(*line);
+      row_bytes_ += text.size() + 1;
+      stream_.CheckRowSize(row_bytes_, row_line);
       cell += '\n';
       next = 0;
       spans_lines = true;

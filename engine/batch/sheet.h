@@ -35,14 +35,16 @@ class Sheet {
   [[nodiscard]] bool has_title() const { return has_title_; }
 
  private:
-  bool FindHeader(std::span<const std::string> needed, int lines_to_skip, int rows_to_skip);
+  void Restart(char separator, bool skips_line);
+  bool ReadHeader(std::span<const std::string> needed);
   std::optional<SheetRow> ReadRow();
-  std::optional<std::string> ReadQuotedCell(std::string& text, size_t& next);
+  std::optional<std::string> ReadQuotedCell(std::string& text, size_t& next, int64_t row_line);
 
   TextStream& stream_;
   char separator_ = ',';
   bool space_follows_separator_ = false;  // As in the header "id, prompt".
   std::vector<std::string> header_;
+  size_t row_bytes_ = 0;  // Of the row being read.
   bool has_title_ = false;
 };
 

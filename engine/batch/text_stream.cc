@@ -8,8 +8,6 @@
 #include <cctype>
 #include <cerrno>
 
-#include "kernels/error.h"
-
 namespace rote {
 namespace {
 
@@ -82,11 +80,24 @@ std::optional<std::string> TextStream::ReadLine() {
   int byte = Get();
   if (byte == EOF) return std::nullopt;
   std::string text;
-  for (; byte != EOF && byte != '\n'; byte = Get()) text += static_cast<char>(byte);
+  for (; byte != EOF && byte != '\n'; byte = Get()) {
+    // Only a line end needs Get's care.
+    const std::string_view rest = std::string_view(buffer_).substr(next_);
+    const auto* plain_end = std::ranges::find_if(rest, [](char any) { return any == '\r' || any == '\n'; });
+    text.append(1, static_cast<char>(byte)).append(rest.begin(), plain_end);
+    next_ += plain_end - rest.begin();
+    CheckRowSize(text.size(), line_);
+  }
   // Files that were joined keep their marks, and CRLF that was converted twice has two CRs.
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   if (text.ends_with('\r')) text.pop_back();
   return text;
+}
+
+void TextStream::CheckRowSize(size_t bytes, int64_t line) const {
+  if (bytes <= kMaxRowBytes) return;
+  throw OversizedRow(fmt::format("the row on line {} of {} is over {}; check its line ends, quotes and brackets", line,
+                                 name_, FormatBytes(kMaxRowBytes)));
 }
 
 void TextStream::Rewind() {

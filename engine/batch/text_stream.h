@@ -8,9 +8,19 @@
 #include <string_view>
 
 #include "engine/text_input.h"
+#include "kernels/error.h"
 #include "model/formats/file.h"
 
 namespace rote {
+
+inline constexpr size_t kMaxRowBytes = size_t{64} << 20;  // Room for a few photos as data: URLs.
+inline constexpr int kMaxColumns = 1 << 14;               // As many as Excel has. It bounds a JSON row's keys too.
+
+// A row that is too long or too wide to look for its end.
+class OversizedRow : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 // A file or stdin ("-"), read a piece at a time, with UTF-16 turned to UTF-8 and LF for every line end. Bytes that are
 // not UTF-8 pass, so that they cost only their own row. Throws InputError.
@@ -22,6 +32,8 @@ class TextStream {
   int Get();
   // Without its line end or a byte-order mark. Never waits for input beyond the line end.
   std::optional<std::string> ReadLine();
+  // Throws OversizedRow if `bytes`, of a row that starts on this line, are too many.
+  void CheckRowSize(size_t bytes, int64_t line) const;
 
   // These two are for a stream that can_rewind(), and leave it at its start.
   void Rewind();

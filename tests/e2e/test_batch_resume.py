@@ -133,6 +133,40 @@ def test_damaged_journals_cost_only_the_damaged_rows(rote, make_job):
     assert job.counts() == (1, 3, 0) and job.text() == job.stream()
 
 
+@pytest.mark.parametrize(
+    "change", [{"seed": 2**53}, {"seed": -1}, {"seed": 1e300}, {"build": "\x1b[2J"}, {"device": 7}]
+)
+def test_a_journal_with_a_bad_header_is_not_trusted(rote, make_job, change):
+    rows = prompts(2)
+    job = make_job(rows)
+    leave_journal(rote, job, rows[:1])
+    header, record = parse(job.journal.read_text())
+    job.journal.write_text(lines([header | change, record]))
+    assert "not a journal header" in rote.error(*job.arguments(), code=2)
+    assert job.counts("--overwrite") == (2, 0, 0) and job.text() == job.stream()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    ["{record}\n", "{header}\n {record}", '{header}\n{{"id":"r0","token_ids":null,"request_hash":"{hash}"}}\n'],
+    ids=["no-header", "no-line-end", "no-tokens"],
+)
+def test_a_doubtful_record_runs_again(rote, make_job, damage):
+    job = make_job(prompts(1))
+    leave_journal(rote, job, prompts(1))
+    header, record = job.journal.read_text().splitlines()
+    job.journal.write_text(damage.format(header=header, record=record, hash=json.loads(record)["request_hash"]))
+    assert job.counts("--overwrite") == (1, 0, 0) and job.text() == job.stream()
+
+
+def test_a_link_in_the_journals_place_is_not_followed(rote, make_job, tmp_path):
+    job = make_job(prompts(1))
+    (tmp_path / "notes").write_text("notes")
+    job.journal.symlink_to(tmp_path / "notes")
+    assert "not a regular file" in rote.error(*job.arguments("--overwrite"), code=2)
+    assert (tmp_path / "notes").read_text() == "notes"
+
+
 def test_the_input_is_never_written_over(rote, make_job, tmp_path):
     job = make_job(prompts(2))
     before = job.input.read_text()

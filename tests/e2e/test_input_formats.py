@@ -108,6 +108,8 @@ def test_file_without_rows_is_reported(rote, tiny_llama, tmp_path, name, content
 def test_every_column_is_metadata(batch):
     [record] = batch("sheet.csv", ",prompt,tag,tag,\n0,a,b,c,\n")
     assert record["metadata"] == {"column 1": "0", "prompt": "a", "tag": "b", "tag, column 4": "c"}
+    [record] = batch("sheet.csv", "prompt,column 3,\na,b,c\n")
+    assert record["metadata"] == {"prompt": "a", "column 3": "b", "column 3, column 3": "c"}
 
 
 @pytest.mark.parametrize(
@@ -119,6 +121,8 @@ def test_every_column_is_metadata(batch):
         ("rows.csv", b'bad,"one" two', "closing quote"),
         ("rows.csv", b"bad,caf\xe9", "not UTF-8"),
         ("rows.jsonl", b'{"id": "bad", "prompt": "cut', "not valid JSON"),
+        ("rows.jsonl", b'{"id": "bad" "prompt": "a"}', "not valid JSON"),
+        ("rows.jsonl", b'{"id": "bad", "prompt": "say "id": "this""}', "not valid JSON"),
         ("rows.jsonl", b'{"id": "bad", "prompt": "caf\xe9"}', "not UTF-8"),
         ("rows.json", b'{"id": "bad", "prompt": NaN},', "not valid JSON"),
     ],

@@ -1,0 +1,34 @@
+#include "engine/batch/channel.h"
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <thread>
+
+#include "engine/batch/row_reader.h"
+
+namespace rote {
+namespace {
+
+// Every row arrives, in order, and the reader is never further ahead than `most_waiting`.
+void ExpectBounded(size_t row_bytes, int rows, int most_waiting) {
+  Channel<Row> channel;
+  std::atomic<int> pushed = 0;
+  const std::jthread reader([&] {
+    while (pushed < rows && channel.Push({.number = pushed, .json = std::string(row_bytes, ' ')})) ++pushed;
+  });
+  const auto closer = channel.Closer();
+  while (pushed < most_waiting) std::this_thread::yield();
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));  // Time to run ahead, if it could.
+  for (int taken = 0; taken < rows; ++taken) {
+    ASSERT_LE(pushed - taken, most_waiting);
+    ASSERT_EQ(channel.Pop(std::chrono::minutes(1)).value().number, taken);
+  }
+}
+
+TEST(ChannelTest, HoldsManySmallRows) { ExpectBounded(100, 2000, 512); }
+
+TEST(ChannelTest, HoldsFewLargeRows) { ExpectBounded(16 << 20, 12, 4); }
+
+}  // namespace
+}  // namespace rote
