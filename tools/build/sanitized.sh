@@ -23,8 +23,8 @@ fi
 # precompiled header, and an object with the code of all that the header instantiates, which is
 # optimised if the fuzzers will run it.
 precompile() {
-  local source=$ROTE_ROOT/tools/build/precompiled.h coverage folder
-  IFS=, read -ra coverage <<<"$1"
+  local source=$ROTE_ROOT/tools/build/precompiled.h counters folder
+  IFS=, read -ra counters <<<"$1"
   # With those of Bazel's flags that the header must share.
   local compiler=(clang++-19 -std=c++20 -fPIC -fstack-protector -ffp-contract=off "${@:2}")
   folder=$({ echo "$@" && clang++-19 --version && "${compiler[@]}" -E -P -x c++ "$source"; } | md5sum | cut -c-32)
@@ -33,7 +33,7 @@ precompile() {
     mkdir -p "$folder"
     cp "$source" "$folder/header.h"
     "${compiler[@]}" -fpch-instantiate-templates -fpch-codegen -x c++-header "$folder/header.h" -o "$folder/header.pch" &&
-      "${compiler[@]}" "${coverage[@]}" ${1:+-O1} -ffunction-sections -c "$folder/header.pch" -o "$folder/code.o" || return
+      "${compiler[@]}" "${counters[@]}" ${1:+-O1} -ffunction-sections -c "$folder/header.pch" -o "$folder/code.o" || return
   fi
   echo "$folder"
 }
@@ -52,16 +52,17 @@ use_sanitizer() {
   fi
   flags+=(-gline-tables-only)
   shared=$(precompile "$coverage" "${flags[@]}")
+  # Arithmetic, and the scheduler for its thousands of random jobs. The rest takes longer to optimise than to run.
+  local optimised='kernels[/:]|model[/:]quantise|engine[/:](scheduler|page_allocator)'
   sanitizer_flags=(
     --repo_env=CC=clang-19 --repo_env=ROTE_CUDA=0 --experimental_convenience_symlinks=ignore
     --compilation_mode=fastbuild --strip=never "--platform_suffix=$1"
     "${flags[@]/#/--copt=}" "--linkopt=${flags[0]}" --linkopt=-fsanitize-link-c++-runtime
     "--linkopt=$shared/code.o" "--linkopt=-Wl,--gc-sections" --linkopt=-l{gmock,gtest,fmt}
-    # Arithmetic is optimised, for the best vectors of this CPU alone. The rest takes longer to optimise than to run.
-    "--per_file_copt=kernels[/:],model[/:]quantise@-O1"
+    "--per_file_copt=$optimised@-O1" "--per_file_copt=-$optimised@-O0,-include-pch,$shared/header.pch"
+    # One Highway target: the best that this CPU has.
     "--per_file_copt=kernels/cpu@-march=native,-DHWY_COMPILE_ONLY_STATIC"
-    "--per_file_copt=-kernels[/:],-model[/:]quantise@-O0,-include-pch,$shared/header.pch"
-    ${coverage:+"--per_file_copt=^model/,^engine/,^tests/fuzz/@$coverage"}
+    ${coverage:+"--per_file_copt=^model/,^engine/,^tests/fuzz/,-^engine/(scheduler|page_allocator)@$coverage"}
     # Bazel accepts headers from outside the checkout only in the compiler's own folders.
     "--repo_env=CPLUS_INCLUDE_PATH=$precompiled"
   )
