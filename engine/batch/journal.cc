@@ -42,7 +42,7 @@ Json IdOf(const Json& record) { return record.value(record.contains("custom_id")
 // An empty object stands for all that is not one.
 Json ParseObject(std::string_view line) {
   try {
-    Json value = ParseJson(line);
+    Json value = ParseJson(line, kMaxRecordItems);
     return value.is_object() ? std::move(value) : Json::object();
   } catch (const InputError&) {
     return Json::object();

@@ -11,6 +11,9 @@
 
 namespace rote {
 
+// Keys and values. A long answer with log-probabilities has more than ParseJson allows by default.
+inline constexpr size_t kMaxRecordItems = size_t{1} << 25;
+
 class RecordFile;
 
 // Where a line is, without its line break.

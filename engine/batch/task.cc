@@ -38,7 +38,7 @@ Json OwnRecord(const Task& task) {
   if (task.sample) record["sample"] = *task.sample;
   if (task.error) record["line"] = task.line;
   if (task.saved) {
-    Json saved = ParseJson(task.saved->Read());
+    Json saved = ParseJson(task.saved->Read(), kMaxRecordItems);
     for (const char* key : {"id", "sample", "metadata"}) saved.erase(key);
     record.update(saved);
   } else if (task.results.empty()) {
@@ -50,7 +50,7 @@ Json OwnRecord(const Task& task) {
 }
 
 Json Body(const Task& task, std::string_view id, const JobSettings& settings) {
-  Json body = task.saved ? ParseJson(task.saved->Read()).at("response").at("body")
+  Json body = task.saved ? ParseJson(task.saved->Read(), kMaxRecordItems).at("response").at("body")
                          : OpenAiBody(*task.endpoint, id, task.requests[0], task.results, *settings.model->tokenizer);
   body["model"] = settings.model_name;
   return body;

@@ -124,7 +124,7 @@ def test_other_keys_are_reported(tokenize):
         ({"raw": 1}, "raw is 1"),
         ({"temprature": 1}, "did you mean temperature"),
         ({"Top-P": 1}, "did you mean top_p"),
-        *(({key: "x"}, f"setting {key}") for key in ("image", "schema", "choices", "quantize", "logit_bias")),
+        *(({key: "x"}, f"setting {key}") for key in ("image", "choice", "quantize", "logit_bias")),
     ],
 )
 def test_bad_requests(rote, tiny_llama, fields, cause):

@@ -28,6 +28,7 @@ TARGETS = {
     "jinja": ["//model/chat"],
     "journal": ["//engine/batch:job"],
     "safetensors": ["//model/formats:checkpoint"],
+    "schema": ["//engine/constraint"],
     "tokenizer": ["//model/tokenizer"],
 }
 

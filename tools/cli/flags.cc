@@ -74,7 +74,8 @@ void Assign(const GivenFlag& given, Json& object) {
 
 Json ReadJsonFile(const GivenFlag& given) {
   try {
-    return ParseJson(ReadTextInput(given.text));
+    constexpr size_t kMaxItems = 1 << 19;  // More than the largest schema can have.
+    return ParseJson(ReadTextInput(given.text), kMaxItems);
   } catch (const InputError& error) {
     const bool is_inline = given.text.starts_with('{');
     throw InputError(fmt::format("{} {}: {}", given.flag->name, AbridgeJson(given.text),

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -62,7 +62,8 @@ int Tokenize(const TokenizeOptions& options) {
   }
   const PromptText prompt =
       options.chat ? RenderStdin(location, defaults) : PromptText{.text = {.text = ReadInput("-")}, .raw = true};
-  WriteStdout(DumpJson(tokenizer->Encode(prompt.text, /*add_special=*/prompt.raw && !options.no_special)) + "\n");
+  const std::vector<int32_t> ids = tokenizer->Encode(prompt.text, /*add_special=*/prompt.raw && !options.no_special);
+  WriteStdout(fmt::format("[{}]\n", fmt::join(ids, ",")));
   return kExitDone;
 }
 
