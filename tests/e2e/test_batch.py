@@ -84,10 +84,10 @@ def test_a_template_may_make_prompts_far_longer_than_their_rows(make_job, model_
 
 
 def test_json_depth_is_bounded_and_strings_do_not_count(make_job):
-    nested = ['{"prompt": "a", "metadata": ' + "[" * depth + "]" * depth + "}" for depth in (127, 128)]
+    nested = ['{"prompt": "a", "metadata": ' + "[" * depth + "]" * depth + "}" for depth in (125, 126)]
     rows = [*nested, {"prompt": "a", "metadata": ["\\", '"' + "[{" * 200, *[{}] * 200]}]
     deepest, too_deep, flat = parse(make_job(rows).stream(code=1))
-    assert "error" not in deepest and "nested over 128" in too_deep["error"]["message"]
+    assert "error" not in deepest and "nested over 126" in too_deep["error"]["message"]
     assert flat["metadata"] == rows[2]["metadata"]
 
 
