@@ -80,13 +80,9 @@ std::vector<ScoredPiece> ReadPieces(const GgufFile& file) {
   const Numbers& types = ReadColumn(file, kTypesKey, tokens.size());
   std::vector<ScoredPiece> pieces;
   pieces.reserve(tokens.size());
-  constexpr size_t kMaxTotalBytes = size_t{256} << 20;  // As for a tokenizer in a file of its own.
-  size_t total_bytes = 0;
   for (size_t id = 0; id < tokens.size(); ++id) {
-    total_bytes += tokens[id].size();
-    if (tokens[id].size() > kMaxTokenBytes || total_bytes > kMaxTotalBytes) {
-      file.Refuse(kTokensKey,
-                  fmt::format("a token may have {} bytes, and all of them {}", kMaxTokenBytes, kMaxTotalBytes));
+    if (tokens[id].size() > kMaxTokenBytes) {
+      file.Refuse(kTokensKey, fmt::format("a token may have {} bytes", kMaxTokenBytes));
     }
     if (tokens[id].empty() || FindInvalidUtf8(tokens[id]) != std::string_view::npos) {
       file.Refuse(kTokensKey, fmt::format("token {} is empty or not UTF-8", id));

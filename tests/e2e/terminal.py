@@ -5,7 +5,9 @@ import os
 import pty
 import select
 import termios
-import time
+from pathlib import Path
+
+from jobs import wait_until
 
 TIMEOUT_SECONDS = 60
 
@@ -49,11 +51,13 @@ class Terminal:
     def read_prompt(self):
         """Reads up to chat's next prompt, and waits until its line editor reads keys."""
         shown = self.read_until("\n> ")
-        deadline = time.monotonic() + TIMEOUT_SECONDS
-        while not self.is_editing():
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        wait_until(self.is_editing)
         return shown
+
+    def wait_until_asleep(self):
+        """libedit notices Ctrl-C only if it comes during its read, not between an echo and the read."""
+        stat = Path(f"/proc/{self.process.pid}/stat")
+        wait_until(lambda: stat.read_text().rpartition(") ")[2].startswith("S"))
 
     def finish(self):
         """The exit code and the rest of the output."""

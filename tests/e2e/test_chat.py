@@ -3,9 +3,9 @@ import re
 import signal
 
 import pytest
+from terminal import Terminal
 
 from tests.e2e.checkpoints import END, START, make_bigram_model, make_endless_model, make_reciting_model
-from tests.e2e.terminal import Terminal
 
 UP, LEFT, BACKSPACE, CTRL_C, CTRL_D, CTRL_Z = "\x1b[A", "\x1b[D", "\x7f", "\x03", "\x04", "\x1a"
 
@@ -105,6 +105,7 @@ def test_ctrl_c_stops_only_the_answer(rote, model_copy):
         terminal.read_prompt()
         terminal.type("Half a line")
         terminal.read_until("Half a line")
+        terminal.wait_until_asleep()
         terminal.type(CTRL_C)
         terminal.read_prompt()
         terminal.type("/exit\r")

@@ -1,6 +1,7 @@
 """tools/install, tools/release and Bash completion."""
 
 import os
+import re
 import subprocess
 import tarfile
 from pathlib import Path
@@ -24,7 +25,7 @@ def expect_to_stand_alone(executable, rote, model):
     answer = subprocess.run([executable, *arguments], capture_output=True, cwd="/", env={}, check=True).stdout
     assert answer.decode() == rote(*arguments).stdout
     libraries = subprocess.run(["ldd", executable.resolve()], capture_output=True, text=True, check=True).stdout
-    paths = [Path(word).resolve() for word in libraries.split() if word.startswith("/")]
+    paths = [Path(path).resolve() for path in re.findall(r"(/.*) \(0x", libraries)]
     from_host = {path.name.split(".so")[0] for path in paths if executable.resolve().parents[1] not in path.parents}
     assert {name for name in from_host if not name.startswith("ld-")} <= {"libc", "libm", "libstdc++", "libgcc_s"}
 
@@ -75,6 +76,7 @@ def test_the_archive_runs_anywhere_and_has_a_licence_for_each_library(script, ro
     ],
 )
 def test_completion(rote, words, offered):
-    program = 'source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _rote "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}"'
+    program = 'source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _rote "$1" "${@: -1}" "${@: -2:1}"'
+    program += '; echo "${COMPREPLY[@]}"'
     command = ["bash", "-c", program, ROOT / "tools/cli/completion.bash", rote.executable, *words]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.split() == offered

@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from terminal import Terminal
 
 from tests.e2e.checkpoints import (
     END,
@@ -15,7 +16,6 @@ from tests.e2e.checkpoints import (
     make_reciting_model,
     update_json,
 )
-from tests.e2e.terminal import Terminal
 
 DIE = {"a": 2.0, "b": 1.5, "c": 1.0, "d": 0.0}  # Probabilities 0.474, 0.288, 0.174 and 0.064.
 

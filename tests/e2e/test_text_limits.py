@@ -104,7 +104,7 @@ def test_a_slow_pattern(refusal, regex, text):
 
 
 def test_a_long_text(refusal):
-    assert "the limit is 256" in refusal({"tokenizer.json": SMALLEST}, input=bytes(2**28 + 1), code=2)
+    assert "the limit of 64" in refusal({"tokenizer.json": SMALLEST}, input=bytes(2**26 + 1), code=2)
 
 
 CONFIGS = {
@@ -165,7 +165,7 @@ GGUF = {
     "expected 1 to 1048576 tokens": lambda: gguf("gpt2", [], tokens=("a", TOKENS + 1)),
     "at most 2097152 merges": lambda: gguf("gpt2", ["a", "aa"], merges=("a a", MERGES + 1)),
     "a token may have 4096 bytes": lambda: gguf("gpt2", ["a" * (TOKEN_BYTES + 1)]),
-    "all of them 268435456": lambda: gguf("gpt2", ["a" * TOKEN_BYTES] * 2**16),
+    "over 67108864 bytes": lambda: gguf("gpt2", ["a" * TOKEN_BYTES] * 2**14),
     "added token 3 has over 256 bytes": lambda: gguf("gpt2", ["a", "aa", "b" * 257], CONTROL),
     "a user-defined token has over 64 characters": lambda: gguf("llama", ["a" * 65], USER_DEFINED),
 }

@@ -2,9 +2,9 @@
 
     python -m tools.bench.constraints ROTE MODEL [--rows 256] [-- ENGINE_FLAGS...]
 
-The model needs a tokenizer, and random weights will do. Each constrained job is compared with a free one whose rows have
-the same prompts and lengths. It exits 1 if one keeps under 80% of that speed, or if a row's tokens change in a batch
-that mixes all kinds.
+The model needs a tokenizer, and random weights will do. Each constrained job is compared with a free one whose rows
+have the same prompts and lengths. It exits 1 if one keeps under 80% of that speed, or if a row's tokens change in a
+batch that mixes all kinds.
 """
 
 import argparse
