@@ -56,8 +56,9 @@ Engine::Engine(const Model& model, Backend& backend, const EngineOptions& option
       options_(options),
       job_(job),
       limits_(StepLimits(model.spec, options, job, backend)),
-      vocabulary_(std::async(job.constrained && model.tokenizer != nullptr ? std::launch::async : std::launch::deferred,
-                             [&model] { return Vocabulary(model); })),
+      token_index_(
+          std::async(job.constrained && model.tokenizer != nullptr ? std::launch::async : std::launch::deferred,
+                     [&model] { return TokenIndex(model); })),
       executor_(std::make_unique<Executor>(model, backend, MemoryLimits(limits_, options, job))),
       scheduler_(WithPages(limits_, executor_->pages())) {}
 
@@ -82,7 +83,7 @@ SequenceId Engine::Submit(const Request& request, Listener listener) {
                     prompt_length, kv_tokens()));
   }
   if (request.constraint != nullptr && masks_ == nullptr) {
-    masks_ = std::make_unique<MaskCache>(vocabulary_.get(), *backend_, limits_.sequences, MaskCache::Limits());
+    masks_ = std::make_unique<MaskCache>(token_index_.get(), *backend_, limits_.sequences, MaskCache::Limits());
   }
   const SequenceId id = scheduler_.Add(request.prompt, std::min(prompt_length + request.max_tokens, kv_tokens() + 1),
                                        request.tiles.spans);

@@ -88,7 +88,7 @@ class Engine {
   EngineOptions options_;
   JobSize job_;
   SchedulerLimits limits_;
-  std::future<Vocabulary> vocabulary_;
+  std::future<TokenIndex> token_index_;
   std::unique_ptr<Executor> executor_;
   std::unique_ptr<MaskCache> masks_;  // Null until a request has a constraint.
   Scheduler scheduler_;

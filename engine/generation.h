@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/constraint/vocabulary.h"
+#include "engine/constraint/token_index.h"
 #include "engine/request.h"
 #include "engine/stop_strings.h"
 #include "model/families/families.h"

@@ -33,8 +33,8 @@ Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Mod
   Generation generation(without_logprobs, model.tokenizer.get(), end_tokens, static_cast<int>(tokens.size()) + 1,
                         nullptr);
   if (model.thinking) generation.SeparateThinking(request, *model.thinking, nullptr);
-  std::optional<Vocabulary> vocabulary;
-  if (request.constraint != nullptr) vocabulary.emplace(model);
+  std::optional<TokenIndex> token_index;
+  if (request.constraint != nullptr) token_index.emplace(model);
   bool ended = false;
 
   Gap widest;
@@ -47,8 +47,8 @@ Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Mod
     std::vector<SeenToken> seen;
     generation.NextSample(seen);
     for (const auto [token, times] : seen) logits[token] = Penalise(logits[token], request.sampling, times);
-    if (const std::optional<Allowed> allowed = generation.NextAllowed(); allowed && vocabulary) {
-      KeepAllowed(vocabulary->MaskOf(vocabulary->Find(*allowed)), at_end ? end_tokens : answer.subspan(position, 1),
+    if (const std::optional<Allowed> allowed = generation.NextAllowed(); allowed && token_index) {
+      KeepAllowed(token_index->MaskOf(token_index->Find(*allowed)), at_end ? end_tokens : answer.subspan(position, 1),
                   logits);
     }
 

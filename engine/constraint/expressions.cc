@@ -72,28 +72,30 @@ std::optional<uint32_t> Expressions::LeadingRepeats(Expression expression, Expre
 }
 
 void Expressions::Truncate(size_t size) {
-  std::erase_if(places_, [&](const auto& entry) { return entry.second >= size; });
-  places_.rehash(0);
   nodes_.resize(size);
   nodes_.shrink_to_fit();
   facts_.resize(size);
   facts_.shrink_to_fit();
-  derivatives_ = decltype(derivatives_)();
+  derivatives_ = {};
+  places_ = {};
+  for (Expression place = kEmptyText + 1; place < size; ++place) places_.Add(nodes_[place], place);
 }
 
-size_t Expressions::NodeHash::operator()(const Node& node) const {
+size_t Expressions::Hash::operator()(uint64_t key) const { return MixBits(key); }
+
+size_t Expressions::Hash::operator()(const Node& node) const {
   const uint64_t counts = (uint64_t{node.min} << 32 | node.max) + static_cast<uint64_t>(node.kind);
   return MixBits(MixBits(uint64_t{node.a} << 32 | node.b) + counts);
 }
 
 Expression Expressions::Intern(const Node& node) {
   ++work_;
-  const auto [entry, is_new] = places_.try_emplace(node, nodes_.size());
-  if (is_new) {
-    facts_.push_back(FactsOf(node));
-    nodes_.push_back(node);
-  }
-  return entry->second;
+  if (const std::optional<Expression> known = places_.Find(node)) return *known;
+  const auto place = static_cast<Expression>(nodes_.size());
+  places_.Add(node, place);
+  facts_.push_back(FactsOf(node));
+  nodes_.push_back(node);
+  return place;
 }
 
 Expressions::Facts Expressions::FactsOf(const Node& node) const {
@@ -130,10 +132,10 @@ Expressions::Facts Expressions::FactsOf(const Node& node) const {
 
 Expression Expressions::Derivative(Expression from, uint8_t byte) {
   const uint64_t key = uint64_t{from} << 8 | byte;
-  if (const auto known = derivatives_.find(key); known != derivatives_.end()) return known->second;
+  if (const std::optional<Expression> known = derivatives_.Find(key)) return *known;
   ++work_;
   const Expression rest = Derive(nodes_[from], byte);
-  derivatives_.emplace(key, rest);
+  derivatives_.Add(key, rest);
   return rest;
 }
 

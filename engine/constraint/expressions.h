@@ -8,8 +8,9 @@
 #include <optional>
 #include <span>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
+
+#include "engine/constraint/flat_map.h"
 
 namespace rote {
 
@@ -67,7 +68,8 @@ class Expressions {
     bool operator==(const Node&) const = default;
   };
 
-  struct NodeHash {
+  struct Hash {
+    size_t operator()(uint64_t key) const;
     size_t operator()(const Node& node) const;
   };
 
@@ -85,8 +87,8 @@ class Expressions {
 
   std::vector<Node> nodes_;
   std::vector<Facts> facts_;
-  std::unordered_map<Node, Expression, NodeHash> places_;
-  std::unordered_map<uint64_t, Expression> derivatives_;
+  FlatMap<Node, Expression, Hash> places_;
+  FlatMap<uint64_t, Expression, Hash> derivatives_;  // By expression and byte.
   size_t work_ = 0;
 };
 

@@ -22,7 +22,7 @@ struct Counts {
 // One code point of a string: valid UTF-8, or an escape that is no lone surrogate.
 Expression StringCharacter(Expressions& pool);
 
-// The quote is all that follows its Repeat of `character`, which Vocabulary relies on.
+// The quote is all that follows its Repeat of `character`, which TokenIndex relies on.
 Expression AnyString(Expressions& pool, Expression character, Counts length);
 Expression StringOtherThan(Expressions& pool, Expression character, std::span<const std::string_view> texts);
 // Printable ASCII is written plainly, so that a model cannot stray into escapes.

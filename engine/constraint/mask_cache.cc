@@ -6,11 +6,11 @@
 
 namespace rote {
 
-MaskCache::MaskCache(Vocabulary vocabulary, Backend& backend, int rows, Limits limits)
-    : vocabulary_(std::move(vocabulary)),
+MaskCache::MaskCache(TokenIndex token_index, Backend& backend, int rows, Limits limits)
+    : token_index_(std::move(token_index)),
       backend_(&backend),
       limits_(limits),
-      masks_(backend.pool().Acquire(limits.mask_bytes + rows * vocabulary_.mask_words() * sizeof(uint32_t))) {}
+      masks_(backend.pool().Acquire(limits.mask_bytes + rows * token_index_.mask_words() * sizeof(uint32_t))) {}
 
 // Steps run in order, so a new mask cannot overwrite one that an earlier step has yet to read.
 void MaskCache::StartStep() {
@@ -28,7 +28,7 @@ const uint32_t* MaskCache::Find(const Allowed& allowed) {
   const auto [entry, is_new] = by_constraint_[allowed.constraint].try_emplace(key);
   if (is_new) {
     const size_t work_before = allowed.constraint->pool().work();
-    entry->second = Store(vocabulary_.Find(allowed));
+    entry->second = Store(token_index_.Find(allowed));
     work_ += 1 + allowed.constraint->pool().work() - work_before;
   }
   return entry->second;
@@ -38,7 +38,7 @@ const uint32_t* MaskCache::Store(TokenSet tokens) {
   if (tokens == TokenSet()) return nullptr;
   const auto [entry, is_new] = by_content_.try_emplace(std::move(tokens), masks_.data<uint32_t>() + stored_words_);
   if (is_new) {
-    const TokenMask mask = vocabulary_.MaskOf(entry->first);
+    const TokenMask mask = token_index_.MaskOf(entry->first);
     not_uploaded_.insert(not_uploaded_.end(), mask.begin(), mask.end());
     stored_words_ += mask.size();
     work_ += entry->first.listed.size();

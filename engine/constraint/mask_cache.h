@@ -6,7 +6,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "engine/constraint/vocabulary.h"
+#include "engine/constraint/token_index.h"
 #include "kernels/backend.h"
 
 namespace rote {
@@ -21,7 +21,7 @@ class MaskCache {
   };
 
   // A step has at most `rows` calls of Find.
-  MaskCache(Vocabulary vocabulary, Backend& backend, int rows, Limits limits);
+  MaskCache(TokenIndex token_index, Backend& backend, int rows, Limits limits);
 
   // Starts again if a limit is passed, which voids earlier masks and matcher states.
   void StartStep();
@@ -34,7 +34,7 @@ class MaskCache {
 
   using MasksByState = std::unordered_map<uint64_t, const uint32_t*>;
 
-  Vocabulary vocabulary_;
+  TokenIndex token_index_;
   Backend* backend_;
   Limits limits_;
   Buffer masks_;

@@ -59,17 +59,17 @@ TEST(ConstraintTest, EveryPieceOfAValidDocumentIsAllowedWhereItStarts) {
   for (const Json& test : cases) {
     FakeTokenizer* tokenizer = nullptr;
     const Model model = ModelOfPieces(test["valid"], tokenizer);
-    const Vocabulary vocabulary(model);
+    const TokenIndex token_index(model);
     for (const std::string text : test["valid"]) {
       Matcher matcher(Compile(test["schema"]), Matcher::Padding::kNone);
       for (size_t start = 0; start < text.size(); matcher.Feed(text.substr(start++, 1))) {
-        const TokenMask mask = vocabulary.MaskOf(vocabulary.Find(NextOf(matcher)));
+        const TokenMask mask = token_index.MaskOf(token_index.Find(NextOf(matcher)));
         for (size_t size = 1; size <= kLongestPiece + 1; ++size) {
           const std::string piece = text.substr(start, size > kLongestPiece ? std::string::npos : size);
           ASSERT_TRUE(HasToken(mask.data(), tokenizer->Id(piece))) << test["name"] << " at " << start << ": " << piece;
         }
       }
-      EXPECT_TRUE(HasToken(vocabulary.MaskOf(vocabulary.Find(NextOf(matcher))).data(), kEndOfTurn))
+      EXPECT_TRUE(HasToken(token_index.MaskOf(token_index.Find(NextOf(matcher))).data(), kEndOfTurn))
           << test["name"] << text;
     }
   }
@@ -107,10 +107,10 @@ Model ModelOfAllCases() {
 
 TEST(ConstraintTest, MasksHoldExactlyTheTokensThatFit) {
   const Model model = ModelOfAllCases();
-  const Vocabulary vocabulary(model);
+  const TokenIndex token_index(model);
   for (const Json& test : Cases()) {
     ExpectExactMasks(model, test["schema"],
-                     [&](Matcher& matcher) { return vocabulary.MaskOf(vocabulary.Find(NextOf(matcher))); });
+                     [&](Matcher& matcher) { return token_index.MaskOf(token_index.Find(NextOf(matcher))); });
   }
 }
 
@@ -118,7 +118,7 @@ TEST(ConstraintTest, ACacheThatKeepsFillingUpGivesTheSameMasks) {
   const Model model = ModelOfAllCases();
   const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
   const size_t words = CeilDiv(model.spec.vocab, 32);
-  MaskCache cache(Vocabulary(model), *backend, 1, {.mask_bytes = 20 * words, .host_work = 1000});
+  MaskCache cache(TokenIndex(model), *backend, 1, {.mask_bytes = 20 * words, .host_work = 1000});
   int64_t epochs = 0;
   for (const Json& test : Cases()) {
     ExpectExactMasks(model, test["schema"], [&](Matcher& matcher) {

@@ -1,4 +1,4 @@
-#include "engine/constraint/vocabulary.h"
+#include "engine/constraint/token_index.h"
 
 #include <algorithm>
 #include <deque>
@@ -93,7 +93,7 @@ std::vector<int32_t> TokenTrie::Walk(Expressions& pool, Expression from) const {
   return found;
 }
 
-Vocabulary::Vocabulary(const Model& model) {
+TokenIndex::TokenIndex(const Model& model) {
   const Tokenizer& tokenizer = *model.tokenizer;
   const int size = model.spec.vocab;
   const std::vector<int32_t>& end_tokens = model.defaults.end_tokens;
@@ -133,7 +133,7 @@ Vocabulary::Vocabulary(const Model& model) {
   }
 }
 
-TokenSet Vocabulary::Find(const Allowed& allowed) const {
+TokenSet TokenIndex::Find(const Allowed& allowed) const {
   Expressions& pool = allowed.constraint->pool();
   const std::optional<uint32_t> room = pool.LeadingRepeats(allowed.state, allowed.constraint->string_character());
   TokenSet tokens{.room = std::prev(inside_up_to_.upper_bound(room.value_or(0)))->first,
@@ -143,7 +143,7 @@ TokenSet Vocabulary::Find(const Allowed& allowed) const {
   return tokens;
 }
 
-TokenMask Vocabulary::MaskOf(const TokenSet& tokens) const {
+TokenMask TokenIndex::MaskOf(const TokenSet& tokens) const {
   TokenMask mask = inside_up_to_.at(tokens.room);
   for (const int32_t token : tokens.listed) Allow(token, mask);
   return mask;

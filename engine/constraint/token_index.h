@@ -1,5 +1,5 @@
-#ifndef ROTE_ENGINE_CONSTRAINT_VOCABULARY_H_
-#define ROTE_ENGINE_CONSTRAINT_VOCABULARY_H_
+#ifndef ROTE_ENGINE_CONSTRAINT_TOKEN_INDEX_H_
+#define ROTE_ENGINE_CONSTRAINT_TOKEN_INDEX_H_
 
 #include <cstdint>
 #include <map>
@@ -60,10 +60,10 @@ class TokenTrie {
 };
 
 // Finds the tokens that a constraint allows. Control tokens never count as text.
-class Vocabulary {
+class TokenIndex {
  public:
   // The model has a tokenizer.
-  explicit Vocabulary(const Model& model);
+  explicit TokenIndex(const Model& model);
 
   [[nodiscard]] TokenSet Find(const Allowed& allowed) const;
   [[nodiscard]] TokenMask MaskOf(const TokenSet& tokens) const;
@@ -82,4 +82,4 @@ class Vocabulary {
 
 }  // namespace rote
 
-#endif  // ROTE_ENGINE_CONSTRAINT_VOCABULARY_H_
+#endif  // ROTE_ENGINE_CONSTRAINT_TOKEN_INDEX_H_
