@@ -40,7 +40,7 @@ nvcc_object = rule(
 )
 
 def cuda_library(name, srcs, hdrs = [], deps = [], **kwargs):
-    """Builds `srcs` with nvcc. The target is skipped where there is no toolkit.
+    """Builds `srcs` with nvcc. Depend on it only where @cuda//:found holds.
 
     Args:
       name: the library's name.
@@ -49,16 +49,18 @@ def cuda_library(name, srcs, hdrs = [], deps = [], **kwargs):
       deps: cc_library targets whose headers they include.
       **kwargs: passed to cc_library.
     """
-    needs_toolkit = select({"@cuda//:found": [], "//conditions:default": ["@platforms//:incompatible"]})
+
+    # Keeps //... from building it without a toolkit. @platforms//:incompatible would make Bazel download rules.
+    tags = ["manual"]
     objects = []
     for src in srcs:
         objects.append(src.removesuffix(".cu") + "_object")
-        nvcc_object(name = objects[-1], src = src, hdrs = hdrs, deps = deps, target_compatible_with = needs_toolkit)
+        nvcc_object(name = objects[-1], src = src, hdrs = hdrs, deps = deps, tags = tags)
     native.cc_library(
         name = name,
         srcs = objects,
         hdrs = hdrs,
         deps = deps + ["@cuda//:runtime"],
-        target_compatible_with = needs_toolkit,
+        tags = tags,
         **kwargs
     )
