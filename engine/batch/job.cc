@@ -64,8 +64,9 @@ JobSurvey SurveyRows(RowReader& reader, Shard shard) {
     survey.longest_row_bytes = std::max(survey.longest_row_bytes, std::ssize(row->json));
     survey.longest_answer = std::max(survey.longest_answer, HighestValue(row->json, R"(_tokens":)"));
     survey.may_have_images |= row->json.find(R"("image)") != std::string::npos;
-    for (const char* key : {R"(schema":)", R"("choices":)"})
+    for (const char* key : {R"(schema":)", R"("choices":)"}) {
       survey.may_have_constraints |= row->json.find(key) != std::string::npos;
+    }
   }
   reader.Rewind();
   return survey;

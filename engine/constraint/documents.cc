@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <ranges>
 #include <set>
 #include <string>
 #include <tuple>
@@ -115,7 +116,7 @@ class Compiler {
     Interval interval;
     for (const Schema* schema : schemas) interval.Intersect(schema->interval);
     if (constant != nullptr) {
-      return interval.Has(constant->get<long double>()) ? pool_.Text(DumpJson(*constant)) : kNoText;
+      return interval.Has(constant->get<ExactNumber>()) ? pool_.Text(DumpJson(*constant)) : kNoText;
     }
     const auto [entry, is_new] = numbers_.try_emplace({interval, integer});
     if (is_new) entry->second = NumberIn(pool_, interval, integer);
@@ -229,14 +230,14 @@ class Compiler {
     const Expression other = OtherProperty(schemas, names, room);
     Expression following = pool_.Repeat(pool_.Sequence({comma_, other}), 0, kUnbounded);
     Expression leading = pool_.Sequence({other, following});
-    for (auto name = names.rbegin(); name != names.rend(); ++name) {
-      const Expression value = PropertyValue(schemas, *name, room);
-      const bool is_required = required.contains(*name);
+    for (const auto& name : std::views::reverse(names)) {
+      const Expression value = PropertyValue(schemas, name, room);
+      const bool is_required = required.contains(name);
       if (is_required && value == kNoText) {
-        dead_end_.insert(0, fmt::format("/{}", *name));
+        dead_end_.insert(0, fmt::format("/{}", name));
         return kNoText;
       }
-      const Expression from_here = pool_.Sequence({ExactString(pool_, *name), colon_, value, following});
+      const Expression from_here = pool_.Sequence({ExactString(pool_, name), colon_, value, following});
       leading = pool_.Either(from_here, is_required ? kNoText : leading);
       following = pool_.Either(pool_.Sequence({comma_, from_here}), is_required ? kNoText : following);
     }

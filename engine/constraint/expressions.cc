@@ -1,7 +1,7 @@
 #include "engine/constraint/expressions.h"
 
 #include <algorithm>
-#include <iterator>
+#include <ranges>
 
 #include "kernels/error.h"
 #include "kernels/sampling.h"
@@ -29,9 +29,9 @@ Expression Expressions::Text(std::string_view bytes) {
 Expression Expressions::Sequence(std::initializer_list<Expression> parts) {
   if (std::ranges::count(parts, kNoText) > 0) return kNoText;
   Expression rest = kEmptyText;
-  for (auto part = std::rbegin(parts); part != std::rend(parts); ++part) {
-    if (*part == kEmptyText) continue;
-    rest = rest == kEmptyText ? *part : Intern({.kind = Kind::kSequence, .a = *part, .b = rest});
+  for (const Expression part : std::views::reverse(parts)) {
+    if (part == kEmptyText) continue;
+    rest = rest == kEmptyText ? part : Intern({.kind = Kind::kSequence, .a = part, .b = rest});
   }
   return rest;
 }

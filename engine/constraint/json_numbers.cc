@@ -9,7 +9,7 @@
 namespace rote {
 namespace {
 
-constexpr long double kLargest = std::numeric_limits<int64_t>::max();
+constexpr ExactNumber kLargest = std::numeric_limits<int64_t>::max();
 constexpr uint32_t kMaxWholeDigits = 19;
 constexpr uint32_t kMaxFractionDigits = 20;
 // Decimals of this many digits stay distinct as doubles, so none is read as the exclusive bound beside it.
@@ -109,7 +109,7 @@ void Interval::Intersect(const Interval& other) {
   if (other.high.value < high.value || (other.high.value == high.value && other.high.exclusive)) high = other.high;
 }
 
-bool Interval::Has(long double value) const {
+bool Interval::Has(ExactNumber value) const {
   return (low.exclusive ? value > low.value : value >= low.value) &&
          (high.exclusive ? value < high.value : value <= high.value);
 }

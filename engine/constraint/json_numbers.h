@@ -8,9 +8,11 @@
 
 namespace rote {
 
-// A long double holds every double and every 64-bit integer exactly.
+// Holds every double and every 64-bit integer exactly, which no type of 64 bits does.
+using ExactNumber = long double;  // NOLINT(google-runtime-float)
+
 struct Bound {
-  long double value = 0;
+  ExactNumber value = 0;
   bool exclusive = false;
 
   auto operator<=>(const Bound&) const = default;
@@ -23,7 +25,7 @@ struct Interval {
   auto operator<=>(const Interval&) const = default;
 
   void Intersect(const Interval& other);
-  [[nodiscard]] bool Has(long double value) const;
+  [[nodiscard]] bool Has(ExactNumber value) const;
 };
 
 // Integers fit in 64 bits with a sign. Other numbers have a bounded count of digits, and an exponent only if the

@@ -71,7 +71,7 @@ struct Place {
 
   [[nodiscard]] Bound AsBound() const {
     Expect(value.is_number(), "a number");
-    return {value.get<long double>(), key.starts_with("exclusive")};
+    return {value.get<ExactNumber>(), key.starts_with("exclusive")};
   }
 };
 
@@ -261,7 +261,7 @@ class SchemaReader {
       place.ForEachChild([&](const Place& item) { schema.prefix_items.push_back(ReadConstant(item.Inside())); });
       schema.item_count.min = schema.item_count.max = value.size();
     } else if (value.is_number()) {
-      const auto number = value.get<long double>();
+      const auto number = value.get<ExactNumber>();
       // The parser rounds a longer integer, so it could not be written back.
       place.Expect(value.is_number_integer() || std::abs(number) < 0x1p63L, "a number that fits in 64 bits");
       schema.types = number == std::trunc(number) ? Schema::kInteger : Schema::kFraction;

@@ -30,6 +30,7 @@ struct CurlLibrary {
   }
 
   void* handle;
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name of a member.
 #define ROTE_FROM_CURL(name) decltype(&curl_##name) name = Find<decltype(curl_##name)>("curl_" #name)
   ROTE_FROM_CURL(easy_init);
   ROTE_FROM_CURL(easy_cleanup);
