@@ -75,7 +75,7 @@ Json OpenAiRecord(const Task& task, const JobSettings& settings) {
 
 void TaskMaker::Add(const Row& row, const std::function<void(Task task)>& take) {
   Json request = ParseJson(row.json);
-  Task task{.line = row.line, .error = row.error};
+  Task task{.line = row.line, .row_bytes = row.bytes(), .error = row.error};
   if (IsOpenAiRow(request)) task.endpoint = Endpoint::kChat;
   task.id = std::make_shared<Json>(task.endpoint ? request["custom_id"] : RowId(request, row.number));
   // An unreadable row's id is a guess, which must not fail a later row.

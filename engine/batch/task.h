@@ -44,6 +44,7 @@ struct JobSettings {
 struct Task {
   int64_t position = 0;  // In the output.
   int64_t line = 0;
+  size_t row_bytes = 0;
   bool ends_row = true;
   std::shared_ptr<const Json> id;
   std::shared_ptr<const Json> metadata;  // May be null.
@@ -56,6 +57,9 @@ struct Task {
   std::vector<Result> results;
   size_t results_in = 0;
   std::optional<Error> error;  // The row's, or the first among the results.
+
+  // A stand-in for the size of the prompt and the metadata, by which a Channel gives it room.
+  [[nodiscard]] size_t bytes() const { return row_bytes; }
 };
 
 using Warn = std::function<void(const std::string& message)>;
