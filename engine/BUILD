@@ -48,7 +48,7 @@ cc_library(
     hdrs = ["text_input.h"],
     deps = [
         "//kernels:error",
-        "//tools/build:utf8proc",
+        "//model/tokenizer:unicode",
     ],
 )
 

@@ -9,19 +9,6 @@
 #include "model/image/source.h"
 
 namespace rote {
-namespace {
-
-ImageDigest DigestOf(std::string_view bytes) {
-  constexpr size_t kWordDigits = 16;
-  const std::string digits = HexDigest(HashFunction::kSha256, {bytes});
-  ImageDigest digest;
-  for (size_t word = 0; word < digest.size(); ++word) {
-    digest[word] = std::stoull(digits.substr(word * kWordDigits, kWordDigits), nullptr, 16);
-  }
-  return digest;
-}
-
-}  // namespace
 
 void ImageLoader::Add(std::string_view source, const std::filesystem::path& folder) {
   if (connector_ == nullptr) {
@@ -31,7 +18,7 @@ void ImageLoader::Add(std::string_view source, const std::filesystem::path& fold
   const ImageFile file = ReadImageSource(source, folder);
   TiledImage image = connector_->Tile(DecodeImage(file.bytes, file.name));
   const ImageSpan span{
-      .count = spec.tokens_per_tile, .digest = DigestOf(file.bytes), .sees_itself = spec.tokens_see_each_other};
+      .count = spec.tokens_per_tile, .digest = Sha256Words({file.bytes}), .sees_itself = spec.tokens_see_each_other};
   texts_.push_back(std::move(image.text));
   for (Image& tile : image.tiles) {
     tiles_.spans.push_back(span);

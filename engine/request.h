@@ -39,6 +39,8 @@ struct Request {
 
 enum class FinishReason : uint8_t { kStop, kLength };
 
+inline const char* NameOf(FinishReason reason) { return reason == FinishReason::kStop ? "stop" : "length"; }
+
 struct TokenLogprobs {
   TokenLogprob chosen;
   std::vector<TokenLogprob> top;

@@ -48,7 +48,7 @@ Json ResultJson(const Request& request, const Result& result, std::string_view r
   if (result.error) {
     object.update(ErrorJson(*result.error));
   } else {
-    object["finish_reason"] = result.finish_reason == FinishReason::kStop ? "stop" : "length";
+    object["finish_reason"] = NameOf(result.finish_reason);
   }
   object["seed"] = request.seed;
   object["usage"] = {{"prompt_tokens", request.prompt.size()}, {"completion_tokens", result.tokens.size()}};

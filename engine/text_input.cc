@@ -1,22 +1,14 @@
 #include "engine/text_input.h"
 
 #include <fmt/core.h>
-#include <utf8proc.h>
 
 #include <array>
 #include <utility>
 
 #include "kernels/error.h"
+#include "model/tokenizer/unicode.h"
 
 namespace rote {
-namespace {
-
-void AppendCharacter(int character, std::string& text) {
-  std::array<utf8proc_uint8_t, 4> encoded = {};
-  text.append(encoded.begin(), encoded.begin() + utf8proc_encode_char(character, encoded.data()));
-}
-
-}  // namespace
 
 std::string Utf16Filter::Convert(std::string_view bytes, bool last) {
   held_ += bytes;
@@ -49,12 +41,12 @@ std::string Utf16Filter::Convert(std::string_view bytes, bool last) {
     const bool is_low = (unit & ~kSurrogateBits) == kLowSurrogates;
     if (is_low != (high_surrogate_ != 0)) throw invalid();
     if (is_low) {
-      AppendCharacter(0x10000 + ((high_surrogate_ & kSurrogateBits) << 10 | (unit & kSurrogateBits)), text);
+      AppendUtf8(0x10000 + ((high_surrogate_ & kSurrogateBits) << 10 | (unit & kSurrogateBits)), text);
       high_surrogate_ = 0;
     } else if ((unit & ~kSurrogateBits) == kHighSurrogates) {
       high_surrogate_ = unit;
     } else {
-      AppendCharacter(unit, text);
+      AppendUtf8(unit, text);
     }
   }
   if (last && (next < held_.size() || high_surrogate_ != 0)) throw invalid();
@@ -67,20 +59,8 @@ std::string Windows1252ToUtf8(std::string_view bytes) {
   // The bytes 0x80 to 0x9F. All others are their own code points.
   constexpr std::u16string_view kExtras = u"€\uFFFD‚ƒ„…†‡ˆ‰Š‹Œ\uFFFDŽ\uFFFD\uFFFD‘’“”•–—˜™š›œ\uFFFDžŸ";
   std::string text;
-  for (const uint8_t byte : bytes) AppendCharacter(byte >= 0x80 && byte < 0xA0 ? kExtras[byte - 0x80] : byte, text);
+  for (const uint8_t byte : bytes) AppendUtf8(byte >= 0x80 && byte < 0xA0 ? kExtras[byte - 0x80] : byte, text);
   return text;
-}
-
-size_t ValidUtf8Size(std::string_view text) {
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  utf8proc_ssize_t offset = 0;
-  while (offset < std::ssize(text)) {
-    utf8proc_int32_t character = 0;
-    const utf8proc_ssize_t length = utf8proc_iterate(bytes + offset, std::ssize(text) - offset, &character);
-    if (length < 0) break;
-    offset += length;
-  }
-  return offset;
 }
 
 void CheckUtf8(std::string_view text, std::string_view source) {

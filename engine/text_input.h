@@ -29,8 +29,6 @@ class Utf16Filter {
 
 std::string Windows1252ToUtf8(std::string_view bytes);
 
-// The length of the longest valid start.
-size_t ValidUtf8Size(std::string_view text);
 void CheckUtf8(std::string_view text, std::string_view source);
 
 // A text file as people save it (UTF-8, or UTF-16 with a byte-order mark) to UTF-8 with no mark and LF for CRLF.

@@ -129,7 +129,7 @@ std::string Fingerprint(const Model& model) {
   for (const char* name : kSettingsFiles) {
     const std::filesystem::path path = model.location.folder / name;
     if (!model.location.gguf.empty() || !FileExists(path)) continue;
-    listing += fmt::format("{} {}\n", name, HexDigest(HashFunction::kSha256, {ReadModelFile(path)}));
+    listing += fmt::format("{} {}\n", name, HexDigest(HashFunction::kSha256, {ReadWholeFile(path)}));
   }
   for (const std::string& name : model.checkpoint->Names()) {
     const std::span<const std::byte> bytes = model.checkpoint->Bytes(name);

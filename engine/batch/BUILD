@@ -27,6 +27,7 @@ cc_library(
     deps = [
         "//engine:text_input",
         "//kernels:error",
+        "//model/formats:ascii",
         "//model/formats:file",
         "//model/formats:json",
     ],
@@ -67,6 +68,7 @@ cc_library(
         "//engine",
         "//engine:json",
         "//model",
+        "//model/formats:ascii",
         "//model/formats:digest",
         "//model/formats:file",
     ],

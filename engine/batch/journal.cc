@@ -24,13 +24,6 @@ constexpr const char* kVersionKey = "rote_journal";
 constexpr const char* kJournalSuffix = ".partial";
 constexpr const char* kDraftSuffix = ".partial.tmp";
 
-// Renaming onto a link would replace the link.
-fs::path FollowLinks(const fs::path& path) {
-  std::error_code error;
-  const fs::path target = fs::is_symlink(path, error) ? fs::canonical(path, error) : path;
-  return error ? path : target;
-}
-
 // Whether a line without its end could have become a header or a record.
 bool LooksTorn(std::string_view line) {
   const auto starts_like = [&](std::string_view start) { return line.starts_with(start) || start.starts_with(line); };

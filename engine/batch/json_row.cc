@@ -8,6 +8,7 @@
 
 #include "engine/batch/text_stream.h"
 #include "kernels/error.h"
+#include "model/formats/ascii.h"
 
 namespace rote {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "engine/request_fields.h"
 #include "engine/result_json.h"
+#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {
@@ -99,7 +100,7 @@ Json CompletionLogprobs(const Result& result, const Tokenizer& tokenizer) {
     lists["token_logprobs"].push_back(FloatJson(chosen.logprob));
     lists["top_logprobs"].push_back(std::move(top));
     lists["text_offset"].push_back(characters);
-    characters += std::ranges::count_if(decoder.Push(chosen.token), [](char byte) { return (byte & 0xC0) != 0x80; });
+    characters += std::ranges::count_if(decoder.Push(chosen.token), std::not_fn(IsContinuation));
   }
   return lists;
 }
@@ -155,7 +156,7 @@ Json OpenAiBody(Endpoint endpoint, std::string_view id, const Request& request, 
     }
     choice["logprobs"] =
         request.logprobs < 0 ? Json() : (is_chat ? ChatLogprobs : CompletionLogprobs)(result, tokenizer);
-    choice["finish_reason"] = result.finish_reason == FinishReason::kStop ? "stop" : "length";
+    choice["finish_reason"] = NameOf(result.finish_reason);
     choices.push_back(std::move(choice));
     completion_tokens += result.tokens.size();
   }

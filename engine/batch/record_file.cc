@@ -26,13 +26,8 @@ RecordFile::RecordFile(const std::filesystem::path& path, int open_flags) : path
 RecordPlace RecordFile::Append(std::string line) {
   const RecordPlace place{.file = this, .offset = end_, .size = std::ssize(line)};
   line += '\n';
-  for (std::string_view rest = line; !rest.empty();) {
-    const ssize_t count = pwrite(file_.get(), rest.data(), rest.size(), end_);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw Failure("write to");
-    rest.remove_prefix(count);
-    end_ += count;
-  }
+  if (!file_.WriteAt(end_, line)) throw Failure("write to");
+  end_ += std::ssize(line);
   return place;
 }
 

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "model/formats/ascii.h"
+
 namespace rote {
 
 void RecordStream::Put(int64_t position, std::string record) {
@@ -33,8 +35,8 @@ void RecordStream::Put(int64_t position, std::string record) {
 
 RecordPlace RecordStream::Spill(std::string record) {
   if (!spill_) {
-    const char* folder = std::getenv("TMPDIR");
-    std::string path = fmt::format("{}/rote-XXXXXX", folder != nullptr && *folder != '\0' ? folder : "/tmp");
+    const std::string folder = EnvironmentVariable("TMPDIR");
+    std::string path = fmt::format("{}/rote-XXXXXX", folder.empty() ? "/tmp" : folder);
     const int created = mkstemp(path.data());
     if (created < 0) throw SystemError(fmt::format("cannot write to {}: {}; set TMPDIR", path, LastSystemError()));
     close(created);

@@ -16,9 +16,8 @@ Json RowId(const Json& request, int64_t number) {
 }
 
 IdDigest DigestId(const Json& id, std::string_view context) {
-  const std::string digits =
-      HexDigest(HashFunction::kSha256, {context, ":", id.is_string() ? id.get<std::string>() : DumpJson(id)});
-  return {std::stoull(digits.substr(0, 16), nullptr, 16), std::stoull(digits.substr(16, 16), nullptr, 16)};
+  const auto words = Sha256Words({context, ":", id.is_string() ? id.get<std::string>() : DumpJson(id)});
+  return {words[0], words[1]};
 }
 
 uint64_t DeriveSeed(uint64_t job_seed, const Json& id) {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "engine/batch/json_row.h"
+#include "model/formats/ascii.h"
 
 namespace rote {
 namespace {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "model/formats/ascii.h"
+
 namespace rote {
 namespace {
 

@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cerrno>
+
+#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {
@@ -116,7 +117,7 @@ bool TextStream::DetectWindows1252() {
   int64_t other_lines = 0;
   while (const std::optional<std::string> text = ReadLine()) {
     if (std::ranges::all_of(*text, IsAscii)) continue;
-    ++(ValidUtf8Size(*text) == text->size() ? utf8_lines : LooksLikeWindows1252(*text) ? western_lines : other_lines);
+    ++(IsUtf8(*text) ? utf8_lines : LooksLikeWindows1252(*text) ? western_lines : other_lines);
   }
   Rewind();
   if (utf8_lines > 0 || (Fill() && buffer_.starts_with(kByteOrderMark))) return false;
@@ -124,18 +125,6 @@ bool TextStream::DetectWindows1252() {
   Rewind();
   windows_1252_ = western_lines > 0;
   return windows_1252_;
-}
-
-std::string_view Trimmed(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
-
-std::string AsciiLowerCase(std::string_view text) {
-  std::string lower;
-  for (const unsigned char c : text) lower += static_cast<char>(std::tolower(c));
-  return lower;
 }
 
 }  // namespace rote

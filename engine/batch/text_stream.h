@@ -64,10 +64,6 @@ class TextStream {
   bool ended_ = false;
 };
 
-// Without the spaces, tabs and line ends around it.
-std::string_view Trimmed(std::string_view text);
-std::string AsciiLowerCase(std::string_view text);
-
 }  // namespace rote
 
 #endif  // ROTE_ENGINE_BATCH_TEXT_STREAM_H_

@@ -4,7 +4,7 @@ cc_library(
     name = "check",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    implementation_deps = ["//tools/build:pcre2"],
+    implementation_deps = ["//model/formats:pcre"],
     deps = [
         "//engine",
         "//engine:json",

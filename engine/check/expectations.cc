@@ -8,6 +8,7 @@
 #include "engine/check/json_schema.h"
 #include "engine/check/regex.h"
 #include "engine/request_fields.h"
+#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {
@@ -19,7 +20,7 @@ std::string Excerpt(std::string_view text, size_t around = 0) {
   constexpr size_t kBefore = 20;
   constexpr size_t kLength = 80;
   const auto character_start = [&](size_t offset) {
-    while (offset > 0 && offset < text.size() && (text[offset] & 0xC0) == 0x80) --offset;
+    while (offset > 0 && offset < text.size() && IsContinuation(text[offset])) --offset;
     return std::min(offset, text.size());
   };
   const size_t begin = character_start(around - std::min(around, kBefore));
@@ -73,7 +74,7 @@ Expectation FitsSchema(const Json& schema) {
 
 Expectation FinishesBy(const std::string& expected) {
   return [expected](const Result& result) -> Fault {
-    const std::string_view got = result.finish_reason == FinishReason::kStop ? "stop" : "length";
+    const std::string_view got = NameOf(result.finish_reason);
     return got == expected ? std::nullopt : Fault(fmt::format("expected {}, got {}", expected, got));
   };
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "engine/text_input.h"
+#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {

@@ -34,7 +34,7 @@ TemplateFiles TemplateFiles::Read(const std::filesystem::path& folder) {
   TemplateFiles files;
   for (const auto& [name, file] : {std::pair{"default", folder / "chat_template.jinja"},
                                    std::pair{"tool_use", folder / "additional_chat_templates/tool_use.jinja"}}) {
-    if (IsPresent(file)) files.templates[name] = {file, ReadModelFile(file)};
+    if (IsPresent(file)) files.templates[name] = {file, ReadWholeFile(file)};
   }
   if (const std::filesystem::path file = folder / "chat_template.json"; files.templates.empty()) {
     ReadSettingsIfPresent(file, [&](const Setting& json) { AddTemplates(json["chat_template"], file, files); });

@@ -1,6 +1,17 @@
 package(default_visibility = ["//tools/build:model_users"])
 
 cc_library(
+    name = "ascii",
+    hdrs = ["ascii.h"],
+)
+
+cc_library(
+    name = "pcre",
+    hdrs = ["pcre.h"],
+    deps = ["//tools/build:pcre2"],
+)
+
+cc_library(
     name = "json",
     srcs = ["json.cc"],
     hdrs = ["json.h"],
@@ -56,10 +67,10 @@ cc_library(
         "hub_cache.h",
         "hub_client.cc",
         "hub_client.h",
-        "hub_text.h",
     ],
     hdrs = ["hub.h"],
     deps = [
+        ":ascii",
         ":checkpoint",
         ":digest",
         ":file",

@@ -6,8 +6,6 @@
 #include <fmt/core.h>
 #include <openssl/sha.h>
 
-#include <array>
-
 namespace rote {
 namespace {
 
@@ -25,10 +23,21 @@ std::string Hash(std::initializer_list<std::string_view> parts) {
 
 }  // namespace
 
+bool IsHexDigest(std::string_view text, size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
 std::string HexDigest(HashFunction function, std::initializer_list<std::string_view> parts) {
-  if (function == HashFunction::kSha1)
+  if (function == HashFunction::kSha1) {
     return Hash<SHA_CTX, SHA_DIGEST_LENGTH, SHA1_Init, SHA1_Update, SHA1_Final>(parts);
+  }
   return Hash<SHA256_CTX, SHA256_DIGEST_LENGTH, SHA256_Init, SHA256_Update, SHA256_Final>(parts);
+}
+
+std::array<uint64_t, 4> Sha256Words(std::initializer_list<std::string_view> parts) {
+  const std::string digits = HexDigest(HashFunction::kSha256, parts);
+  const auto word = [&](size_t index) { return std::stoull(digits.substr(16 * index, 16), nullptr, 16); };
+  return {word(0), word(1), word(2), word(3)};
 }
 
 }  // namespace rote

@@ -1,6 +1,7 @@
 #ifndef ROTE_MODEL_FORMATS_DIGEST_H_
 #define ROTE_MODEL_FORMATS_DIGEST_H_
 
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -10,8 +11,16 @@ namespace rote {
 
 enum class HashFunction : uint8_t { kSha1, kSha256 };
 
+inline constexpr size_t kSha1Digits = 40;
+inline constexpr size_t kSha256Digits = 64;
+
+bool IsHexDigest(std::string_view text, size_t digits);
+
 // The hash of the parts joined, in lower-case hexadecimal.
 std::string HexDigest(HashFunction function, std::initializer_list<std::string_view> parts);
+
+// The SHA-256 of the parts joined, as big-endian words.
+std::array<uint64_t, 4> Sha256Words(std::initializer_list<std::string_view> parts);
 
 }  // namespace rote
 

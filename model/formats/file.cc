@@ -36,6 +36,12 @@ bool IsPlainFileName(std::string_view name) {
          std::ranges::none_of(name, [](unsigned char c) { return c == '/' || c < ' ' || c == 0x7f; });
 }
 
+std::filesystem::path FollowLinks(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::path target = is_symlink(path, error) ? canonical(path, error) : path;
+  return error ? path : target;
+}
+
 std::string LastSystemError() { return std::generic_category().message(errno); }
 
 ModelError DamagedFile(const std::filesystem::path& path, std::string_view fault) {
@@ -63,6 +69,15 @@ FileDescriptor::FileDescriptor(const std::filesystem::path& path, int open_flags
 
 FileDescriptor::~FileDescriptor() {
   if (descriptor_ >= 0) close(descriptor_);
+}
+
+bool FileDescriptor::WriteAt(uint64_t offset, std::string_view bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count = pwrite(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
+    if (count < 0 && errno != EINTR) return false;
+    done += std::max<ssize_t>(count, 0);
+  }
+  return true;
 }
 
 MappedFile::MappedFile(const std::filesystem::path& path) : path_(path) {

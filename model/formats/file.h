@@ -21,6 +21,9 @@ bool FileExists(const std::filesystem::path& path);
 // Whether `folder / name` is an entry of that folder, and the name can be printed on one line.
 bool IsPlainFileName(std::string_view name);
 
+// The file to rename onto, since renaming onto a link would replace the link. A broken link is returned as it is.
+std::filesystem::path FollowLinks(const std::filesystem::path& path);
+
 // What errno says.
 std::string LastSystemError();
 
@@ -53,6 +56,9 @@ class FileDescriptor {
   ~FileDescriptor();
 
   [[nodiscard]] int get() const { return descriptor_; }
+
+  // False, with errno set, unless all was written.
+  [[nodiscard]] bool WriteAt(uint64_t offset, std::string_view bytes) const;
 
  private:
   int descriptor_;

@@ -8,7 +8,7 @@
 #include <exception>
 
 #include "kernels/error.h"
-#include "model/formats/hub_text.h"
+#include "model/formats/ascii.h"
 
 namespace rote {
 namespace {
@@ -84,7 +84,7 @@ size_t OnHeader(char* data, size_t /*one*/, size_t size, void* state) {
     if (line.starts_with("HTTP/")) exchange.response.headers.clear();  // What came before was a proxy's.
     const size_t colon = line.find(':');
     if (colon == std::string_view::npos) return;
-    exchange.response.headers[LowerCase(Trim(line.substr(0, colon)))] = Trim(line.substr(colon + 1));
+    exchange.response.headers[AsciiLowerCase(Trimmed(line.substr(0, colon)))] = Trimmed(line.substr(colon + 1));
   };
   return exchange.CountOther(size) && exchange.Try(keep) ? size : 0;
 }
@@ -176,7 +176,7 @@ HttpResponse HttpClient::Send(const HttpRequest& request) {
 
   HttpResponse& response = exchange.response;
   response.status = exchange.Status();
-  if (code != CURLE_OK) response.failure = Trim(detail[0] != '\0' ? detail.data() : Curl().easy_strerror(code));
+  if (code != CURLE_OK) response.failure = Trimmed(detail[0] != '\0' ? detail.data() : Curl().easy_strerror(code));
   if (exchange.other_bytes > kMaxOtherBytes) {
     response.failure = fmt::format("its answer, HTTP {}, has over {} that is not the file", response.status,
                                    FormatBytes(kMaxOtherBytes));

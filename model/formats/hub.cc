@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "kernels/error.h"
+#include "model/formats/ascii.h"
 #include "model/formats/file.h"
 #include "model/formats/gguf.h"
 #include "model/formats/hub_cache.h"
 #include "model/formats/hub_client.h"
-#include "model/formats/hub_text.h"
 #include "model/formats/safetensors.h"
 
 namespace rote {
@@ -60,7 +60,7 @@ std::optional<HubName> ParseHubName(std::string name) {
 }
 
 bool IsOffline() {
-  const std::string value = LowerCase(EnvironmentVariable("HF_HUB_OFFLINE"));
+  const std::string value = AsciiLowerCase(EnvironmentVariable("HF_HUB_OFFLINE"));
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 

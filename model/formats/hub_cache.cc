@@ -14,9 +14,9 @@
 #include <thread>
 
 #include "kernels/error.h"
+#include "model/formats/ascii.h"
 #include "model/formats/digest.h"
 #include "model/formats/file.h"
-#include "model/formats/hub_text.h"
 #include "model/formats/json.h"
 
 namespace rote {
@@ -110,7 +110,7 @@ fs::path HubCache::Snapshot(const std::string& commit) const { return folder_ / 
 std::optional<std::string> HubCache::FindCommit(const std::string& revision) const {
   if (IsHexDigest(revision, kSha1Digits)) return revision;
   try {
-    const std::string commit = Trim(ReadWholeFile(folder_ / "refs" / revision, 2 * kSha1Digits));
+    const std::string commit(Trimmed(ReadWholeFile(folder_ / "refs" / revision, 2 * kSha1Digits)));
     return IsHexDigest(commit, kSha1Digits) ? std::optional(commit) : std::nullopt;
   } catch (const UnreadableFile&) {
     return std::nullopt;

@@ -11,8 +11,9 @@
 #include <utility>
 
 #include "kernels/error.h"
+#include "model/formats/ascii.h"
+#include "model/formats/digest.h"
 #include "model/formats/file.h"
-#include "model/formats/hub_text.h"
 #include "model/formats/json.h"
 
 namespace rote {
@@ -47,14 +48,8 @@ class PartialFile {
   [[nodiscard]] uint64_t size() const { return size_; }
 
   void Write(uint64_t offset, std::string_view bytes) {
-    while (!bytes.empty()) {
-      const ssize_t written = pwrite(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
-      if (written < 0 && errno == EINTR) continue;
-      Check(written > 0);
-      bytes.remove_prefix(written);
-      offset += written;
-    }
-    size_ = std::max(size_, offset);
+    Check(file_.WriteAt(offset, bytes));
+    size_ = std::max(size_, offset + bytes.size());
   }
 
   void Sync() const { Check(fsync(file_.get()) == 0); }
@@ -70,7 +65,7 @@ class PartialFile {
 };
 
 std::string ReadEndpoint() {
-  std::string endpoint = Trim(EnvironmentVariable("HF_ENDPOINT"), " /");
+  std::string endpoint(Trimmed(EnvironmentVariable("HF_ENDPOINT"), " /"));
   if (endpoint.empty()) return "https://huggingface.co";
   if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {
     throw InputError("HF_ENDPOINT must start with https:// or http://");
@@ -79,9 +74,9 @@ std::string ReadEndpoint() {
 }
 
 std::string ReadToken(const std::filesystem::path& token_file) {
-  std::string token = Trim(EnvironmentVariable("HF_TOKEN"));
+  std::string token(Trimmed(EnvironmentVariable("HF_TOKEN")));
   const std::string source = token.empty() ? token_file.string() : "HF_TOKEN";
-  if (token.empty() && FileExists(token_file)) token = Trim(ReadModelFile(token_file));
+  if (token.empty() && FileExists(token_file)) token = Trimmed(ReadWholeFile(token_file));
   if (!token.empty() && !IsWord(token, "-._~+/=:")) {
     throw InputError(fmt::format("{} holds characters that a token cannot have", source));
   }
@@ -92,7 +87,7 @@ int ReadStallSeconds() {
   constexpr uint64_t kDefault = 30;
   constexpr uint64_t kLongest = 86400;
   const std::string text = EnvironmentVariable("HF_HUB_DOWNLOAD_TIMEOUT");
-  const std::optional<uint64_t> seconds = text.empty() ? kDefault : ParseCount(text);
+  const std::optional<uint64_t> seconds = text.empty() ? kDefault : ParseWhole<uint64_t>(text);
   if (!seconds) throw InputError("HF_HUB_DOWNLOAD_TIMEOUT must be a whole number of seconds");
   return static_cast<int>(std::min(*seconds, kLongest));
 }
@@ -108,7 +103,7 @@ bool DescribesLinkedFile(const HttpResponse& response) {
 std::string EtagOf(const HttpResponse& response) {
   std::string etag = response.Header(response.headers.contains("x-linked-etag") ? "x-linked-etag" : "etag");
   if (etag.starts_with("W/")) etag.erase(0, 2);
-  return Trim(etag, "\"");
+  return std::string(Trimmed(etag, "\""));
 }
 
 }  // namespace
@@ -135,7 +130,8 @@ std::optional<RemoteFile> HubClient::Find(const std::string& revision, const std
   };
   const std::string commit = response.Header("x-repo-commit");
   const std::string etag = EtagOf(response);
-  const auto size = ParseCount(response.Header(DescribesLinkedFile(response) ? "x-linked-size" : "content-length"));
+  const auto size =
+      ParseWhole<uint64_t>(response.Header(DescribesLinkedFile(response) ? "x-linked-size" : "content-length"));
   if (!IsHexDigest(commit, kSha1Digits)) throw bad_answer("a valid X-Repo-Commit");
   if (IsHexDigest(revision, kSha1Digits) && commit != revision) throw bad_answer("the commit that was asked for");
   if (!IsHexDigest(etag, kSha1Digits) && !IsHexDigest(etag, kSha256Digits)) throw bad_answer("a hash as its ETag");

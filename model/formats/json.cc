@@ -125,10 +125,6 @@ std::string AbridgeJson(const Json& value) {
   return text.size() <= kMaxLength ? text : text.substr(0, kMaxLength) + "...";
 }
 
-std::string ReadModelFile(const std::filesystem::path& path) { return ReadWholeFile(path); }
-
-Json ReadModelJsonObject(const std::filesystem::path& path) { return ReadModelJsonObject(path, kMaxFileBytes); }
-
 Json ReadModelJsonObject(const std::filesystem::path& path, size_t max_bytes) {
   try {
     Json value = ParseJson(ReadWholeFile(path, max_bytes));

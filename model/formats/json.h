@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "model/formats/file.h"
+
 namespace rote {
 
 // Keeps keys in their order, which templates and results show. Look-ups are linear, so walk a large object instead.
@@ -23,10 +25,8 @@ std::string DumpJson(const Json& value);
 // DumpJson cut to a few dozen characters, for quoting an untrusted value in a message.
 std::string AbridgeJson(const Json& value);
 
-// For a model's own files: all throw ModelError that names the file.
-std::string ReadModelFile(const std::filesystem::path& path);
-Json ReadModelJsonObject(const std::filesystem::path& path);
-Json ReadModelJsonObject(const std::filesystem::path& path, size_t max_bytes);
+// For a model's own files: throws ModelError that names the file.
+Json ReadModelJsonObject(const std::filesystem::path& path, size_t max_bytes = kMaxFileBytes);
 
 }  // namespace rote
 

@@ -16,6 +16,7 @@ cc_library(
     ],
     deps = [
         "//kernels:error",
+        "//model/formats:ascii",
         "//model/formats:file",
         "//tools/build:jpeg",
         "//tools/build:png",

@@ -7,6 +7,7 @@
 #include <cctype>
 
 #include "kernels/error.h"
+#include "model/formats/ascii.h"
 #include "model/formats/file.h"
 #include "model/image/formats.h"
 
@@ -29,10 +30,6 @@ std::string ShortLine(std::string_view text, size_t limit) {
   return text.size() > limit ? line + "..." : line;
 }
 
-bool EqualsIgnoringCase(std::string_view a, std::string_view b) {
-  return std::ranges::equal(a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
-}
-
 bool IsUrl(std::string_view source) {
   const auto scheme_end =
       std::ranges::find_if(source, [](unsigned char c) { return std::isalnum(c) == 0 && c != '+' && c != '-'; });
@@ -43,8 +40,7 @@ ImageFile ReadDataUrl(std::string_view url) {
   constexpr std::string_view kEncoding = ";base64,";
   ImageFile file = {ShortLine(url, 40)};
   const size_t start = url.find(',') + 1;  // 0 if there is no comma.
-  if (start < kEncoding.size() ||
-      !EqualsIgnoringCase(url.substr(start - kEncoding.size(), kEncoding.size()), kEncoding)) {
+  if (start < kEncoding.size() || AsciiLowerCase(url.substr(start - kEncoding.size(), kEncoding.size())) != kEncoding) {
     throw InvalidImage(file.name, "a data: URL must have the form data:image/png;base64,DATA");
   }
   const size_t end = url.find_last_not_of("= \t\r\n") + 1;
@@ -91,7 +87,7 @@ ImageFile ReadImageSource(std::string_view source, const std::filesystem::path& 
   return ReadFile(base_folder / source);
 }
 
-bool IsDataUrl(std::string_view source) { return EqualsIgnoringCase(source.substr(0, 5), "data:"); }
+bool IsDataUrl(std::string_view source) { return AsciiLowerCase(source.substr(0, 5)) == "data:"; }
 
 std::string DataUrl(std::string_view bytes) {
   std::string url = "data:;base64,";

@@ -49,8 +49,9 @@ cc_library(
     implementation_deps = [
         ":setting",
         "//kernels:error",
+        "//model/formats:ascii",
+        "//model/formats:pcre",
         "//tools/build:fmt",
-        "//tools/build:pcre2",
         "//tools/build:sentencepiece",
     ],
     deps = [

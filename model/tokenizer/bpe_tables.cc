@@ -112,7 +112,7 @@ class TableScanner {
   void ReadToken() {
     const std::string_view token = ReadString();
     CheckAtMost(token.size(), kMaxTokenBytes, "a token", "bytes");
-    if (FindInvalidUtf8(token) != std::string_view::npos) Fail("a token in UTF-8");
+    if (!IsUtf8(token)) Fail("a token in UTF-8");
     Expect(':');
     SkipSpace();
     uint32_t id = 0;

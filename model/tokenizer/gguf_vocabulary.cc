@@ -84,7 +84,7 @@ std::vector<ScoredPiece> ReadPieces(const GgufFile& file) {
     if (tokens[id].size() > kMaxTokenBytes) {
       file.Refuse(kTokensKey, fmt::format("a token may have {} bytes", kMaxTokenBytes));
     }
-    if (tokens[id].empty() || FindInvalidUtf8(tokens[id]) != std::string_view::npos) {
+    if (tokens[id].empty() || !IsUtf8(tokens[id])) {
       file.Refuse(kTokensKey, fmt::format("token {} is empty or not UTF-8", id));
     }
     if (types[id] < 1 || types[id] > static_cast<int>(PieceType::kByte)) {

@@ -1,19 +1,17 @@
 #include "model/tokenizer/pattern.h"
 
 #include <fmt/core.h>
-#include <pcre2.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <limits>
-#include <new>
 #include <string>
 #include <utility>
 
 #include "kernels/error.h"
+#include "model/formats/pcre.h"
 #include "model/tokenizer/file_limits.h"
 #include "model/tokenizer/setting.h"
 
@@ -80,12 +78,6 @@ std::string TranslateFromOniguruma(std::string_view rest) {
   return translated;
 }
 
-std::string Describe(int error) {
-  std::array<PCRE2_UCHAR, 256> message{};
-  pcre2_get_error_message(error, message.data(), message.size());
-  return reinterpret_cast<const char*>(message.data());
-}
-
 // PCRE2's own limit starts afresh at each match, and does not count the bytes that a repeat reads.
 struct Search {
   int64_t steps_left = 0;
@@ -100,8 +92,6 @@ int CountSteps(pcre2_callout_block* block, void* data) {
   return search.steps_left < 0 ? PCRE2_ERROR_CALLOUT : 0;
 }
 
-PCRE2_SPTR Bytes(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
-
 }  // namespace
 
 Pattern Pattern::Regex(std::string_view source) { return {source, /*literal=*/false}; }
@@ -113,8 +103,10 @@ Pattern::Pattern(std::string_view source, bool literal) {
   const uint32_t options = PCRE2_UTF | PCRE2_AUTO_CALLOUT | (literal ? PCRE2_LITERAL : PCRE2_UCP);
   int error = 0;
   size_t offset = 0;
-  code_.reset(pcre2_compile(Bytes(translated), translated.size(), options, &error, &offset, nullptr), pcre2_code_free);
-  if (code_ == nullptr) throw ModelError(fmt::format("the pattern {} is invalid: {}", Quote(source), Describe(error)));
+  code_.reset(pcre2_compile(pcre::Bytes(translated), translated.size(), options, &error, &offset, nullptr),
+              pcre2_code_free);
+  if (code_ == nullptr)
+    throw ModelError(fmt::format("the pattern {} is invalid: {}", Quote(source), pcre::Describe(error)));
   uint32_t matches_empty = 0;
   pcre2_pattern_info(code_.get(), PCRE2_INFO_MATCHEMPTY, &matches_empty);
   if (matches_empty != 0) throw ModelError(fmt::format("the pattern {} can match an empty text", Quote(source)));
@@ -122,24 +114,22 @@ Pattern::Pattern(std::string_view source, bool literal) {
 }
 
 void Pattern::ForEachMatch(std::string_view text, const std::function<void(ByteSpan)>& visit) const {
-  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(pcre2_match_data_create(1, nullptr),
-                                                                                  pcre2_match_data_free);
-  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context(
-      pcre2_match_context_create(nullptr), pcre2_match_context_free);
-  if (match == nullptr || context == nullptr) throw std::bad_alloc();
+  const auto match = pcre::NewMatch();
+  const auto context = pcre::Own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
   Search search{.steps_left = kStepsPerByte * (std::ssize(text) + 1)};
   pcre2_set_callout(context.get(), CountSteps, &search);
   pcre2_set_match_limit(context.get(), std::numeric_limits<uint32_t>::max());
 
   const size_t* found = pcre2_get_ovector_pointer(match.get());
   for (size_t offset = 0; offset < text.size(); offset = found[1]) {
-    const int result =
-        pcre2_match(code_.get(), Bytes(text), text.size(), offset, PCRE2_NO_UTF_CHECK, match.get(), context.get());
+    const int result = pcre2_match(code_.get(), pcre::Bytes(text), text.size(), offset, PCRE2_NO_UTF_CHECK, match.get(),
+                                   context.get());
     if (result == PCRE2_ERROR_NOMATCH) return;
     if (result == PCRE2_ERROR_CALLOUT) {
       throw ModelError(fmt::format("the tokenizer's pattern takes over {} steps a byte on this text", kStepsPerByte));
     }
-    if (result < 0) throw ModelError(fmt::format("the tokenizer's pattern fails on this text: {}", Describe(result)));
+    if (result < 0)
+      throw ModelError(fmt::format("the tokenizer's pattern fails on this text: {}", pcre::Describe(result)));
     visit({.begin = found[0], .end = found[1]});
   }
 }

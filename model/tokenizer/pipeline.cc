@@ -30,7 +30,7 @@ void CheckText(std::string_view text) {
   if (text.size() > kMaxBytes) {
     throw InputError(fmt::format("the text has {}; the limit is {}", FormatBytes(text.size()), FormatBytes(kMaxBytes)));
   }
-  if (const size_t offset = FindInvalidUtf8(text); offset != std::string_view::npos) {
+  if (const size_t offset = ValidUtf8Size(text); offset < text.size()) {
     throw InputError(fmt::format("the text is not valid UTF-8 at byte {}", offset));
   }
 }

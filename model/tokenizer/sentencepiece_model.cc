@@ -100,7 +100,7 @@ Piece ParsePiece(std::string_view message) {
   const std::string_view text = FindField(message, kText).bytes;
   const uint64_t type = FindField(message, kType, static_cast<uint64_t>(kNormal)).value;
   CheckAtMost(text.size(), kMaxTokenBytes, "a token", "bytes");
-  if (text.empty() || FindInvalidUtf8(text) != std::string_view::npos) RefuseDamage();
+  if (text.empty() || !IsUtf8(text)) RefuseDamage();
   if (type < static_cast<uint64_t>(kNormal) || type > static_cast<uint64_t>(kByte)) RefuseDamage();
   if (static_cast<PieceType>(type) == kUserDefined) {
     // The library reads past the end of an array if more than 64 of these match at one place.
@@ -213,7 +213,7 @@ bool CanBeMerged(const SentencePieceProcessor& processor, std::string_view text)
 }
 
 // As the library would do it, where the prefix comes after the first spaces have gone and before the last do.
-std::string Trimmed(std::string_view prefix, std::string_view text) {
+std::string WithoutExtraSpaces(std::string_view prefix, std::string_view text) {
   std::string trimmed(prefix);
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] != ' ' || (i > 0 && text[i - 1] != ' ')) trimmed += text[i];
@@ -233,7 +233,7 @@ WordEncoder MakeWordEncoder(const ModelFile& model, const std::shared_ptr<const 
       });
   return [=, trims = model.trims](Fragment word, const std::vector<bool>& /*banned*/, std::vector<int32_t>& ids) {
     const std::string_view prefix = TakesPrefix(scheme, word) ? kSpaceMark : "";
-    const std::string text = trims ? Trimmed(prefix, word.text) : std::string(prefix).append(word.text);
+    const std::string text = trims ? WithoutExtraSpaces(prefix, word.text) : std::string(prefix).append(word.text);
     const auto encode = [&](size_t begin, size_t end) { return EncodeRange(*processor, text, begin, end); };
     if (plain_bpe) {
       const std::vector<int32_t> merged = EncodeInWindows(text.size(), encode);

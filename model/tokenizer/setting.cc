@@ -89,7 +89,7 @@ bool IsPresent(const std::filesystem::path& path) {
 
 void ReadSettingsIfPresent(const std::filesystem::path& path, const std::function<void(const Setting&)>& read) {
   if (!IsPresent(path)) return;
-  const std::string text = ReadModelFile(path);
+  const std::string text = ReadWholeFile(path);
   NamingFile(path, [&] { read(Setting::Parse(text)); });
 }
 

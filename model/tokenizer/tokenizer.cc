@@ -13,7 +13,7 @@ std::unique_ptr<Tokenizer> Tokenizer::Load(const std::filesystem::path& folder) 
   const std::filesystem::path path = folder / (has_json ? "tokenizer.json" : "tokenizer.model");
   if (!IsPresent(path)) return nullptr;
   const TokenizerConfig config = TokenizerConfig::Read(folder);
-  const std::string bytes = ReadModelFile(path);
+  const std::string bytes = ReadWholeFile(path);
   return NamingFile(path, [&] {
     return AssembleTokenizer(has_json ? ReadTokenizerJson(bytes, config) : ReadSentencePieceModel(bytes, config));
   });

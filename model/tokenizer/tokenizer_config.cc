@@ -2,9 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-#include <system_error>
-
+#include "model/formats/ascii.h"
 #include "model/tokenizer/file_limits.h"
 
 namespace rote {
@@ -27,9 +25,8 @@ void ReadNamedTokens(const Setting& file, TokenizerConfig& config) {
 }
 
 int32_t ParseId(std::string_view key) {
-  size_t id = 0;
-  const auto [end, error] = std::from_chars(key.begin(), key.end(), id);
-  if (error != std::errc() || end != key.end() || id >= kMaxTokens) {
+  const size_t id = ParseWhole<size_t>(key).value_or(kMaxTokens);
+  if (id >= kMaxTokens) {
     throw ModelError(fmt::format("added_tokens_decoder has the key {}, which is no token id from 0 to {}", Quote(key),
                                  kMaxTokens - 1));
   }

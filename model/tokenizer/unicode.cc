@@ -75,13 +75,13 @@ Character LastCharacter(std::string_view text) {
   return FirstCharacter(text.substr(start));
 }
 
-size_t FindInvalidUtf8(std::string_view text) {
+size_t ValidUtf8Size(std::string_view text) {
   for (size_t offset = 0; offset < text.size();) {
     const Character character = FirstCharacter(text.substr(offset));
     if (character.state != Character::State::kWhole) return offset;
     offset += character.size;
   }
-  return std::string_view::npos;
+  return text.size();
 }
 
 void AppendUtf8(char32_t code, std::string& text) {

@@ -22,8 +22,9 @@ inline bool IsContinuation(char byte) { return (byte & 0xC0) == 0x80; }
 Character FirstCharacter(std::string_view text);
 Character LastCharacter(std::string_view text);
 
-// The offset of the first byte that is in no whole character, or npos.
-size_t FindInvalidUtf8(std::string_view text);
+// The length of the longest start that is whole characters.
+size_t ValidUtf8Size(std::string_view text);
+inline bool IsUtf8(std::string_view text) { return ValidUtf8Size(text) == text.size(); }
 
 void AppendUtf8(char32_t code, std::string& text);
 std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to);

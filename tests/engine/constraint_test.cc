@@ -17,7 +17,7 @@ namespace rote {
 namespace {
 
 // The end-to-end tests hold these cases' labels to Python's jsonschema.
-Json Cases() { return ParseJson(ReadModelFile("tests/data/schemas/cases.json")); }
+Json Cases() { return ParseJson(ReadWholeFile("tests/data/schemas/cases.json")); }
 
 std::shared_ptr<Constraint> Compile(const Json& source) { return std::make_shared<Constraint>(source); }
 

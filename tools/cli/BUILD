@@ -46,6 +46,7 @@ cc_library(
         "//kernels/cpu",
         "//kernels/cuda",
         "//model",
+        "//model/formats:ascii",
         "//model/formats:file",
         "//model/image",
         "//tools/bench",

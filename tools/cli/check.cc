@@ -1,12 +1,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "engine/check/checker.h"
+#include "model/formats/ascii.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/output_file.h"
@@ -22,11 +22,8 @@ namespace fs = std::filesystem;
 
 float ParseTolerance(const std::optional<std::string>& given) {
   if (!given) return kDefaultTolerance;
-  const std::string_view text = *given;
-  float nats = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), nats);
-  if (error == std::errc() && end == text.end() && std::isfinite(nats) && nats >= 0) return nats;
-  throw InputError(fmt::format("--tolerance is {}; expected a number of nats from 0", AbridgeJson(text)));
+  if (const auto nats = ParseWhole<float>(*given); nats && std::isfinite(*nats) && *nats >= 0) return *nats;
+  throw InputError(fmt::format("--tolerance is {}; expected a number of nats from 0", AbridgeJson(*given)));
 }
 
 bool IsSameFile(const std::string& a, const std::string& b) {

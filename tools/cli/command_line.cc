@@ -10,6 +10,7 @@
 #include <limits>
 #include <sstream>
 
+#include "model/formats/ascii.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/streams.h"
@@ -139,7 +140,7 @@ void AddModelFlag(CLI::App& command, std::string& model) {
   const std::string help =
       fmt::format("A folder, a .gguf file or org/name[@revision][:file.gguf] (default: $ROTE_MODEL{}{})",
                   model.empty() ? "" : ", else ", model);
-  if (const char* name = std::getenv("ROTE_MODEL"); name != nullptr && *name != '\0') model = name;
+  if (const std::string name = EnvironmentVariable("ROTE_MODEL"); !name.empty()) model = name;
   AddValue(command, "-m,--model", "MODEL", help, [&model](const std::string& text) {
     if (text.empty()) throw InputError("--model is empty; expected a folder or org/name");
     model = text;

@@ -3,13 +3,13 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 
 #include "engine/request_fields.h"
 #include "engine/request_json.h"
+#include "model/formats/ascii.h"
 #include "tools/cli/log.h"
 #include "tools/cli/streams.h"
 
@@ -43,13 +43,6 @@ constexpr auto kGenerationFlags = std::to_array<RequestFlag>({
     {"--schema", "schema", kJsonFile, "FILE", "Answer with JSON that is valid against this JSON Schema"},
     {"--choice", "choices", kTextList, "TEXT", "Answer with exactly one of these texts; repeatable"},
 });
-
-template <typename T>
-std::optional<T> ParseWhole(std::string_view text) {
-  T number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
-}
 
 // What is no number stays text, which the field's own check then takes or refuses.
 Json NumberOrText(const std::string& text) {
@@ -92,12 +85,6 @@ void CheckConstraint(const Json& defaults) {
     if (defaults.contains("stop")) throw InputError("--stop could cut a constrained answer short; remove it");
     const Constraint compiled(*source);
   }
-}
-
-std::string_view Trim(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
 }
 
 }  // namespace
@@ -162,15 +149,15 @@ DeviceChoice ParseDevice(std::string_view text) {
 }
 
 std::vector<int32_t> ParseTokenIds(std::string_view text, std::string_view source) {
-  text = Trim(text);
-  if (text.starts_with('[') && text.ends_with(']')) text = Trim(text.substr(1, text.size() - 2));
+  text = Trimmed(text);
+  if (text.starts_with('[') && text.ends_with(']')) text = Trimmed(text.substr(1, text.size() - 2));
   const std::string name = fmt::format("a token id in {}", source);
   std::vector<int32_t> tokens;
   while (!text.empty()) {
     const std::string_view id = text.substr(0, text.find_first_of(", \t\r\n"));
     tokens.push_back(ParseInteger(id, 0, std::numeric_limits<int32_t>::max(), name));
-    text = Trim(text.substr(id.size()));
-    if (text.starts_with(',')) text = Trim(text.substr(1));
+    text = Trimmed(text.substr(id.size()));
+    if (text.starts_with(',')) text = Trimmed(text.substr(1));
   }
   return tokens;
 }

@@ -10,13 +10,6 @@
 namespace rote {
 namespace {
 
-// Renaming onto a link would replace the link.
-std::filesystem::path FollowLinks(const std::filesystem::path& path) {
-  std::error_code error;
-  const std::filesystem::path resolved = std::filesystem::canonical(path, error);
-  return error ? path : resolved;
-}
-
 std::filesystem::path DraftPath(const std::filesystem::path& target) {
   std::error_code ignored;
   const std::filesystem::file_status status = std::filesystem::status(target, ignored);

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "model/formats/ascii.h"
 #include "tools/cli/log.h"
 #include "tools/cli/streams.h"
 
@@ -15,10 +16,7 @@ namespace {
 
 constexpr std::string_view kClearLine = "\r\x1b[K";
 
-bool StderrTakesControlCodes() {
-  const char* terminal = std::getenv("TERM");
-  return IsTerminal(STDERR_FILENO) && (terminal == nullptr || std::string_view(terminal) != "dumb");
-}
+bool StderrTakesControlCodes() { return IsTerminal(STDERR_FILENO) && EnvironmentVariable("TERM") != "dumb"; }
 
 size_t TerminalColumns() {
   winsize size = {};

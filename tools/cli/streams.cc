@@ -14,6 +14,7 @@
 #include "engine/text_input.h"
 #include "kernels/error.h"
 #include "model/formats/file.h"
+#include "model/tokenizer/unicode.h"
 #include "tools/cli/signals.h"
 
 namespace rote {

@@ -151,7 +151,7 @@ class Published : public testing::Test {
     folder_ = std::filesystem::path(folder) / "templates";
   }
 
-  [[nodiscard]] std::string Source(const std::string& name) const { return ReadModelFile(folder_ / (name + ".jinja")); }
+  [[nodiscard]] std::string Source(const std::string& name) const { return ReadWholeFile(folder_ / (name + ".jinja")); }
 
   std::filesystem::path folder_;
 };
@@ -194,7 +194,7 @@ TEST_F(Published, HaveRoomForTenMegabytes) {
   Json many_short = Json::array();
   for (int i = 0; i < 10240; ++i) many_short.push_back(Say(std::string(1024, 'a'), i % 2 ? "assistant" : "user")[0]);
   for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
-    const auto chat = LoadSource(ReadModelFile(entry.path()));
+    const auto chat = LoadSource(ReadWholeFile(entry.path()));
     EXPECT_GT(chat->Render(one_long, Json(), {}).text.size(), 10 << 20) << entry.path();
     EXPECT_GT(chat->Render(many_short, Json(), {}).text.size(), 10 << 20) << entry.path();
   }

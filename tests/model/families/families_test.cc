@@ -166,7 +166,7 @@ TEST_F(FamiliesTest, PublishedConfigsAreReadOrRefusedByName) {
   const char* outside = std::getenv("ROTE_OUTSIDE_DATA");
   if (outside == nullptr || *outside == '\0') GTEST_SKIP() << "ROTE_OUTSIDE_DATA is not set";
   const auto read = [&](const std::string& name) {
-    Write("config.json", ReadModelFile(std::filesystem::path(outside) / "configs" / (name + ".json")));
+    Write("config.json", ReadWholeFile(std::filesystem::path(outside) / "configs" / (name + ".json")));
     return ReadModelSpec(folder);
   };
   EXPECT_THAT(read("Meta-Llama-3.1-8B").heads, FieldsAre(32, 8, 128));

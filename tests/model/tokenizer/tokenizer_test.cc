@@ -73,7 +73,7 @@ class Scratch {
   explicit Scratch(const fs::path& source) {
     fs::remove_all(folder_);
     fs::create_directories(folder_);
-    for (const fs::path& file : fs::directory_iterator(source)) Write(file.filename(), ReadModelFile(file));
+    for (const fs::path& file : fs::directory_iterator(source)) Write(file.filename(), ReadWholeFile(file));
   }
 
   void Write(const fs::path& name, std::string_view bytes) const { std::ofstream(folder_ / name) << bytes; }
@@ -344,7 +344,7 @@ TEST(TokenizerFiles, FaultsInTheConfigAreNamed) {
 TEST(TokenizerFiles, SentencePieceNormalisationRulesAreRefused) {
   const Scratch scratch(Data("sentencepiece"));
   const std::string normalizer_with_rules = "\x1A\x03\x12\x01x";
-  scratch.Write("tokenizer.model", ReadModelFile(Data("sentencepiece/tokenizer.model")) + normalizer_with_rules);
+  scratch.Write("tokenizer.model", ReadWholeFile(Data("sentencepiece/tokenizer.model")) + normalizer_with_rules);
   scratch.ExpectRefusal("tokenizer.model", "normalization_rule_name");
 }
 
@@ -352,7 +352,7 @@ TEST(TokenizerFiles, DamageGivesOnlyOurOwnErrors) {
   std::mt19937 random(1);
   for (const fs::path& path : {Data("tekken/tokenizer.json"), Data("sentencepiece/tokenizer.model")}) {
     const Scratch scratch(path.parent_path());
-    const std::string whole = ReadModelFile(path);
+    const std::string whole = ReadWholeFile(path);
     int refused = 0;
     for (int trial = 0; trial < 300; ++trial) {
       const size_t offset = random() % (whole.size() - 1);
