@@ -8,8 +8,8 @@
 
 namespace rote {
 
-// A hash map that only grows, in one array. With an automaton for each row, a look-up misses the cache once here, and
-// three times in a std::unordered_map. Key{} marks a free slot, so it is no key.
+// A hash map that only grows, in one array. With an automaton for each row few entries are in the cache, so a look-up
+// should follow no pointers. Key{} marks a free slot, so it is no key.
 template <typename Key, typename Value, typename Hash>
 class FlatMap {
  public:

@@ -263,7 +263,7 @@ class SchemaReader {
     } else if (value.is_number()) {
       const auto number = value.get<ExactNumber>();
       // The parser rounds a longer integer, so it could not be written back.
-      place.Expect(value.is_number_integer() || std::abs(number) < 0x1p63L, "a number that fits in 64 bits");
+      place.Expect(value.is_number_integer() || std::abs(number) < 0x1p63, "a number that fits in 64 bits");
       schema.types = number == std::trunc(number) ? Schema::kInteger : Schema::kFraction;
       schema.constant = &value;
     } else if (value.is_string()) {

@@ -105,8 +105,9 @@ Pattern::Pattern(std::string_view source, bool literal) {
   size_t offset = 0;
   code_.reset(pcre2_compile(pcre::Bytes(translated), translated.size(), options, &error, &offset, nullptr),
               pcre2_code_free);
-  if (code_ == nullptr)
+  if (code_ == nullptr) {
     throw ModelError(fmt::format("the pattern {} is invalid: {}", Quote(source), pcre::Describe(error)));
+  }
   uint32_t matches_empty = 0;
   pcre2_pattern_info(code_.get(), PCRE2_INFO_MATCHEMPTY, &matches_empty);
   if (matches_empty != 0) throw ModelError(fmt::format("the pattern {} can match an empty text", Quote(source)));
@@ -128,8 +129,9 @@ void Pattern::ForEachMatch(std::string_view text, const std::function<void(ByteS
     if (result == PCRE2_ERROR_CALLOUT) {
       throw ModelError(fmt::format("the tokenizer's pattern takes over {} steps a byte on this text", kStepsPerByte));
     }
-    if (result < 0)
+    if (result < 0) {
       throw ModelError(fmt::format("the tokenizer's pattern fails on this text: {}", pcre::Describe(result)));
+    }
     visit({.begin = found[0], .end = found[1]});
   }
 }
