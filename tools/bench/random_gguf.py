@@ -1,6 +1,8 @@
-"""Writes a Llama GGUF with random weights, for timing only. It has no vocabulary, so drive it with token ids.
+"""Writes a Llama GGUF with random weights, for timing only.
 
-python -m tools.bench.random_gguf SHAPE FORMAT OUT.gguf
+    python -m tools.bench.random_gguf SHAPE FORMAT OUT.gguf [--vocabulary OTHER.gguf]
+
+Without a vocabulary, drive it with token ids.
 """
 
 import argparse
@@ -12,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from tools.bench.gguf_vocabulary import Vocabulary, read_vocabulary
 
 Shape = dict[str, Any]
 SHAPES: dict[str, Shape] = json.loads(Path(__file__).with_name("shapes.json").read_text())
@@ -71,10 +75,11 @@ def pack_field(key: str, value: str | float) -> bytes:
     return pack_text(key) + (struct.pack("<If", 6, value) if isinstance(value, float) else struct.pack("<II", 4, value))
 
 
-def write_gguf(shape: Shape, weight_format: str, path: Path) -> None:
-    fields = {
+def write_gguf(shape: Shape, weight_format: str, path: Path, vocabulary: Vocabulary | None = None) -> None:
+    vocabulary = vocabulary or Vocabulary(shape["vocab"], [pack_field("tokenizer.ggml.model", "no_vocab")])
+    shape = shape | {"vocab": vocabulary.size}
+    settings = {
         "general.architecture": "llama",
-        "tokenizer.ggml.model": "no_vocab",
         "llama.vocab_size": shape["vocab"],
         "llama.context_length": shape["context"],
         "llama.embedding_length": shape["hidden"],
@@ -86,6 +91,7 @@ def write_gguf(shape: Shape, weight_format: str, path: Path) -> None:
         "llama.rope.dimension_count": shape["head_dim"],
         "llama.rope.freq_base": float(shape["rope_theta"]),
     }
+    fields = [pack_field(key, value) for key, value in settings.items()] + vocabulary.fields
     table, contents, offset = b"", [], 0
     for name, dims, kind in tensors(shape, weight_format):
         type_id, weights, block_size = TYPES[kind]
@@ -95,8 +101,7 @@ def write_gguf(shape: Shape, weight_format: str, path: Path) -> None:
         table += pack_text(f"{name}.weight") + struct.pack(f"<I{len(dims)}QIQ", len(dims), *dims, type_id, offset)
         contents.append((kind, size))
         offset += size + -size % ALIGNMENT
-    header = b"GGUF" + struct.pack("<IQQ", 3, len(contents), len(fields))
-    header += b"".join(pack_field(key, value) for key, value in fields.items()) + table
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(contents), len(fields)) + b"".join(fields) + table
     pools = {kind: memoryview(weight_pool(kind)) for kind in dict(contents)}
     with path.open("wb") as file:
         file.write(header + bytes(-len(header) % ALIGNMENT))
@@ -111,8 +116,10 @@ def main() -> None:
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("format", choices=["bf16", "q8_0", "q4_k_m"])
     parser.add_argument("out", type=Path)
+    parser.add_argument("--vocabulary", type=Path, help="a GGUF file whose tokens, and their count, the model takes")
     options = parser.parse_args()
-    write_gguf(SHAPES[options.shape], options.format, options.out)
+    vocabulary = read_vocabulary(options.vocabulary) if options.vocabulary else None
+    write_gguf(SHAPES[options.shape], options.format, options.out, vocabulary)
 
 
 if __name__ == "__main__":
