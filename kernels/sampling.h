@@ -1,6 +1,7 @@
 #ifndef ROTE_KERNELS_SAMPLING_H_
 #define ROTE_KERNELS_SAMPLING_H_
 
+#include <bit>
 #include <cmath>
 #include <cstdint>
 
@@ -90,14 +91,23 @@ class GumbelNoise {
       : stream_(MixBits(MixBits(row.seed + kGoldenGamma) + static_cast<uint64_t>(row.output_position))) {}
 
   ROTE_HOST_DEVICE float operator()(int32_t token) const {
-    const auto bits = static_cast<uint32_t>(MixBits(stream_ + kGoldenGamma * (token + uint64_t{1})) >> 32);
     // Winners come from near zero, where floats are dense. The cap keeps `tail` under 1.
-    const float tail = fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 0x1.fffffep-1F);
+    const float tail = fminf((static_cast<float>(Bits(token)) + 0.5F) * 0x1p-32F, 0x1.fffffep-1F);
     return -logf(-log1pf(-tail));
+  }
+
+  // An upper bound that takes no logarithm: the noise is under -ln(tail), and 0.7 is over ln 2.
+  [[nodiscard]] float AtMost(int32_t token) const {
+    return 0.7F * static_cast<float>(std::countl_zero(Bits(token)) + 1);
   }
 
  private:
   static constexpr uint64_t kGoldenGamma = 0x9e3779b97f4a7c15;
+
+  [[nodiscard]] ROTE_HOST_DEVICE uint32_t Bits(int32_t token) const {
+    return static_cast<uint32_t>(MixBits(stream_ + kGoldenGamma * (token + uint64_t{1})) >> 32);
+  }
+
   uint64_t stream_;
 };
 

@@ -253,6 +253,25 @@ TEST_F(SampleTest, CutoffsKeepExactlyTheirTokens) {
   EXPECT_EQ(drawn({.min_p = 0.599F}), (std::set{1, 3, 4}));
 }
 
+TEST_F(SampleTest, TopKKeepsItsCountWhereverTheLikeliestTokensLie) {
+  constexpr int kVocab = 211;  // A prime, so that each stride visits every token.
+  constexpr int kRounds = 16;
+  for (const int stride : {1, kVocab - 1, 89}) {
+    Table logits(kMaxRows, kVocab);
+    for (size_t i = 0; i < logits.cells.size(); ++i) logits.cells[i] = -1.0F - static_cast<float>(i * stride % kVocab);
+    const std::vector<int> ranked = RankTokens({logits[0].begin(), logits[0].end()});
+    for (const int top_k : {1, 2, 16, 17, 70, 106}) {
+      std::vector<SampleRow> rows(kMaxRows, {.settings = {.temperature = 1e6F, .top_k = top_k}});
+      std::set<int> drawn;
+      for (int round = 0; round < kRounds; ++round) {
+        for (int row = 0; row < kMaxRows; ++row) rows[row].seed = round * kMaxRows + row;
+        for (const int32_t token : Sample(logits, rows).tokens) drawn.insert(token);
+      }
+      EXPECT_EQ(drawn, std::set(ranked.begin(), ranked.begin() + top_k)) << "stride " << stride;
+    }
+  }
+}
+
 TEST_F(SampleTest, LargeVocabularies) {
   CheckSettings(RandomLogits(kSettings.size(), 128256, 0), 3);
   CheckSettings(RandomLogits(kSettings.size(), 50257, 5), 0);
@@ -294,6 +313,11 @@ TEST_F(SampleTest, ExtremeValuesStillGiveAToken) {
                                        {.settings = {.temperature = 1, .repetition_penalty = 2e-38F}, .seen_count = 1},
                                        {.settings = {.repetition_penalty = 3e38F}, .seen_count = 1}};
   EXPECT_EQ(Sample(logits, rows, {{1, 1}}).tokens, (std::vector{1, 1, 0}));
+}
+
+TEST(GumbelNoiseTest, StaysUnderItsBound) {
+  const GumbelNoise noise({.seed = 1});
+  for (int32_t token = 0; token < 1 << 20; ++token) ASSERT_LT(noise(token), noise.AtMost(token)) << token;
 }
 
 TEST_F(SampleTest, FrequenciesFollowTheSoftmax) {
