@@ -20,9 +20,9 @@ both_paths = pytest.mark.parametrize("path", [[], ["--stepwise"]], ids=["prompt"
 
 
 def read_weights(folder):
-    """A bf16 checkpoint as float32, which numpy can hold."""
+    """A bf16 checkpoint as float32, which numpy can hold. Sorted, as the library's order differs from run to run."""
     weights = {}
-    for name, tensor in safetensors.deserialize((folder / "model.safetensors").read_bytes()):
+    for name, tensor in sorted(safetensors.deserialize((folder / "model.safetensors").read_bytes())):
         assert tensor["dtype"] == "BF16"
         bits = np.frombuffer(tensor["data"], np.uint16).astype(np.uint32) << 16
         weights[name] = bits.view(np.float32).reshape(tensor["shape"])

@@ -261,7 +261,9 @@ def test_bad_metadata_is_refused_by_name(rote, llama, path, key, value, words):
         ("output.weight", Tensor(Q8_0, (1, 33), np.zeros(1)), "not whole q8_0 blocks"),
         ("output.weight", Tensor(0, (1 << 30, 1 << 30), np.zeros(1)), "truncated"),
         ("output.weight", Tensor(0, (1 << 62, 4), np.zeros(1)), "has an axis of"),
-        ("output_norm.weight", Tensor(0, (64,), np.zeros(8)), "is damaged"),
+        # Too few bytes, in the middle of the file and at its end.
+        ("blk.0.attn_norm.weight", Tensor(0, (64,), np.zeros(8)), "overlaps another"),
+        ("output_norm.weight", Tensor(0, (64,), np.zeros(8)), "truncated"),
         ("output.bias", Tensor.of(np.zeros(384)), "no use for the tensor output.bias"),
         ("blk.0.ffn_up_exps.weight", Tensor.of(np.zeros((2, 2, 2))), "mixture of experts"),
         ("rope_freqs.weight", Tensor.of(np.zeros(32)), "positive numbers"),
