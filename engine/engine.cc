@@ -83,7 +83,8 @@ SequenceId Engine::Submit(const Request& request, Listener listener) {
                     prompt_length, kv_tokens()));
   }
   if (request.constraint != nullptr && masks_ == nullptr) {
-    masks_ = std::make_unique<MaskCache>(token_index_.get(), *backend_, limits_.sequences, MaskCache::Limits());
+    masks_ = std::make_unique<MaskCache>(token_index_.get(), *backend_, limits_.sequences,
+                                         MaskThreads(limits_.sequences, *backend_), MaskCache::Limits());
   }
   const SequenceId id = scheduler_.Add(request.prompt, std::min(prompt_length + request.max_tokens, kv_tokens() + 1),
                                        request.tiles.spans);
@@ -121,18 +122,20 @@ void Engine::Step() {
 void Engine::StartSampling(const StepPlan& plan) {
   sample_rows_.clear();
   seen_tokens_.clear();
+  std::vector<std::optional<Allowed>> allowed;
   if (masks_ != nullptr) masks_->StartStep();
   for (const StepPiece& piece : plan.pieces) {
     if (piece.sampled == 0) continue;
     const auto active = active_.find(piece.sequence);
-    SampleRow& row = sample_rows_.emplace_back();
-    if (active == active_.end()) continue;
-    Generation& generation = active->second.generation;
-    row = generation.NextSample(seen_tokens_);
-    // If no token is allowed, any ends the answer with an error.
-    if (const std::optional<Allowed> allowed = generation.NextAllowed()) row.allowed = masks_->Find(*allowed);
+    const bool has_ended = active == active_.end();
+    sample_rows_.push_back(has_ended ? SampleRow() : active->second.generation.NextSample(seen_tokens_));
+    if (masks_ != nullptr) allowed.push_back(has_ended ? std::nullopt : active->second.generation.NextAllowed());
   }
-  if (masks_ != nullptr) masks_->Upload();
+  if (masks_ != nullptr) {
+    // If no token is allowed, any ends the answer with an error.
+    const std::vector<const uint32_t*> masks = masks_->Find(allowed);
+    for (size_t row = 0; row < masks.size(); ++row) sample_rows_[row].allowed = masks[row];
+  }
   executor_->StartSampling(sample_rows_, seen_tokens_);
 }
 

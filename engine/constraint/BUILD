@@ -6,6 +6,8 @@ cc_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//kernels",
+        "//kernels/cpu:machine",
+        "//kernels/cpu:thread_pool",
         "//model",
         "//model/formats:digest",
         "//model/formats:json",

@@ -4,10 +4,14 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <span>
 #include <unordered_map>
+#include <vector>
 
 #include "engine/constraint/token_index.h"
 #include "kernels/backend.h"
+#include "kernels/cpu/thread_pool.h"
 
 namespace rote {
 
@@ -20,23 +24,27 @@ class MaskCache {
     size_t host_work = 1 << 21;  // As Expressions::work, over all constraints, and listed tokens: up to 100 MB.
   };
 
-  // A step has at most `rows` calls of Find.
-  MaskCache(TokenIndex token_index, Backend& backend, int rows, Limits limits);
+  // A step has at most `rows` rows. Masks of different constraints are made on up to `threads` threads.
+  MaskCache(TokenIndex token_index, Backend& backend, int rows, int threads, Limits limits);
 
   // Starts again if a limit is passed, which voids earlier masks and matcher states.
   void StartStep();
-  // In the back end's memory, once Upload has been called. Null if no token is allowed.
-  const uint32_t* Find(const Allowed& allowed);
-  void Upload();
+  // Each row's mask, in the back end's memory. Null for a free row, and if no token is allowed.
+  std::vector<const uint32_t*> Find(std::span<const std::optional<Allowed>> rows);
 
  private:
+  struct Search;
+
+  void Run(Search& search) const;
   const uint32_t* Store(TokenSet tokens);
+  void Upload();
 
   using MasksByState = std::unordered_map<uint64_t, const uint32_t*>;
 
   TokenIndex token_index_;
   Backend* backend_;
   Limits limits_;
+  cpu::ThreadPool threads_;
   Buffer masks_;
   std::map<std::weak_ptr<Constraint>, MasksByState, std::owner_less<>> by_constraint_;
   std::map<TokenSet, const uint32_t*> by_content_;
@@ -44,6 +52,8 @@ class MaskCache {
   size_t stored_words_ = 0;
   size_t work_ = 0;
 };
+
+int MaskThreads(int rows, const Backend& backend);
 
 }  // namespace rote
 

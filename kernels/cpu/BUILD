@@ -4,6 +4,7 @@ cc_library(
     name = "machine",
     srcs = ["machine.cc"],
     hdrs = ["machine.h"],
+    visibility = ["//tools/build:kernel_users"],
 )
 
 cc_library(
@@ -21,6 +22,7 @@ cc_library(
         "@highway",
     ],
     linkopts = ["-pthread"],
+    visibility = ["//tools/build:kernel_users"],
 )
 
 cc_library(

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <chrono>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -118,18 +119,45 @@ TEST(ConstraintTest, ACacheThatKeepsFillingUpGivesTheSameMasks) {
   const Model model = ModelOfAllCases();
   const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
   const size_t words = CeilDiv(model.spec.vocab, 32);
-  MaskCache cache(TokenIndex(model), *backend, 1, {.mask_bytes = 20 * words, .host_work = 1000});
+  MaskCache cache(TokenIndex(model), *backend, 1, 1, {.mask_bytes = 20 * words, .host_work = 1000});
   int64_t epochs = 0;
   for (const Json& test : Cases()) {
     ExpectExactMasks(model, test["schema"], [&](Matcher& matcher) {
       cache.StartStep();
       epochs = std::max(epochs, matcher.constraint()->epoch());
-      const uint32_t* mask = cache.Find(NextOf(matcher));
-      cache.Upload();
+      const uint32_t* mask = cache.Find(std::array{std::optional(NextOf(matcher))})[0];
       return TokenMask(mask, mask + words);
     });
   }
   EXPECT_GT(epochs, 2);
+}
+
+TEST(ConstraintTest, RowsMaskedOnSeveralThreadsGetTheMasksTheyWouldAlone) {
+  const Model model = ModelOfAllCases();
+  const TokenIndex token_index(model);
+  std::vector<std::pair<Matcher, std::string>> answers;
+  for (const Json& test : Cases()) {
+    const std::shared_ptr<Constraint> shared = Compile(test["schema"]);
+    for (const std::string text : test["valid"]) answers.emplace_back(Matcher(shared, Matcher::Padding::kNone), text);
+  }
+  const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
+  MaskCache cache(TokenIndex(model), *backend, static_cast<int>(answers.size()), 4, {});
+  for (size_t step = 0; step < 8; ++step) {
+    cache.StartStep();
+    std::vector<std::optional<Allowed>> rows;
+    for (auto& [matcher, text] : answers) {
+      rows.push_back(step < text.size() ? std::optional(NextOf(matcher)) : std::nullopt);
+      if (step < text.size()) matcher.Feed(text.substr(step, 1));
+    }
+    const std::vector<const uint32_t*> masks = cache.Find(rows);
+    for (size_t row = 0; row < rows.size(); ++row) {
+      const std::optional<Allowed>& allowed = rows[row];
+      ASSERT_EQ(masks[row] != nullptr, allowed.has_value());
+      if (!allowed) continue;
+      EXPECT_EQ(TokenMask(masks[row], masks[row] + token_index.mask_words()),
+                token_index.MaskOf(token_index.Find(*allowed)));
+    }
+  }
 }
 
 TEST(ConstraintTest, NumbersAreAcceptedExactlyWithinTheirBounds) {
