@@ -83,8 +83,9 @@ SequenceId Engine::Submit(const Request& request, Listener listener) {
                     prompt_length, kv_tokens()));
   }
   if (request.constraint != nullptr && masks_ == nullptr) {
-    masks_ = std::make_unique<MaskCache>(token_index_.get(), *backend_, limits_.sequences,
-                                         MaskThreads(limits_.sequences, *backend_), MaskCache::Limits());
+    masks_ =
+        std::make_unique<MaskCache>(token_index_.get(), *backend_, limits_.sequences,
+                                    ConstraintThreads::CountFor(limits_.sequences, *backend_), MaskCache::Limits());
   }
   const SequenceId id = scheduler_.Add(request.prompt, std::min(prompt_length + request.max_tokens, kv_tokens() + 1),
                                        request.tiles.spans);
@@ -122,14 +123,13 @@ void Engine::Step() {
 void Engine::StartSampling(const StepPlan& plan) {
   sample_rows_.clear();
   seen_tokens_.clear();
-  std::vector<std::optional<Allowed>> allowed;
-  if (masks_ != nullptr) masks_->StartStep();
+  std::vector<Allowed> allowed;
   for (const StepPiece& piece : plan.pieces) {
     if (piece.sampled == 0) continue;
     const auto active = active_.find(piece.sequence);
     const bool has_ended = active == active_.end();
     sample_rows_.push_back(has_ended ? SampleRow() : active->second.generation.NextSample(seen_tokens_));
-    if (masks_ != nullptr) allowed.push_back(has_ended ? std::nullopt : active->second.generation.NextAllowed());
+    if (masks_ != nullptr) allowed.push_back(has_ended ? Allowed() : active->second.generation.NextAllowed());
   }
   if (masks_ != nullptr) {
     // If no token is allowed, any ends the answer with an error.
@@ -139,11 +139,26 @@ void Engine::StartSampling(const StepPlan& plan) {
   executor_->StartSampling(sample_rows_, seen_tokens_);
 }
 
+// Answers take their tokens one after another, so the costly part of that is done first, on several threads.
+void Engine::MatchAhead(const StepPlan& plan, std::span<const int32_t> tokens) {
+  masks_->EndStep();
+  std::vector<Generation*> answers;
+  std::vector<const Constraint*> constraints;
+  for (const StepPiece& piece : plan.pieces) {
+    if (piece.sampled == 0) continue;
+    const auto active = active_.find(piece.sequence);
+    answers.push_back(active != active_.end() ? &active->second.generation : nullptr);
+    constraints.push_back(active != active_.end() ? answers.back()->constraint() : nullptr);
+  }
+  masks_->threads().ForEachRow(constraints, [&](size_t row) { answers[row]->MatchAhead(tokens[row]); });
+}
+
 void Engine::FinishStepInFlight() {
   if (in_flight_.empty()) return;
   const StepPlan plan = std::exchange(in_flight_, {});
   const SampledTokens& sampled = executor_->FinishSampling();
   scheduler_.Commit(plan, sampled.tokens);
+  if (masks_ != nullptr) MatchAhead(plan, sampled.tokens);
 
   size_t next_sample = 0;
   for (const StepPiece& piece : plan.pieces) {

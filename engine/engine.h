@@ -81,6 +81,7 @@ class Engine {
   };
 
   void StartSampling(const StepPlan& plan);
+  void MatchAhead(const StepPlan& plan, std::span<const int32_t> tokens);
   void FinishStepInFlight();
 
   const Model* model_;

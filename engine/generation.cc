@@ -62,12 +62,17 @@ SampleRow Generation::NextSample(std::vector<SeenToken>& seen) const {
   return row;
 }
 
-std::optional<Allowed> Generation::NextAllowed() {
-  if (!matcher_ || is_thinking_) return std::nullopt;
+Allowed Generation::NextAllowed() {
+  if (!matcher_ || is_thinking_) return {};
   return Allowed{.constraint = matcher_->constraint(),
                  .state = matcher_->state(),
                  .end_tokens = !end_tokens_.empty() && matcher_->may_end(),
                  .opening_thought = may_think_first_ && thinking_tokens_ && result_.tokens.empty()};
+}
+
+void Generation::MatchAhead(int32_t token) {
+  if (is_thinking_ || token == kNonFiniteLogits) return;
+  matcher_->constraint()->pool().After(matcher_->state(), tokenizer_->TokenBytes(token));
 }
 
 bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {

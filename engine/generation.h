@@ -31,8 +31,12 @@ class Generation {
 
   // Appends the tokens that its penalties apply to.
   SampleRow NextSample(std::vector<SeenToken>& seen) const;
-  // Nothing if any token may come next.
-  std::optional<Allowed> NextAllowed();
+  Allowed NextAllowed();
+
+  // Null for a free answer.
+  [[nodiscard]] const Constraint* constraint() const { return matcher_ ? matcher_->constraint().get() : nullptr; }
+  // Has the constraint work out, and remember, where `token` leads. The answer stays as it is.
+  void MatchAhead(int32_t token);
 
   // `logprobs` may be null if the request wants none. Returns whether the answer has ended.
   bool Accept(int32_t token, const SampleLogprobs* logprobs);

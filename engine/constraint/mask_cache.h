@@ -4,14 +4,13 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
+#include "engine/constraint/constraint_threads.h"
 #include "engine/constraint/token_index.h"
 #include "kernels/backend.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace rote {
 
@@ -28,14 +27,13 @@ class MaskCache {
   MaskCache(TokenIndex token_index, Backend& backend, int rows, int threads, Limits limits);
 
   // Starts again if a limit is passed, which voids earlier masks and matcher states.
-  void StartStep();
+  void EndStep();
   // Each row's mask, in the back end's memory. Null for a free row, and if no token is allowed.
-  std::vector<const uint32_t*> Find(std::span<const std::optional<Allowed>> rows);
+  std::vector<const uint32_t*> Find(std::span<const Allowed> rows);
+
+  ConstraintThreads& threads() { return threads_; }
 
  private:
-  struct Search;
-
-  void Run(Search& search) const;
   const uint32_t* Store(TokenSet tokens);
   void Upload();
 
@@ -44,7 +42,7 @@ class MaskCache {
   TokenIndex token_index_;
   Backend* backend_;
   Limits limits_;
-  cpu::ThreadPool threads_;
+  ConstraintThreads threads_;
   Buffer masks_;
   std::map<std::weak_ptr<Constraint>, MasksByState, std::owner_less<>> by_constraint_;
   std::map<TokenSet, const uint32_t*> by_content_;
@@ -52,8 +50,6 @@ class MaskCache {
   size_t stored_words_ = 0;
   size_t work_ = 0;
 };
-
-int MaskThreads(int rows, const Backend& backend);
 
 }  // namespace rote
 

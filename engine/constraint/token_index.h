@@ -18,7 +18,7 @@ using TokenMask = std::vector<uint32_t>;
 
 // What decides which tokens a constrained answer may take next.
 struct Allowed {
-  std::shared_ptr<Constraint> constraint;
+  std::shared_ptr<Constraint> constraint;  // Null for a free answer.
   Expression state = kNoText;
   bool end_tokens = false;
   bool opening_thought = false;

@@ -123,9 +123,9 @@ TEST(ConstraintTest, ACacheThatKeepsFillingUpGivesTheSameMasks) {
   int64_t epochs = 0;
   for (const Json& test : Cases()) {
     ExpectExactMasks(model, test["schema"], [&](Matcher& matcher) {
-      cache.StartStep();
+      cache.EndStep();
       epochs = std::max(epochs, matcher.constraint()->epoch());
-      const uint32_t* mask = cache.Find(std::array{std::optional(NextOf(matcher))})[0];
+      const uint32_t* mask = cache.Find(std::array{NextOf(matcher)})[0];
       return TokenMask(mask, mask + words);
     });
   }
@@ -143,21 +143,29 @@ TEST(ConstraintTest, RowsMaskedOnSeveralThreadsGetTheMasksTheyWouldAlone) {
   const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
   MaskCache cache(TokenIndex(model), *backend, static_cast<int>(answers.size()), 4, {});
   for (size_t step = 0; step < 8; ++step) {
-    cache.StartStep();
-    std::vector<std::optional<Allowed>> rows;
+    cache.EndStep();
+    std::vector<Allowed> rows;
     for (auto& [matcher, text] : answers) {
-      rows.push_back(step < text.size() ? std::optional(NextOf(matcher)) : std::nullopt);
+      rows.push_back(step < text.size() ? NextOf(matcher) : Allowed());
       if (step < text.size()) matcher.Feed(text.substr(step, 1));
     }
     const std::vector<const uint32_t*> masks = cache.Find(rows);
     for (size_t row = 0; row < rows.size(); ++row) {
-      const std::optional<Allowed>& allowed = rows[row];
-      ASSERT_EQ(masks[row] != nullptr, allowed.has_value());
-      if (!allowed) continue;
+      ASSERT_EQ(masks[row] != nullptr, rows[row].constraint != nullptr);
+      if (masks[row] == nullptr) continue;
       EXPECT_EQ(TokenMask(masks[row], masks[row] + token_index.mask_words()),
-                token_index.MaskOf(token_index.Find(*allowed)));
+                token_index.MaskOf(token_index.Find(rows[row])));
     }
   }
+}
+
+TEST(ConstraintTest, AFailureOnAnyThreadReachesTheCaller) {
+  const std::array constraints{Compile(Json::array({"a"})), Compile(Json::array({"b"}))};
+  const std::array<const Constraint*, 3> rows{constraints[0].get(), nullptr, constraints[1].get()};
+  const auto fail_on_last_row = [](size_t row) {
+    if (row == 2) throw std::bad_alloc();
+  };
+  EXPECT_THROW(ConstraintThreads(2).ForEachRow(rows, fail_on_last_row), std::bad_alloc);
 }
 
 TEST(ConstraintTest, NumbersAreAcceptedExactlyWithinTheirBounds) {
