@@ -253,7 +253,8 @@ size_t Conv2dWorkspaceBytes(const ConvShape& shape, DType dtype) {
 void Conv2d(Stream& stream, const Convolution& convolution, const void* filters) {
   const FoldedShape shape(convolution.shape);
   WithType(convolution.dtype, [&]<typename T>(T) {
-    stream.Launch(PermuteKernel<T>, {dim3(CeilDiv<int64_t>(shape.part_units(), kPermuteThreads)), kPermuteThreads},
+    // With a byte of shared memory it divides the cache as the convolution does, which can then start beside it.
+    stream.Launch(PermuteKernel<T>, {dim3(CeilDiv<int64_t>(shape.part_units(), kPermuteThreads)), kPermuteThreads, 1},
                   shape, static_cast<const T*>(convolution.input), static_cast<const T*>(filters),
                   static_cast<Unit*>(convolution.workspace));
     const dim3 grid(CeilDiv<int64_t>(convolution.shape.pixels(), kBlockPixels),
