@@ -193,7 +193,9 @@ void Executor::Forward(const StepPlan& plan, const TileFinder& tiles_of) {
   DescribeRows(plan, tiles_of);
   const bool only_decodes = prompt_chunks_.empty() && picked_rows_.size() == rows_.size();
   if (!only_decodes || !queues_work_) {
-    decoder_->Forward(UploadStep(plan));
+    DecoderStep step = UploadStep(plan);
+    step.host_picked_rows = picked_rows_;
+    decoder_->Forward(step);
     return;
   }
   const int padded_rows = std::min(ReplayRows(static_cast<int>(rows_.size())), largest_replay_);

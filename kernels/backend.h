@@ -154,9 +154,9 @@ class Backend {
   virtual void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Activation activation,
                                Matrix output) = 0;
 
-  // Row i of `output` (float32) projects the normalised residual row picked_rows[i], under a soft cap unless that is 0.
-  // A weight that is n times as wide as the residual takes n picked rows, joined, for each output row. A quantised
-  // weight meets every row in one arithmetic. The residual is spent afterwards.
+  // Row i of `output` (float32) projects the normalised residual row picked_rows[i] (row i if that is null), under a
+  // soft cap unless that is 0. A weight that is n times as wide as the residual takes n picked rows, joined, for each
+  // output row. A quantised weight meets every row in one arithmetic. The residual is spent afterwards.
   virtual void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& weight,
                            float soft_cap, Matrix output) = 0;
 

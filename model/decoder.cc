@@ -71,13 +71,36 @@ void Decoder::PreparePositions(int count) {
   prepared_positions_ = end;
 }
 
+// After the last attention only picked rows matter. If that leaves much less work, this moves them to the front and
+// drops the others. Rows keep their order, so generated ones stay first.
+bool Decoder::KeepPickedRows(std::span<const int32_t> picked, Residual& residual, Matrix& attended) {
+  constexpr int kRowsWorthOneMove = 16;
+  const int count = static_cast<int>(picked.size());
+  int in_place = 0;
+  while (in_place < count && picked[in_place] == in_place) ++in_place;
+  if (count == 0 || (count - in_place) * kRowsWorthOneMove >= attended.rows - count) return false;
+
+  Require(residual.addend == nullptr, "a norm has taken in the last sum");
+  for (Matrix* matrix : {&residual.stream, &attended}) {
+    const size_t row_bytes = SizeOf(matrix->dtype) * matrix->cols;
+    auto* rows = static_cast<std::byte*>(matrix->data);
+    for (int row = in_place; row < count; ++row) {
+      backend_->Copy(rows + row * row_bytes, rows + picked[row] * row_bytes, row_bytes);
+    }
+    matrix->rows = count;
+  }
+  residual.generated_rows =
+      static_cast<int>(std::ranges::lower_bound(picked, residual.generated_rows) - picked.begin());
+  return true;
+}
+
 void Decoder::Forward(const DecoderStep& step) {
   const int rows = step.view.row_count();
   Residual residual{.stream = {residual_.data(), DType::kF32, rows, spec_->hidden},
                     .generated_rows = step.view.generated_rows};
   const Matrix queries{queries_.data(), activations_, rows, spec_->heads.query_width()};
-  const Matrix attended{attended_.data(), activations_, rows, spec_->heads.query_width()};
-  const Matrix gated{gated_.data(), activations_, rows, spec_->ffn};
+  Matrix attended{attended_.data(), activations_, rows, spec_->heads.query_width()};
+  const int32_t* picked_rows = step.picked_rows;
 
   backend_->Embed(*weights_.embedding, step.tokens, step.sampled, spec_->embedding_scale, residual);
   if (step.replace_embeddings) step.replace_embeddings(residual.stream);
@@ -88,15 +111,16 @@ void Decoder::Forward(const DecoderStep& step) {
     const HeadTransform transform{rope ? rope_tables_[*rope].data<float>() : nullptr, layer.query_norm, layer.key_norm};
     const AttentionSettings attention{spec_->attention_scale, window, spec_->attention_soft_cap};
     backend_->NormQkvRopeStore(residual, layer.attention_norm, layer.qkv, transform, step.view, kv, queries);
+    const bool is_last = index + 1 == spec_->layers;
+    if (is_last && step.logits.rows == 0) return;
     backend_->PagedAttention(queries, kv, attention, step.view, attended);
+    if (is_last && KeepPickedRows(step.host_picked_rows, residual, attended)) picked_rows = nullptr;
+    const Matrix gated{gated_.data(), activations_, attended.rows, spec_->ffn};
     backend_->LinearAdd(attended, layer.attention_output, layer.attention_post_norm, residual);
     backend_->NormGatedLinear(residual, layer.mlp_norm, layer.gate_up, spec_->activation, gated);
     backend_->LinearAdd(gated, layer.down, layer.mlp_post_norm, residual);
   }
-  if (step.logits.rows > 0) {
-    backend_->NormProject(residual, step.picked_rows, weights_.final_norm, *weights_.head, spec_->logit_soft_cap,
-                          step.logits);
-  }
+  backend_->NormProject(residual, picked_rows, weights_.final_norm, *weights_.head, spec_->logit_soft_cap, step.logits);
 }
 
 }  // namespace rote

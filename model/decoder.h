@@ -2,6 +2,7 @@
 #define ROTE_MODEL_DECODER_H_
 
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "kernels/backend.h"
@@ -16,6 +17,7 @@ struct DecoderStep {
   const int32_t* tokens = nullptr;   // One per row, as Backend::Embed reads them.
   const int32_t* sampled = nullptr;  // The last step's tokens.
   const int32_t* picked_rows = nullptr;
+  std::span<const int32_t> host_picked_rows;              // The same, rising. Empty in a step that a graph replays.
   Matrix logits;                                          // One row per picked row; there may be none.
   std::function<void(Matrix stream)> replace_embeddings;  // Writes image features over some rows. May be null.
 };
@@ -38,6 +40,8 @@ class Decoder {
   void Forward(const DecoderStep& step);
 
  private:
+  bool KeepPickedRows(std::span<const int32_t> picked, Residual& residual, Matrix& attended);
+
   const ModelSpec* spec_;
   DecoderWeights weights_;
   Backend* backend_;
