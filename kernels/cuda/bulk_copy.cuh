@@ -53,10 +53,6 @@ __device__ inline void BulkCopyOnce(void* to, const void* from, int bytes, Phase
       "l"(from), "r"(bytes), "r"(barrier.address()) : "memory");
 }
 
-__device__ inline void BulkPrefetch(const void* from, int bytes) {
-  ROTE_HOPPER_ASM("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-}
-
 }  // namespace rote::cuda
 
 #endif  // ROTE_KERNELS_CUDA_BULK_COPY_CUH_

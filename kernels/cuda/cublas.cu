@@ -136,7 +136,7 @@ bool Cublas::SumsInOrder(Matrix weight) const {
   return stream_->is_hopper() && weight.dtype != DType::kF32 && weight.rows % 16 == 0 && weight.cols % 64 == 0;
 }
 
-void Cublas::MultiplyRows(Matrix input, Matrix weight, Matrix output) {
+void Cublas::MultiplyRows(Matrix input, Matrix weight, Matrix output, bool accumulate) {
   // In order, any number of rows will do that keeps clear of the matrix-vector kernels. Otherwise every call has one
   // shape; float32 is bound by arithmetic sooner, so its tile is smaller.
   const int fixed_tile = weight.dtype == DType::kF32 ? kRowTile / 2 : kRowTile;
@@ -144,7 +144,8 @@ void Cublas::MultiplyRows(Matrix input, Matrix weight, Matrix output) {
                         .outputs = weight.rows,
                         .inputs = weight.cols,
                         .operand_type = weight.dtype,
-                        .output_type = output.dtype};
+                        .output_type = output.dtype,
+                        .accumulates = accumulate};
   for (size_t row = 0; row < static_cast<size_t>(input.rows); row += product.rows) {
     Multiply(product, static_cast<const std::byte*>(input.data) + row * input.cols * SizeOf(input.dtype), weight.data,
              static_cast<std::byte*>(output.data) + row * output.cols * SizeOf(output.dtype));

@@ -40,7 +40,7 @@ class Cublas {
   [[nodiscard]] bool SumsInOrder(Matrix weight) const;
 
   // A row's result does not depend on the others. Rows up to the next multiple of kRowTile may be read and written.
-  void MultiplyRows(Matrix input, Matrix weight, Matrix output);
+  void MultiplyRows(Matrix input, Matrix weight, Matrix output, bool accumulate = false);
 
   void Multiply(const Product& product, const void* input, const void* weight, void* output);
 

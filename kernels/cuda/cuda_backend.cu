@@ -123,6 +123,9 @@ class CudaBackend final : public Backend {
     if (post_norm.scale == nullptr && Fuses(residual, weight)) {
       return Fuse({input}, weight, PlainTargets{residual.stream, linear.bias, /*add=*/true});
     }
+    if (post_norm.scale == nullptr && linear.bias == nullptr && !weight.packed) {
+      return cublas_.MultiplyRows(input, weight.matrix, residual.stream, /*accumulate=*/true);
+    }
     const Matrix addend{addend_.data(), DType::kF32, input.rows, weight.outputs};
     Multiply(input, residual.generated_rows, weight, addend);
     if (post_norm.scale != nullptr) PostNorm(stream_, addend, std::exchange(linear.bias, nullptr), post_norm);
@@ -174,7 +177,7 @@ class CudaBackend final : public Backend {
   }
 
   void Fuse(const FusedInput& input, const CudaWeight& weight, const LinearTargets& targets) {
-    if (weight.packed) return PackedLinear(stream_, input.matrix, *weight.packed, targets);
+    if (weight.packed) return PackedLinear(stream_, input, *weight.packed, targets);
     FusedLinear(stream_, input, weight.matrix, targets);
   }
 
@@ -198,9 +201,9 @@ class CudaBackend final : public Backend {
   }
 
   void NormAndFuse(Residual& residual, NormWeights norm, const CudaWeight& weight, const LinearTargets& targets) {
-    // Every block would repeat a fused norm, which pays only for one row beside 16-bit weights.
+    // Every block would repeat a fused norm, which pays only for one row.
     const int rows = residual.stream.rows;
-    if (rows == 1 && !weight.packed && residual.addend == nullptr && norm.shift == nullptr) {
+    if (rows == 1 && residual.addend == nullptr && norm.shift == nullptr) {
       return Fuse({residual.stream, norm}, weight, targets);
     }
     Fuse({Norm(residual, nullptr, rows, norm, weight.matrix.dtype)}, weight, targets);

@@ -3,40 +3,16 @@
 #include "kernels/cuda/bulk_copy.cuh"
 #include "kernels/cuda/epilogues.cuh"
 #include "kernels/cuda/fused_linear.cuh"
-#include "kernels/cuda/rms_norm.cuh"
+#include "kernels/cuda/staged_input.cuh"
 
 namespace rote::cuda {
 namespace {
 
 constexpr int kMaxRows = 4;
-constexpr int kTileRows = 16;   // Weight rows per block: one tensor-core tile.
-constexpr int kChunk = 512;     // Columns per stage.
-constexpr int kRowPadding = 8;  // Elements that put consecutive rows in different banks.
+constexpr int kTileRows = 16;  // Weight rows per block: one tensor-core tile.
+constexpr int kChunk = 512;    // Columns per stage.
 constexpr int kStageElements = kTileRows * (kChunk + kRowPadding);
 constexpr int kMaxStages = 6;
-
-// Fills `staged`, [rows, width + kRowPadding], with the whole block.
-template <typename T>
-__device__ void StageInput(const FusedInput& input, T* staged) {
-  const int width = input.matrix.cols;
-  for (int row = 0; row < input.matrix.rows; ++row, staged += width + kRowPadding) {
-    if (input.norm.scale == nullptr) {
-      const T* source = static_cast<const T*>(input.matrix.data) + row * width;
-      for (int column = threadIdx.x * 8; column < width; column += kNormThreads * 8) {
-        CopyAsync16(staged + column, source + column);
-      }
-      continue;
-    }
-    using Floats = Pack<float, 4>;
-    const float* source = static_cast<const float*>(input.matrix.data) + row * width;
-    NormaliseRow<4>(
-        width, input.norm, 0, [&](int column) { return Floats::Load(source + column); },
-        [&](int column, const Floats&, const Floats& normalised) { StoreRounded(normalised, staged + column); });
-  }
-  EndCopyGroup();
-  WaitForCopyGroups<0>();
-  __syncthreads();
-}
 
 // Adds 32 columns to the sums, in order.
 template <typename T>
@@ -96,9 +72,8 @@ __global__ void __launch_bounds__(kNormThreads, 4)
     for (int stage = 0; stage < stages; ++stage) fill(source, stage, stage);
   } else if (finishes) {
     prepared = epilogue.Prepare(lane % 4, blockIdx.x * 8 + lane / 4);
-  } else if (threadIdx.x == 2 * kWarpSize && input.norm.scale != nullptr && blockIdx.x < 4) {
-    BulkPrefetch(input.norm.scale, width * static_cast<int>(sizeof(float)));
   }
+  PrefetchNorm(input);
 
   WaitForLastKernel();
   if (finishes) epilogue.Fetch(prepared);

@@ -7,11 +7,6 @@
 // bits as the separate kernels around cuBLAS give.
 namespace rote::cuda {
 
-struct FusedInput {
-  Matrix matrix;     // Of the weight's type, or float32 if there is a norm.
-  NormWeights norm;  // An RMSNorm; none if its scale is null.
-};
-
 // Whether so few rows suit the kernel. It also needs a weight for which cuBLAS sums in order.
 bool SuitsFusedLinear(int rows, int inputs);
 

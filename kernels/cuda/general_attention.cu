@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 
 #include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/ops.cuh"

@@ -29,6 +29,12 @@ void PostNorm(Stream& stream, Matrix matrix, const float* bias, NormWeights norm
 // In place: adds the bias, which may be null, and normalises each query and key head.
 void HeadNorm(Stream& stream, Matrix qkv, const float* bias, const HeadTransform& transform, HeadShape shape);
 
+// What a fused matmul reads.
+struct FusedInput {
+  Matrix matrix;     // Of the weight's type, or float32 if there is a norm.
+  NormWeights norm;  // An RMSNorm; none if its scale is null.
+};
+
 // Where a QKV projection's results go.
 struct QkvTargets {
   const float* bias = nullptr;

@@ -20,25 +20,32 @@ uint32_t GatherNibbles(uint64_t bytes) {
   return gather(bytes) | gather(bytes >> 8) << 16;
 }
 
-void PackGroup(const QuantisedGroup& group, const BlockFormat& format, Layout layout, std::byte* low_plane,
-               std::byte* high_plane, std::byte* number_plane) {
+void PackGroup(const QuantisedGroup& group, const BlockFormat& format, Layout layout, int lane, std::byte* piece) {
   const int offset = format.has_minimum ? 0 : 1 << (format.code_bits - 1);
   std::array<uint8_t, kGroupElements> codes;
   for (int i = 0; i < kGroupElements; ++i) codes[i] = static_cast<uint8_t>(group.codes[i] + offset);
   std::array<uint32_t, 4> low{}, high{};
-  for (int word = 0; word < 4; ++word) {
-    uint64_t bytes = 0;
-    std::memcpy(&bytes, &codes[8 * word], sizeof(bytes));
-    low[word] = GatherNibbles(bytes);
-    if (CodeBits(layout) == 8) high[word] = GatherNibbles(bytes >> 4);
-    if (CodeBits(layout) == 6) high[word / 2] |= GatherNibbles(bytes >> 4) << word % 2 * 2;
+  if (CodeBits(layout) == 8) {
+    std::memcpy(low.data(), codes.data(), sizeof(low));
+    std::memcpy(high.data(), &codes[sizeof(low)], sizeof(high));
+  } else {
+    for (int word = 0; word < 4; ++word) {
+      uint64_t bytes = 0;
+      std::memcpy(&bytes, &codes[8 * word], sizeof(bytes));
+      low[word] = GatherNibbles(bytes);
+      if (CodeBits(layout) == 6) high[word / 2] |= GatherNibbles(bytes >> 4) << word % 2 * 2;
+    }
   }
-  const bool affine = layout == Layout::kAffine4 || layout == Layout::kAffine6;
-  const float second = affine ? -group.minimum - group.scales[0] * static_cast<float>(offset) : group.scales[1];
+  const float second =
+      IsAffine(layout) ? -group.minimum - group.scales[0] * static_cast<float>(offset) : group.scales[1];
   const std::array numbers = {__float2half_rn(group.scales[0]), __float2half_rn(second)};
-  std::memcpy(low_plane, low.data(), sizeof(low));
-  std::memcpy(high_plane, high.data(), HighBytes(layout));
-  std::memcpy(number_plane, numbers.data(), sizeof(numbers));
+  const auto write_plane = [&](const void* entry, int bytes) {
+    std::memcpy(piece + lane * bytes, entry, bytes);
+    piece += kWarpSize * bytes;
+  };
+  write_plane(low.data(), sizeof(low));
+  write_plane(high.data(), HighBytes(layout));
+  write_plane(numbers.data(), NumberBytes(layout));
 }
 
 // In grids of (rows, slices of a row), calls `store(column, 8 elements)` for this thread's quarter of a group.
@@ -48,8 +55,8 @@ __device__ void DecodeEight(const PackedMatrix& weight, int row, const Store& st
   if (column >= weight.cols) return;
   const PackedSegment segment = weight.SegmentOf(row);
   WithLayout(segment.layout, [&]<typename Group>(Group) {
-    const Group group =
-        Group::Load(Group::RowOf(segment, row, weight.cols), weight.cols / kGroupElements, column / kGroupElements);
+    const Group group = Group::Load(segment.Piece(row, column / kPieceColumns, weight.cols),
+                                    row % kBandRows * kPieceGroups + column / kGroupElements % kPieceGroups);
     const int word = threadIdx.x % 4;
     store(column, uint4{group.Decode(word, 0), group.Decode(word, 1), group.Decode(word, 2), group.Decode(word, 3)});
   });
@@ -82,7 +89,7 @@ Layout LayoutFor(DType quantised) {
   return bits == 6 ? Layout::kCentred6 : Layout::kCentred8;
 }
 
-void PackRow(const std::byte* blocks, DType quantised, int inputs, std::byte* packed) {
+void PackRow(const std::byte* blocks, DType quantised, int inputs, int row_in_band, std::byte* band) {
   const BlockFormat& format = FormatOf(quantised);
   const Layout layout = LayoutFor(quantised);
   const int groups = inputs / kGroupElements;
@@ -90,8 +97,8 @@ void PackRow(const std::byte* blocks, DType quantised, int inputs, std::byte* pa
   for (int group = 0; group < groups; blocks += format.bytes) {
     format.unpack(blocks, unpacked.data());
     for (int i = 0; i < format.elements / kGroupElements; ++i, ++group) {
-      PackGroup(unpacked[i], format, layout, packed + 16 * group, packed + 16 * groups + HighBytes(layout) * group,
-                packed + (16 + HighBytes(layout)) * groups + 4 * group);
+      PackGroup(unpacked[i], format, layout, row_in_band * kPieceGroups + group % kPieceGroups,
+                band + group / kPieceGroups * PieceBytes(layout));
     }
   }
 }

@@ -2,17 +2,18 @@
 
 #include "kernels/cuda/epilogues.cuh"
 #include "kernels/cuda/packed.cuh"
+#include "kernels/cuda/staged_input.cuh"
 
-// Two kernels with one arithmetic. Columns go by in steps of 32 groups. In a step, lane (g, t) of warp w takes group
-// 4w + t of weight rows g and g + 8 of a tile, decodes it in registers, and feeds it to the tensor cores with the same
-// 32 columns of input row g: a product does not care in which order its operands agree to list columns. At the end the
+// Two kernels with one arithmetic. A tile is two bands of weight rows, and warp w takes their pieces w, w + 8, and so
+// on. Lane (g, t) decodes its group of each in registers, and feeds them to the tensor cores with the same 32 columns
+// of input row g: a product does not care in which order its operands agree to list columns. At the end of a tile the
 // warps' sums are added in order.
 namespace rote::cuda {
 namespace {
 
-constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kStepGroups = 4 * kWarps;
+constexpr int kThreads = kNormThreads;
+constexpr int kWarps = kThreads / kWarpSize;
+constexpr int kTileRows = 2 * kBandRows;
 
 // Adds 8 columns of each lane's group, for kBatches batches of 8 input rows.
 template <typename Group, int kBatches>
@@ -30,112 +31,155 @@ __device__ void MultiplyWord(const Group (&rows)[2], int word, const uint4 (&inp
   }
 }
 
-// Warps 2b and 2b + 1 finish batch b: its even and its odd input rows.
-__device__ int FinishedRow() {
-  return threadIdx.x / (2 * kWarpSize) * 8 + threadIdx.x % 4 * 2 + threadIdx.x / kWarpSize % 2;
-}
+// The warps' sums for one tile, in shared memory: [warps, input rows, pairs of outputs].
+struct WarpSums {
+  float2* sums;
+  int rows;
 
-// The whole block calls this. Returns the lane's pair of outputs for its FinishedRow.
-template <int kBatches>
-__device__ float2 SumOverWarps(const float (&sums)[kBatches][4]) {
-  __shared__ float2 of_warp[kWarps][2 * kBatches][kWarpSize];
-  const int warp = threadIdx.x / kWarpSize;
-  const int lane = threadIdx.x % kWarpSize;
+  __host__ __device__ static constexpr int Count(int rows) { return kWarps * rows * kBandRows; }
+
+  // The whole block calls this.
+  template <int kBatches>
+  __device__ void Share(const float (&mine)[kBatches][4]) const {
+    const int lane = threadIdx.x % kWarpSize;
+    __syncthreads();  // The last tile's readers are done.
 #pragma unroll
-  for (int i = 0; i < 2 * kBatches; ++i) of_warp[warp][i][lane] = {sums[i / 2][i % 2], sums[i / 2][i % 2 + 2]};
-  __syncthreads();
-  float2 total{};
-  if (warp >= 2 * kBatches) return total;
-#pragma unroll
-  for (const auto& parts : of_warp) total = {total.x + parts[warp][lane].x, total.y + parts[warp][lane].y};
-  return total;
-}
-
-// A stage holds a step of each of a tile's rows, laid out as a packed row and padded so that two rows fill the banks.
-__host__ __device__ constexpr int StageRowBytes(Layout layout) {
-  return PackedRowBytes(layout, kStepGroups * kGroupElements) + 64;
-}
-__host__ __device__ constexpr int Stages(Layout layout) { return layout == Layout::kAffine4 ? 4 : 3; }
-__host__ __device__ constexpr int StagedInputUnits(int groups) { return groups * 4 + 1; }
-
-// Starts one warp's copy of a step of one row. `groups` is a multiple of 4, so each plane is whole 16-byte pieces.
-template <Layout kLayout>
-__device__ void CopyStep(const std::byte* row, int groups, int step, std::byte* staged) {
-  const int at = threadIdx.x % kWarpSize * 16;
-  const auto copy_plane = [&](int bytes_before, int bytes) {
-    const int from = step * kStepGroups * bytes + at;
-    if (at < kStepGroups * bytes && from < groups * bytes) {
-      CopyAsync16(staged + kStepGroups * bytes_before + at, row + groups * bytes_before + from);
+    for (int i = 0; i < 2 * kBatches; ++i) {
+      const int row = i / 2 * 8 + lane % 4 * 2 + i % 2;
+      if (row < rows) At(threadIdx.x / kWarpSize, row, lane / 4) = {mine[i / 2][i % 2], mine[i / 2][i % 2 + 2]};
     }
-  };
-  copy_plane(0, 16);
-  if constexpr (HighBytes(kLayout) > 0) copy_plane(16, HighBytes(kLayout));
-  copy_plane(16 + HighBytes(kLayout), 4);
-}
+    __syncthreads();
+  }
 
-// For up to 8 rows, which memory bounds. A block takes one tile, and streams it through a ring of stages in shared
-// memory, which it fills before the last kernel has ended. Warp w copies rows w and w + 8.
+  __device__ float2 Total(int row, int pair) const {
+    float2 total{};
+#pragma unroll
+    for (int warp = 0; warp < kWarps; ++warp)
+      total = {total.x + At(warp, row, pair).x, total.y + At(warp, row, pair).y};
+    return total;
+  }
+
+  __device__ float2& At(int warp, int row, int pair) const { return sums[(warp * rows + row) * kBandRows + pair]; }
+};
+
+constexpr int kMaxStages = 4;
+constexpr int kMaxResidentBlocks = 4;  // On one multiprocessor.
+
+// Each warp has its own ring in shared memory. A stage holds a piece of both bands.
+struct RingShape {
+  int stages;
+  int piece_bytes;  // Of the matrix's widest layout.
+
+  __host__ __device__ int bytes() const { return stages * 2 * piece_bytes; }
+
+  __device__ void WaitForOldest() const {
+    if (stages == 2) WaitForCopyGroups<1>();
+    if (stages == 3) WaitForCopyGroups<2>();
+    if (stages >= kMaxStages) WaitForCopyGroups<kMaxStages - 1>();
+    __syncwarp();
+  }
+};
+
+// Walks one warp's pieces of all its block's tiles.
+struct PieceCopier {
+  int tile = blockIdx.x;
+  int piece = threadIdx.x / kWarpSize;
+  int bytes = 0;
+  const std::byte* bands[2] = {};
+
+  template <typename Epilogue>
+  __device__ void CopyNext(const PackedMatrix& weight, const Epilogue& epilogue, std::byte* stage, int band_stride) {
+    const int pieces = CeilDiv(weight.cols, kPieceColumns);
+    if (tile * kTileRows < weight.rows && piece < pieces) {
+      if (piece < kWarps) {
+        const int2 rows = epilogue.Columns(tile * kBandRows);
+        const PackedSegment segment = weight.SegmentOf(rows.x);
+        bytes = PieceBytes(segment.layout);
+        bands[0] = segment.Piece(rows.x, piece, weight.cols);
+        bands[1] = segment.Piece(rows.y, piece, weight.cols);
+      }
+#pragma unroll
+      for (int band = 0; band < 2; ++band) {
+#pragma unroll
+        for (int pass = 0; pass < CeilDiv(PieceBytes(Layout::kCentred8), kWarpSize * 16); ++pass) {
+          const int at = (pass * kWarpSize + threadIdx.x % kWarpSize) * 16;
+          if (at < bytes) CopyAsync16Once(stage + band * band_stride + at, bands[band] + at);
+        }
+        bands[band] += kWarps * bytes;
+      }
+      piece += kWarps;
+      if (piece >= pieces) piece %= kWarps, tile += gridDim.x;
+    }
+    EndCopyGroup();
+  }
+};
+
+// For up to 8 rows, which memory bounds. A block stays to take every gridDim.x-th tile, so it stages the input once,
+// and its warps stream weights without a pause between tiles. They fill their rings before the last kernel has ended.
+// Teams of 64 threads take turns to finish a tile, so each has its targets ready long before.
 template <typename Epilogue>
-__global__ void __launch_bounds__(kThreads, 4)
-    StreamingKernel(Matrix input, const __grid_constant__ PackedMatrix weight,
+__global__ void __launch_bounds__(kThreads, kMaxResidentBlocks)
+    StreamingKernel(FusedInput input, const __grid_constant__ PackedMatrix weight, RingShape ring,
                     const __grid_constant__ Epilogue epilogue) {
-  extern __shared__ uint4 staged_input[];  // [rows, StagedInputUnits], and then the ring.
+  constexpr int kTeams = 4;
+  extern __shared__ __align__(128) std::byte shared[];  // The rings, the staged input, the warps' sums.
   LetNextKernelStart();
   const int warp = threadIdx.x / kWarpSize;
   const int lane = threadIdx.x % kWarpSize;
-  const int groups = weight.cols / kGroupElements;
-  const int2 copied_rows = epilogue.Columns(blockIdx.x * 8 + warp);
-  const PackedSegment segment = weight.SegmentOf(copied_rows.x);
-  auto* ring = reinterpret_cast<std::byte*>(staged_input + RoundUp(input.rows * StagedInputUnits(groups), 8));
-  const bool finishes = FinishedRow() < input.rows;
-  typename Epilogue::Prepared prepared{};
+  const int rows = input.matrix.rows;
+  const int input_stride = weight.cols + kRowPadding;
+  std::byte* stages = shared + warp * ring.bytes();
+  auto* staged_input = reinterpret_cast<__half*>(shared + kWarps * ring.bytes());
+  const WarpSums warp_sums{reinterpret_cast<float2*>(staged_input + rows * input_stride), rows};
 
-  float sums[1][4] = {};
-  WithLayout(segment.layout, [&]<typename Group>(Group) {
-    constexpr int kStages = Stages(Group::kOwnLayout);
-    const auto staged_row = [&](int step, int row) {
-      return ring + (step % kStages * 16 + row) * StageRowBytes(Group::kOwnLayout);
-    };
-    const auto fill = [&](int step) {
-      CopyStep<Group::kOwnLayout>(Group::RowOf(segment, copied_rows.x, weight.cols), groups, step,
-                                  staged_row(step, warp));
-      CopyStep<Group::kOwnLayout>(Group::RowOf(segment, copied_rows.y, weight.cols), groups, step,
-                                  staged_row(step, warp + 8));
-      EndCopyGroup();
-    };
+  PieceCopier copier;
+  const auto fill = [&](int stage) {
+    copier.CopyNext(weight, epilogue, stages + stage * 2 * ring.piece_bytes, ring.piece_bytes);
+  };
 #pragma unroll 1
-    for (int step = 0; step < kStages; ++step) fill(step);
-    if (finishes) prepared = epilogue.Prepare(FinishedRow(), blockIdx.x * 8 + lane / 4);
+  for (int stage = 0; stage < ring.stages; ++stage) fill(stage);
+  PrefetchNorm(input);
 
-    WaitForLastKernel();
-    if (finishes) epilogue.Fetch(prepared);
-    for (int row = 0; row < input.rows; ++row) {
-      const uint4* source = static_cast<const uint4*>(input.data) + row * groups * 4;
-      for (int i = threadIdx.x; i < groups * 4; i += kThreads) {
-        CopyAsync16(staged_input + row * StagedInputUnits(groups) + i, source + i);
-      }
-    }
-    EndCopyGroup();
-    WaitForCopyGroups<0>();
+  const int finished_row = threadIdx.x % (kThreads / kTeams) / kBandRows;
+  int finished_tile = blockIdx.x + threadIdx.x / (kThreads / kTeams) * gridDim.x;
+  const auto finishes = [&] { return finished_row < rows && finished_tile * kTileRows < weight.rows; };
+  const auto prepare = [&] { return epilogue.Prepare(finished_row, finished_tile * kBandRows + lane % kBandRows); };
+  typename Epilogue::Prepared prepared{};
+  if (finishes()) prepared = prepare();
 
-    const uint4* inputs =
-        staged_input + min(lane / 4, input.rows - 1) * StagedInputUnits(groups) + (warp * 4 + lane % 4) * 4;
-    for (int step = 0; step * kStepGroups < groups; ++step, inputs += kStepGroups * 4) {
-      WaitForCopyGroups<kStages - 2>();
-      __syncthreads();
-      if (step > 0) fill(step - 1 + kStages);
-      if (step * kStepGroups + warp * 4 >= groups) continue;
-      const Group rows[2] = {Group::Load(staged_row(step, lane / 4), kStepGroups, warp * 4 + lane % 4),
-                             Group::Load(staged_row(step, lane / 4 + 8), kStepGroups, warp * 4 + lane % 4)};
+  WaitForLastKernel();
+  if (finishes()) epilogue.Fetch(prepared);
+  StageInput(input, staged_input);
+
+  int stage = 0;
+  for (int tile = blockIdx.x; tile * kTileRows < weight.rows; tile += gridDim.x) {
+    const Layout layout = weight.SegmentOf(epilogue.Columns(tile * kBandRows).x).layout;
+    float sums[1][4] = {};
+    for (int first = warp * kPieceColumns; first < weight.cols; first += kWarps * kPieceColumns) {
+      const int column = first + lane % 4 * kGroupElements;
+      const auto* inputs = reinterpret_cast<const uint4*>(staged_input + lane / 4 * input_stride + column);
+      const std::byte* pieces = stages + stage * 2 * ring.piece_bytes;
+      ring.WaitForOldest();
+      WithLayout(layout, [&]<typename Group>(Group) {
+        const Group groups[2] = {Group::Load(pieces, lane), Group::Load(pieces + ring.piece_bytes, lane)};
 #pragma unroll
-      for (int word = 0; word < 4; ++word) {
-        const uint4 values[1] = {inputs[word]};
-        MultiplyWord(rows, word, values, sums);
-      }
+        for (int word = 0; word < 4; ++word) {
+          const uint4 values[1] = {lane / 4 < rows && column < weight.cols ? inputs[word] : uint4{}};
+          MultiplyWord(groups, word, values, sums);
+        }
+      });
+      __syncwarp();
+      fill(stage);
+      if (++stage == ring.stages) stage = 0;
     }
-  });
-  const float2 total = SumOverWarps(sums);
-  if (finishes) epilogue.Finish(prepared, total);
+    warp_sums.Share(sums);
+    if (tile != finished_tile || !finishes()) continue;
+    epilogue.Finish(prepared, warp_sums.Total(finished_row, lane % kBandRows));
+    finished_tile += kTeams * gridDim.x;
+    if (!finishes()) continue;
+    prepared = prepare();
+    epilogue.Fetch(prepared);
+  }
 }
 
 // For any shape. A block multiplies kSide tiles by kSide batches, straight from global memory.
@@ -143,24 +187,24 @@ __global__ void __launch_bounds__(kThreads, 4)
 template <int kSide>
 __global__ void __launch_bounds__(kThreads) TiledKernel(Matrix input, const __grid_constant__ PackedMatrix weight,
                                                         const __grid_constant__ PlainEpilogue<__half> epilogue) {
+  __shared__ float2 shared_sums[WarpSums::Count(kSide * 8)];
   FollowLastKernel();
   const int lane = threadIdx.x % kWarpSize;
   const int groups = weight.cols / kGroupElements;
   const int first_row = blockIdx.x * kSide * 8;
-  const int first_pair = blockIdx.y * kSide * 8 + lane / 4;
+  const int first_pair = blockIdx.y * kSide * kBandRows;
   const PackedSegment segment = weight.SegmentOf(epilogue.Columns(first_pair).x);
 
   float sums[kSide][kSide][4] = {};
   WithLayout(segment.layout, [&]<typename Group>(Group) {
-    for (int first = threadIdx.x / kWarpSize * 4; first < groups; first += kStepGroups) {
-      const int group = first + lane % 4;
-      Group rows[kSide][2] = {};
+    for (int piece = threadIdx.x / kWarpSize; piece * kPieceGroups < groups; piece += kWarps) {
+      const int group = piece * kPieceGroups + lane % 4;
+      Group rows[kSide][2];
 #pragma unroll
       for (int tile = 0; tile < kSide; ++tile) {
-        if (group >= groups) continue;
-        const int2 columns = epilogue.Columns(first_pair + tile * 8);
-        rows[tile][0] = Group::Load(Group::RowOf(segment, columns.x, weight.cols), groups, group);
-        rows[tile][1] = Group::Load(Group::RowOf(segment, columns.y, weight.cols), groups, group);
+        const int2 columns = epilogue.Columns(first_pair + tile * kBandRows);
+        rows[tile][0] = Group::Load(segment.Piece(columns.x, piece, weight.cols), lane);
+        rows[tile][1] = Group::Load(segment.Piece(columns.y, piece, weight.cols), lane);
       }
 #pragma unroll
       for (int word = 0; word < 4; ++word) {
@@ -177,40 +221,65 @@ __global__ void __launch_bounds__(kThreads) TiledKernel(Matrix input, const __gr
     }
   });
 
+  const WarpSums warp_sums{shared_sums, min(kSide * 8, input.rows - first_row)};
+  const int finished_row = threadIdx.x / kBandRows;
 #pragma unroll
   for (int tile = 0; tile < kSide; ++tile) {
-    if (tile > 0) __syncthreads();
-    const float2 total = SumOverWarps(sums[tile]);
-    if (FinishedRow() >= kSide * 8 || first_row + FinishedRow() >= input.rows) continue;
-    auto prepared = epilogue.Prepare(first_row + FinishedRow(), first_pair + tile * 8);
+    warp_sums.Share(sums[tile]);
+    if (finished_row >= warp_sums.rows) continue;
+    auto prepared = epilogue.Prepare(first_row + finished_row, first_pair + tile * kBandRows + lane % kBandRows);
     epilogue.Fetch(prepared);
-    epilogue.Finish(prepared, total);
+    epilogue.Finish(prepared, warp_sums.Total(finished_row, lane % kBandRows));
   }
+}
+
+struct StreamingPlan {
+  RingShape ring;
+  LaunchShape launch;
+};
+
+// Memory bounds 8-bit codes, which do best in few blocks with deep rings. Narrower ones need more warps to decode them.
+StreamingPlan PlanStreaming(const Stream& stream, int rows, const PackedMatrix& weight) {
+  constexpr int kReservedBytes = 1024;  // What the driver adds to each block's shared memory.
+  int piece_bytes = 0;
+  for (const PackedSegment& segment : std::span(weight.segments, weight.segment_count)) {
+    piece_bytes = std::max(piece_bytes, PieceBytes(segment.layout));
+  }
+  const int input_bytes = sizeof(__half) * rows * (weight.cols + kRowPadding) + sizeof(float2) * WarpSums::Count(rows);
+  const auto block_bytes = [&](int stages) { return input_bytes + kWarps * RingShape{stages, piece_bytes}.bytes(); };
+  const auto blocks_that_fit = [&](int stages) {
+    return (stream.max_shared_bytes() + kReservedBytes) / (block_bytes(stages) + kReservedBytes);
+  };
+
+  const int tiles = CeilDiv(weight.rows, kTileRows);
+  const int wanted = piece_bytes == PieceBytes(Layout::kCentred8) ? 2 : kMaxResidentBlocks;
+  const int resident = std::min({wanted, blocks_that_fit(2), CeilDiv(tiles, stream.multiprocessors())});
+  int stages = resident <= 2 ? kMaxStages : 3;
+  while (blocks_that_fit(stages) < resident) --stages;
+  return {.ring = {stages, piece_bytes},
+          .launch = {dim3(std::min(tiles, resident * stream.multiprocessors())), kThreads,
+                     static_cast<size_t>(block_bytes(stages))}};
 }
 
 }  // namespace
 
 bool SuitsFusedPackedLinear(int rows, int inputs) {
-  constexpr int kMaxStagedElements =
-      16 * 1024;  // With the ring, within the 99 KiB that every supported card gives a block.
-  return rows <= 8 && rows * inputs <= kMaxStagedElements && inputs % (4 * kGroupElements) == 0;
+  // With the rings, this stays within the 99 KiB that every supported card gives a block.
+  constexpr int kMaxStagedElements = 28 * 1024;
+  return rows <= 8 && rows * inputs <= kMaxStagedElements;
 }
 
-void PackedLinear(Stream& stream, Matrix input, const PackedMatrix& weight, const LinearTargets& targets) {
-  if (!SuitsFusedPackedLinear(input.rows, input.cols)) {
-    const int side = input.rows <= 16 ? 1 : 4;
-    const dim3 grid(CeilDiv(input.rows, side * 8), CeilDiv(weight.rows, side * 16));
-    return stream.Launch(side == 1 ? TiledKernel<1> : TiledKernel<4>, {grid, kThreads}, input, weight,
+void PackedLinear(Stream& stream, const FusedInput& input, const PackedMatrix& weight, const LinearTargets& targets) {
+  const int rows = input.matrix.rows;
+  if (!SuitsFusedPackedLinear(rows, weight.cols)) {
+    const int side = rows <= 16 ? 1 : 4;
+    const dim3 grid(CeilDiv(rows, side * 8), CeilDiv(weight.rows, side * kTileRows));
+    return stream.Launch(side == 1 ? TiledKernel<1> : TiledKernel<4>, {grid, kThreads}, input.matrix, weight,
                          {std::get<PlainTargets>(targets)});
   }
-  size_t ring_bytes = 0;
-  for (const PackedSegment& segment : std::span(weight.segments, weight.segment_count)) {
-    ring_bytes = std::max<size_t>(ring_bytes, Stages(segment.layout) * 16 * StageRowBytes(segment.layout));
-  }
-  const size_t input_bytes = sizeof(uint4) * RoundUp(input.rows * StagedInputUnits(input.cols / kGroupElements), 8);
+  const StreamingPlan plan = PlanStreaming(stream, rows, weight);
   WithEpilogue<__half>(targets, [&]<typename Epilogue>(const Epilogue& epilogue) {
-    stream.Launch(StreamingKernel<Epilogue>, {dim3(CeilDiv(weight.rows, 16)), kThreads, input_bytes + ring_bytes},
-                  input, weight, epilogue);
+    stream.Launch(StreamingKernel<Epilogue>, plan.launch, input, weight, plan.ring, epilogue);
   });
 }
 

@@ -108,6 +108,15 @@ __device__ void CopyAsync16(void* to, const void* from, bool wanted = true) {
   }
 }
 
+// The same for bytes that will not be read again soon, so they are the first to leave the L2 cache.
+__device__ inline void CopyAsync16Once(void* to, const void* from) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(SharedAddress(to)), "l"(from),
+               "l"(policy)
+               : "memory");
+}
+
 __device__ inline void EndCopyGroup() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most kPending of this thread's groups are unfinished.

@@ -37,6 +37,8 @@ class Stream {
   [[nodiscard]] cudaStream_t handle() const { return handle_.get(); }
   [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
+  // The most shared memory that a block can have, which is nearly all of a multiprocessor's.
+  [[nodiscard]] int max_shared_bytes() const { return max_shared_bytes_; }
   // Whether the kernels that run are those compiled for Hopper.
   [[nodiscard]] bool is_hopper() const { return is_hopper_; }
 

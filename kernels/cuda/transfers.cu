@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/primitives.cuh"
 #include "kernels/cuda/transfers.cuh"
+#include "kernels/error.h"
 #include "kernels/tensor.h"
 
 namespace rote::cuda {
@@ -55,7 +56,8 @@ void StagingRing::FinishDownloads() {
 
 Transfers::Transfers(Stream& stream) : stream_(&stream), uploads_(8, 256 << 10), downloads_(4, 512 << 10) {
   const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, 12);
-  for (int i = 0; i < threads; ++i) loaders_.emplace_back(2, 2 << 20);
+  constexpr size_t kSlotBytes = 2176 << 10;  // Holds a band of the widest packed matrix.
+  for (int i = 0; i < threads; ++i) loaders_.emplace_back(2, kSlotBytes);
 }
 
 void Transfers::Copy(void* to, const void* from, size_t bytes, StagingRing::Slot& slot) {
@@ -90,6 +92,7 @@ void Transfers::StartDownload(std::span<std::byte> host, const void* from) {
 
 void Transfers::UploadRows(void* to, int rows, size_t row_bytes,
                            const std::function<void(int, std::byte*)>& write_row) {
+  Require(row_bytes <= loaders_.front().slot_bytes(), "a weight's row fits in a staging slot");
   // Slices are small enough that every thread gets one, but not so small that queueing them is most of the work.
   const size_t slice_bytes =
       std::clamp<size_t>(rows * row_bytes / loaders_.size(), 256 << 10, loaders_.front().slot_bytes());

@@ -39,22 +39,26 @@ std::optional<PackedMatrix> PlanSegments(std::span<const HostMatrix> parts, cons
 }
 
 Buffer LoadPacked(BufferPool& pool, Transfers& transfers, const StackedRows& stacked, PackedMatrix& packed) {
-  const auto rows_of = [&](int i) {
-    return (i + 1 < packed.segment_count ? packed.segments[i + 1].first_row : packed.rows) -
-           packed.segments[i].first_row;
+  const auto bands_of = [&](int i) {
+    const int end = i + 1 < packed.segment_count ? packed.segments[i + 1].first_row : packed.rows;
+    return CeilDiv(end - packed.segments[i].first_row, kBandRows);
   };
-  const auto row_bytes_of = [&](int i) -> size_t { return PackedRowBytes(packed.segments[i].layout, packed.cols); };
+  const auto band_bytes_of = [&](int i) -> size_t { return BandBytes(packed.segments[i].layout, packed.cols); };
   size_t bytes = 0;
-  for (int i = 0; i < packed.segment_count; ++i) bytes += rows_of(i) * row_bytes_of(i);
+  for (int i = 0; i < packed.segment_count; ++i) bytes += bands_of(i) * band_bytes_of(i);
   Buffer memory = pool.Acquire(bytes);
   auto* next = memory.data<std::byte>();
   for (int i = 0; i < packed.segment_count; ++i) {
     packed.segments[i].data = next;
-    transfers.UploadRows(next, rows_of(i), row_bytes_of(i), [&](int row, std::byte* to) {
-      const auto [blocks, dtype] = stacked[packed.segments[i].first_row + row];
-      PackRow(blocks, dtype, packed.cols, to);
+    transfers.UploadRows(next, bands_of(i), band_bytes_of(i), [&](int band, std::byte* to) {
+      const int first = packed.segments[i].first_row + band * kBandRows;
+      std::fill_n(to, band_bytes_of(i), std::byte{0});
+      for (int row = first; row < std::min(first + kBandRows, packed.rows); ++row) {
+        const auto [blocks, dtype] = stacked[row];
+        PackRow(blocks, dtype, packed.cols, row - first, to);
+      }
     });
-    next += rows_of(i) * row_bytes_of(i);
+    next += bands_of(i) * band_bytes_of(i);
   }
   return memory;
 }

@@ -412,6 +412,16 @@ TEST_F(LayerTest, LargeQuantisedShapes) {
   for (const NormOp op : kNormOps) CheckChain(large_blocks, op, true, 149, OneBatchOfEachSize());
 }
 
+// On a GPU each block then takes more tiles than it has teams to finish them.
+TEST_F(LayerTest, LargeCountOfQuantisedOutputs) {
+  const LayerShape shape = {.hidden = 160, .ffn = 12288, .vocab = 40001, .heads = {400, 2, 64}, .has_biases = true};
+  const Layer layer(backend(), shape, {DType::kQ5_0, DType::kQ8_0});
+  const Layer uniform(backend(), shape, {DType::kQ4_0});
+  for (const NormOp op : kNormOps) {
+    for (const Layer* each : {&layer, &uniform}) CheckChain(*each, op, false, 149, {{{0, 1}, 1}, {{20, 8}, 8}});
+  }
+}
+
 TEST_F(LayerTest, LargeSweepOfEveryRowInEveryBatchSize) {
   for (const auto& [shape, type] :
        {std::pair(kShapes[0], DType::kBF16), {kShapes[3], DType::kBF16}, {kQuantisedShapes[0], DType::kQ5_1}}) {

@@ -29,7 +29,7 @@ void PrintDevices() {
   }
 }
 
-// An upper bound: a GPU repacks quantised blocks into layouts that are a little larger.
+// A GPU repacks quantised blocks into layouts that are a little larger. For widths in multiples of 128 this is a bound.
 size_t BytesOnGpu(const WeightSummary& weights) {
   size_t total = 0;
   for (const auto& [dtype, bytes] : weights.bytes_by_type) {
