@@ -3,9 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -38,6 +39,23 @@ void CheckLimits(std::string_view text, size_t max_items) {
   }
 }
 
+// For each key, where it first appears. Sorting by hash seldom reads the keys, and stays quick if their hashes collide.
+std::vector<size_t> FirstPlaces(std::span<const std::string> keys) {
+  std::vector<std::tuple<size_t, std::string_view, size_t>> sorted;  // Hash, key and place.
+  sorted.reserve(keys.size());
+  for (const std::string& key : keys) sorted.emplace_back(std::hash<std::string>()(key), key, sorted.size());
+  std::ranges::sort(sorted);
+
+  std::vector<size_t> first_places(keys.size());
+  const auto* first = sorted.data();
+  for (const auto& entry : sorted) {
+    const auto& [hash, key, place] = entry;
+    if (hash != std::get<0>(*first) || key != std::get<1>(*first)) first = &entry;
+    first_places[place] = std::get<2>(*first);
+  }
+  return first_places;
+}
+
 // Makes a value from the parser's events. The library's own builder takes quadratic time, as it searches an object for
 // each new key.
 class Builder final : public Json::json_sax_t {
@@ -62,14 +80,15 @@ class Builder final : public Json::json_sax_t {
 
   // As in Python, a repeated key keeps its first place and its last value.
   bool end_object() override {
-    Container container = Close();
+    auto [keys, values] = Close();
+    const std::vector<size_t> first_places = FirstPlaces(keys);
+    for (size_t i = 0; i < keys.size(); ++i) {
+      if (first_places[i] != i) values[first_places[i]] = std::move(values[i]);
+    }
     Json::object_t members;
-    members.reserve(container.keys.size());
-    std::map<std::string_view, size_t> places;
-    for (size_t i = 0; i < container.keys.size(); ++i) {
-      const auto [place, is_new] = places.try_emplace(container.keys[i], members.size());
-      if (is_new) members.emplace_back(container.keys[i], nullptr);
-      std::span(members)[place->second].second = std::move(container.values[i]);
+    members.reserve(keys.size());
+    for (size_t i = 0; i < keys.size(); ++i) {
+      if (first_places[i] == i) members.emplace_back(std::move(keys[i]), std::move(values[i]));
     }
     return Add(std::move(members));
   }

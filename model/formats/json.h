@@ -14,7 +14,7 @@ namespace rote {
 using Json = nlohmann::ordered_json;
 
 inline constexpr int kMaxJsonDepth = 128;
-inline constexpr size_t kMaxJsonItems = size_t{1} << 23;  // Keys and values. So many may take a gigabyte in memory.
+inline constexpr size_t kMaxJsonItems = size_t{1} << 22;  // Keys and values. So many may take 500 MB in memory.
 
 // Throws InputError that says where the text goes wrong. A leading BOM is skipped.
 Json ParseJson(std::string_view text, size_t max_items = kMaxJsonItems);

@@ -114,8 +114,8 @@ def test_json_depth(refusal, model_copy):
 
 
 def test_json_items(refusal, model_copy):
-    (model_copy / "tokenizer_config.json").write_text('{"a":[' + "0," * (2**23 - 2) + "0]}")
-    assert "over 8388608 keys and values" in refusal(model_copy)
+    (model_copy / "tokenizer_config.json").write_text('{"a":[' + "0," * (2**22 - 2) + "0]}")
+    assert "over 4194304 keys and values" in refusal(model_copy)
 
 
 def test_files_may_have_many_keys(rote, model_copy):
