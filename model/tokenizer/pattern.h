@@ -1,8 +1,10 @@
 #ifndef ROTE_MODEL_TOKENIZER_PATTERN_H_
 #define ROTE_MODEL_TOKENIZER_PATTERN_H_
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "model/tokenizer/marked_text.h"
@@ -22,8 +24,12 @@ class Pattern {
   void ForEachMatch(std::string_view text, const std::function<void(ByteSpan)>& visit) const;
 
  private:
+  class Search;
+
   Pattern(std::string_view source, bool literal);
 
+  std::string translated_;
+  uint32_t options_;
   std::shared_ptr<pcre2_real_code_8> code_;
 };
 

@@ -3,6 +3,7 @@
 import json
 import struct
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,11 +97,21 @@ def test_a_tokenizer_at_the_limits_works(rote, tmp_path):
         ("(?:a+)+[bc]|a", ("a" * 18 + " ") * 5000),  # Many searches, each of which ends.
         ("a+[bc]|a", "a" * 1_000_000),  # Quadratic, though it never backtracks.
         ("a(?=a*+)", "a" * 1_000_000),
+        ("(?:a+)+[bc]|a|z+", "z" * 4_000_000 + "a" * 22),  # Slow only in one place, and not on average.
+        ("(?:a+)+b|z+b", "z" * 4_000_000 + "b" + "a" * 22 + "é" * 4096 + "b"),  # The b that it needs is far from there.
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_slow_pattern(refusal, regex, text):
     assert "over 256 steps a byte" in refusal({"tokenizer.json": with_pattern(regex)}, input=text)
+
+
+@pytest.mark.parametrize("name", ["llama3", "qwen", "smollm2", "tekken"])
+def test_a_real_pattern_is_not_slow_on_long_runs(rote, name):
+    text = "".join(character * 300_000 + "!" for character in " A\u4e2d\t")
+    model = Path(__file__).parents[1] / "data/tokenizers" / name
+    ids = rote("tokenize", "-m", model, "--no-special", input=text).stdout
+    assert rote("tokenize", "-m", model, "--decode", input=ids).stdout == text
 
 
 def test_a_long_text(refusal):
@@ -119,6 +130,15 @@ CONFIGS = {
 def test_tokenizer_config(refusal, cause):
     message = refusal({"tokenizer.json": SMALLEST, "tokenizer_config.json": CONFIGS[cause]()})
     assert "tokenizer_config.json" in message and cause in message
+
+
+def test_a_tokenizer_may_list_the_most_added_tokens_in_full(rote, tmp_path):
+    options = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+    tokens = {2 + number: {"content": f"<{number}>"} | options for number in range(ITEMS)}
+    added = [{"id": id} | token for id, token in tokens.items()]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(SMALLEST | {"added_tokens": added}))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": tokens}))
+    assert rote("tokenize", "-m", tmp_path, input=f"<{ITEMS - 1}>").json() == [ITEMS + 1]
 
 
 def field(number, content):
