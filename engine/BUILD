@@ -75,5 +75,6 @@ cc_library(
         "//model/formats:digest",
         "//model/formats:json",
         "//model/image",
+        "//model/tokenizer:unicode",
     ],
 )

@@ -8,6 +8,7 @@
 
 #include "engine/request_fields.h"
 #include "engine/request_images.h"
+#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {
@@ -64,6 +65,7 @@ void ResolvePrompt(const Json& fields, const Model& model, int context, const Im
                                  model.location.path().string()));
   } else {
     const PromptText prompt = RenderFields(fields, model.chat_template.get(), folders, images);
+    RefuseIfFarTooLong(prompt.text.text, "the prompt", *model.tokenizer, context);
     request.prompt = model.tokenizer->Encode(prompt.text, /*add_special=*/prompt.raw);
     request.continues_text = prompt.raw && !prompt.text.text.empty();
   }
@@ -146,6 +148,18 @@ Json MovedFields(const Json& request, const Json& defaults, const std::filesyste
   Json fields = CheckedFields(request, defaults);
   MoveImagePaths(fields, FoldersOf(request, from), to);
   return fields;
+}
+
+void RefuseIfFarTooLong(std::string_view text, std::string_view name, const Tokenizer& tokenizer, int context) {
+  constexpr size_t kShortestStart = size_t{1} << 18;
+  constexpr int64_t kTokensNearCut = 4096;  // What follows the cut may change the last few tokens before it.
+  for (size_t size = kShortestStart; 2 * size < text.size(); size *= 2) {
+    const std::string start(text.substr(0, ValidUtf8Size(text.substr(0, size))));
+    const int64_t tokens = std::ssize(tokenizer.Encode({.text = start}, /*add_special=*/false)) - kTokensNearCut;
+    if (tokens < context) continue;
+    throw InputError(fmt::format("{} has over {} tokens; the context holds {}", name, tokens, context),
+                     "context_length_exceeded");
+  }
 }
 
 void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec, const Connector* connector) {

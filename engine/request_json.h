@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include "engine/constraint/constraint.h"
@@ -45,6 +46,10 @@ PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTem
 // request's own start from the folder `from`.
 Json MovedFields(const Json& request, const Json& defaults, const std::filesystem::path& from,
                  const std::filesystem::path& to);
+
+// Throws InputError if the start of a long text is enough to overfill the context. Encoding it all could take many
+// seconds.
+void RefuseIfFarTooLong(std::string_view text, std::string_view name, const Tokenizer& tokenizer, int context);
 
 // Throws InputError for an id that the model has no embedding for. The image token of a `connector` needs none.
 void CheckVocabulary(std::span<const int32_t> tokens, const ModelSpec& spec, const Connector* connector = nullptr);

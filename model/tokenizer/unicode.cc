@@ -77,6 +77,10 @@ Character LastCharacter(std::string_view text) {
 
 size_t ValidUtf8Size(std::string_view text) {
   for (size_t offset = 0; offset < text.size();) {
+    if (static_cast<uint8_t>(text[offset]) < 0x80) {
+      ++offset;
+      continue;
+    }
     const Character character = FirstCharacter(text.substr(offset));
     if (character.state != Character::State::kWhole) return offset;
     offset += character.size;

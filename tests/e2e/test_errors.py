@@ -1,5 +1,7 @@
 """Each failure is one line that names its cause, with the right exit code."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -73,6 +75,21 @@ def test_over_long_prompt(rote, tiny_llama, length):
     flags = ["run", "-m", tiny_llama, "--context", 64, "--raw", "~" * length]
     assert f"the prompt has {length} tokens; the context holds 64" in rote.error(*flags, code=2)
     assert rote(*flags, "--json", code=2).json()["error"]["code"] == "context_length_exceeded"
+
+
+@pytest.mark.parametrize("command", [["run"], ["run", "--raw"], ["score"]])
+def test_a_huge_prompt_is_refused_by_its_start(rote, tiny_llama, command):
+    """Without a template, the first cut falls inside a character."""
+    message = rote.refusal(*command, "-m", tiny_llama, "-", input="~" + "ÿ" * 4_000_000, code=2)
+    tokens = int(re.search(r"has over (\d+) tokens; the context holds 4096", message)[1])
+    assert 4096 <= tokens < 1_000_000
+
+
+def test_a_prompt_of_many_bytes_and_few_tokens_runs(rote, model_copy):
+    tokenizer, token = model_copy / "tokenizer.json", "q" * 255
+    tokenizer.write_text(tokenizer.read_text().replace("<|endoftext|>", token))
+    result = rote("run", "-m", model_copy, "--raw", "--json", "-n", 1, "-", input=token * 2100).json()
+    assert result["usage"]["prompt_tokens"] == 2100
 
 
 def test_text_needs_a_tokenizer(rote, tiny_llama_odd):

@@ -28,10 +28,14 @@ std::string ReadText(const ScoreOptions& options) {
   return text;
 }
 
-std::vector<int32_t> Encode(const MarkedText& text, const Model& model) {
-  if (model.tokenizer != nullptr) return model.tokenizer->Encode(text, /*add_special=*/true);
-  throw InputError(fmt::format("{} has neither tokenizer.json nor tokenizer.model; give the text with --token-ids",
-                               model.location.path().string()));
+std::vector<int32_t> Encode(const MarkedText& text, const Runtime& runtime) {
+  const Model& model = runtime.model;
+  if (model.tokenizer == nullptr) {
+    throw InputError(fmt::format("{} has neither tokenizer.json nor tokenizer.model; give the text with --token-ids",
+                                 model.location.path().string()));
+  }
+  RefuseIfFarTooLong(text.text, "the text", *model.tokenizer, runtime.context);
+  return model.tokenizer->Encode(text, /*add_special=*/true);
 }
 
 void CheckTokens(std::span<const int32_t> tokens, const Runtime& runtime) {
@@ -94,7 +98,7 @@ int Score(const ScoreOptions& options) {
   const Runtime runtime = OpenRuntime(options.engine);
   ImageLoader images(runtime.model.connector.get(), runtime.context);
   for (const std::string& source : options.images) images.Add(source, {});
-  if (!options.token_ids) tokens = Encode(images.Expand({.text = text}), runtime.model);
+  if (!options.token_ids) tokens = Encode(images.Expand({.text = text}), runtime);
   CheckTokens(tokens, runtime);
   const PromptTiles tiles = images.Place(tokens);
   Scorer scorer(runtime.model, *runtime.backend, options.engine.options, static_cast<int>(tokens.size()));
