@@ -19,6 +19,10 @@ namespace {
 using jinja::Failure;
 using jinja::Value;
 
+// More than a context of a million tokens holds. Larger input would take seconds to render, only to be refused.
+constexpr size_t kMaxInputBytes = size_t{1} << 24;
+constexpr size_t kMaxInputItems = size_t{1} << 18;
+
 // What a template may do however small its input. Probes get far less, so that a template which never ends cannot hold
 // up loading.
 constexpr size_t kSteps = size_t{1} << 23;
@@ -31,6 +35,17 @@ constexpr size_t kOutputPerCharacter = 16;
 // These stay unmarked, because templates build control tokens from them: '<|' + role + '|>'.
 constexpr std::array<std::string_view, 7> kStandardRoles = {"system",    "user",    "assistant", "tool",
                                                             "developer", "ipython", "function"};
+
+void CheckInputSize(const Json& messages, const Json& arguments) {
+  const JsonSize in_messages = SizeOf(messages);
+  const JsonSize in_arguments = arguments.is_null() ? JsonSize() : SizeOf(arguments);
+  if (in_messages.text_bytes + in_arguments.text_bytes > kMaxInputBytes) {
+    throw InputError(fmt::format("the chat template's input has over {} of text", FormatBytes(kMaxInputBytes)));
+  }
+  if (in_messages.items + in_arguments.items > kMaxInputItems) {
+    throw InputError(fmt::format("the chat template's input has over {} keys and values", kMaxInputItems));
+  }
+}
 
 Value ToValue(const Json& json, bool mark) {
   if (json.is_string()) return Value(jinja::Decode(json.get_ref<const std::string&>(), mark));
@@ -203,6 +218,7 @@ class ModelTemplate final : public ChatTemplate {
                                   const ChatOptions& options) const override {
     if (!messages.is_array() || messages.empty()) throw InputError("messages must be a list of at least one message");
     if (!arguments.is_null() && !arguments.is_object()) throw InputError("template arguments must be an object");
+    CheckInputSize(messages, arguments);
     const auto sets = [&](const char* name) { return arguments.contains(name) && !arguments[name].is_null(); };
     // In transformers these are not variables, so a template would ignore them.
     for (const char* name : {"messages", "chat_template", "continue_final_message"}) {

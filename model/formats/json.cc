@@ -16,19 +16,25 @@
 namespace rote {
 namespace {
 
+// The place of the quote that closes the string, or the text's size. An odd run of backslashes escapes a quote.
+size_t EndOfString(std::string_view text, size_t opening_quote) {
+  for (size_t at = opening_quote; (at = text.find('"', at + 1)) != std::string_view::npos;) {
+    const size_t backslashes = at - 1 - text.find_last_not_of('\\', at - 1);
+    if (backslashes % 2 == 0) return at;
+  }
+  return text.size();
+}
+
 // Copying and printing a value recurse, and an item of three bytes can take a hundred in memory. This pass bounds both
 // before anything is allocated.
 void CheckLimits(std::string_view text, size_t max_items) {
   int64_t depth = 0;
   size_t items = 0;
-  bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char byte = text[i];
     const bool opens = byte == '[' || byte == '{';
     if (byte == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      i += byte == '\\';
+      i = EndOfString(text, i);
     } else if (byte == ']' || byte == '}') {
       --depth;
     } else if (opens && ++depth > kMaxJsonDepth) {
@@ -127,6 +133,19 @@ class Builder final : public Json::json_sax_t {
   std::vector<Container> open_ = std::vector<Container>(1);  // The first receives the whole value.
 };
 
+void AddSize(const Json& value, JsonSize& size) {
+  ++size.items;
+  if (value.is_string()) size.text_bytes += value.get_ref<const std::string&>().size();
+  if (!value.is_structured()) return;
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    if (value.is_object()) {
+      ++size.items;
+      size.text_bytes += item.key().size();
+    }
+    AddSize(*item, size);
+  }
+}
+
 }  // namespace
 
 Json ParseJson(std::string_view text, size_t max_items) {
@@ -134,6 +153,21 @@ Json ParseJson(std::string_view text, size_t max_items) {
   Builder builder;
   Json::sax_parse(text, &builder);
   return builder.TakeResult();
+}
+
+JsonSize SizeOf(const Json& value) {
+  JsonSize size;
+  AddSize(value, size);
+  return size;
+}
+
+void MakeRoom(Json& object, size_t count) {
+  if (object.is_null()) object = Json::object();
+  auto& members = object.get_ref<Json::object_t&>();
+  Json::object_t roomy;
+  roomy.reserve(members.size() + count);
+  for (auto& [key, value] : members) roomy.emplace_back(key, std::move(value));
+  members.swap(roomy);
 }
 
 std::string DumpJson(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }

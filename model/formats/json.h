@@ -19,6 +19,16 @@ inline constexpr size_t kMaxJsonItems = size_t{1} << 22;  // Keys and values. So
 // Throws InputError that says where the text goes wrong. A leading BOM is skipped.
 Json ParseJson(std::string_view text, size_t max_items = kMaxJsonItems);
 
+struct JsonSize {
+  size_t items = 0;       // Keys and values, at any depth.
+  size_t text_bytes = 0;  // Of the keys and strings.
+};
+
+JsonSize SizeOf(const Json& value);
+
+// For `count` more keys in an object, which copies all its values each time that it grows. Null becomes an object.
+void MakeRoom(Json& object, size_t count);
+
 // One line, with any invalid UTF-8 replaced by U+FFFD.
 std::string DumpJson(const Json& value);
 

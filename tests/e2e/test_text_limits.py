@@ -10,7 +10,7 @@ import pytest
 from gguf_files import CONTROL, NORMAL, UNKNOWN, USER_DEFINED, Gguf, encode
 
 TOKENS, MERGES, TOKEN_BYTES, SETTINGS_BYTES, ITEMS = 2**20, 2**21, 4096, 2**25, 2**17
-CHARACTERS, LIST_ITEMS = 2**25, 2**22
+CHARACTERS, LIST_ITEMS, INPUT_BYTES, INPUT_ITEMS = 2**25, 2**22, 2**24, 2**18
 SMALLEST = {"decoder": {"type": "ByteLevel"}, "model": {"vocab": {"a": 0, "aa": 1}, "merges": []}}
 
 
@@ -234,10 +234,22 @@ def repeat(count, first, step):
         ("a list has over 4194304 items", f"{{{{ ('a' * {LIST_ITEMS + 1})|list }}}}", 1),
         ("splits into over 4194304 pieces", f"{{{{ ('\\n' * {LIST_ITEMS + 1}).splitlines() }}}}", 1),
         ("over 512 MiB of memory", repeat(128, "0", "namespace(a='a' * 1024 * 1024)"), 1_000_000),
-        ("a string has over 33554432 characters", "", CHARACTERS + 1),
     ],
     ids=lambda value: str(value)[:40],
 )
 def test_rendering(refusal, cause, template, prompt_size):
     request = json.dumps({"prompt": "a" * prompt_size})
     assert cause in refusal({"chat_template.jinja": template}, "--chat", "--text", input=request, code=2)
+
+
+def test_a_template_takes_input_up_to_its_limits(rote, refusal, tmp_path):
+    files = {"chat_template.jinja": "{{ messages[0].content|length }} {{ zeros|length }}"}
+    # Beside the zeros, the request comes to 9 keys and values, and its keys and role to 20 bytes.
+    request = {"prompt": "a" * (INPUT_BYTES - 20), "template_args": {"zeros": [0] * (INPUT_ITEMS - 9)}}
+    for cause, more in [
+        ("over 16.0 MiB of text", {"prompt": request["prompt"] + "a"}),
+        ("over 262144 keys and values", {"template_args": {"zeros": [0] * (INPUT_ITEMS - 8)}}),
+    ]:
+        assert cause in refusal(files, "--chat", "--text", input=json.dumps(request | more), code=2)
+    outcome = rote("tokenize", "-m", tmp_path, "--chat", "--text", input=json.dumps(request))
+    assert outcome.stdout.strip() == f"{INPUT_BYTES - 20} {INPUT_ITEMS - 9}"

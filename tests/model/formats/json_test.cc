@@ -40,6 +40,17 @@ TEST(JsonTest, CountsKeysAndValuesButNotWhatIsInStrings) {
   EXPECT_THAT([&] { ParseJson(text, 5); }, ThrowsMessage<InputError>(HasSubstr("over 5 keys and values")));
 }
 
+TEST(JsonTest, OnlyAnOddRunOfBackslashesEscapesAQuote) {
+  EXPECT_EQ(ParseJson(R"(["\\\",,,"])", 1).size(), 1);
+  EXPECT_THAT([] { ParseJson(R"(["\\",1,2])", 2); }, ThrowsMessage<InputError>(HasSubstr("over 2 keys and values")));
+}
+
+TEST(JsonTest, SizeCountsKeysValuesAndTheirText) {
+  const JsonSize size = SizeOf(ParseJson(R"({"ab": [1, "é", {}], "c": null})"));
+  EXPECT_EQ(size.items, 8);
+  EXPECT_EQ(size.text_bytes, 5);
+}
+
 // Searching the object for each key would take 2·10^10 steps.
 TEST(JsonTest, ReadsAnObjectOfManyKeysInOrder) {
   constexpr int kKeys = 200'000;
