@@ -31,7 +31,7 @@ void ImageLoader::Add(std::string_view source, const std::filesystem::path& fold
   }
 }
 
-MarkedText ImageLoader::Expand(const MarkedText& prompt) const {
+MarkedText ImageLoader::Expand(MarkedText prompt) const {
   if (connector_ == nullptr) return prompt;
   const std::string& placeholder = connector_->spec().placeholder;
   const std::string_view text = prompt.text;

@@ -29,7 +29,7 @@ class ImageLoader {
   void Add(std::string_view source, const std::filesystem::path& folder);
 
   // Gives each image's text in place of its placeholder. What a user typed is no placeholder.
-  [[nodiscard]] MarkedText Expand(const MarkedText& prompt) const;
+  [[nodiscard]] MarkedText Expand(MarkedText prompt) const;
 
   // The image tokens in `tokens` must be exactly those that the images need.
   [[nodiscard]] PromptTiles Place(std::span<const int32_t> tokens) const;

@@ -202,6 +202,7 @@ Json CheckedFields(const Json& request, const Json& defaults) {
     throw InputError(fmt::format("the request is {}; expected an object", AbridgeJson(request)));
   }
   Json fields = defaults;
+  MakeRoom(fields, request.size());
   const auto own_constraints = std::ranges::count_if(
       kConstraintKeys, [&](const char* key) { return request.contains(key) && !request[key].is_null(); });
   if (own_constraints > 1) throw InputError("a request takes only one of schema, choices and response_format");
@@ -215,7 +216,7 @@ Json CheckedFields(const Json& request, const Json& defaults) {
       continue;
     }
     CheckField(key, value, key);
-    fields[key] = value;
+    if (key != "metadata") fields[key] = value;  // It may be large, and decides nothing.
   }
   if (fields.count("prompt") + fields.count("messages") + fields.count("prompt_token_ids") != 1) {
     throw InputError("a request needs exactly one of prompt, messages and prompt_token_ids");
@@ -243,7 +244,7 @@ const Json* ConstraintOf(const Json& fields) {
 }
 
 Json Take(Json& object, const char* key) {
-  Json value = object.value(key, Json());
+  Json value = object.contains(key) ? std::move(object[key]) : Json();
   object.erase(key);
   return value;
 }

@@ -38,6 +38,7 @@ cc_library(
     srcs = ["openai.cc"],
     hdrs = ["openai.h"],
     deps = [
+        ":row_reader",
         "//engine",
         "//engine:json",
         "//model",

@@ -19,11 +19,13 @@ namespace {
 constexpr std::chrono::milliseconds kPatience{100};
 constexpr std::chrono::milliseconds kSyncInterval{500};
 
-// The highest number that follows the key at any depth of compact JSON, or 0. Far cheaper than parsing the row.
+// The highest number that follows the key at any depth of JSON text, or 0. Far cheaper than parsing the row.
 int64_t HighestValue(const std::string& json, std::string_view key) {
   double highest = 0;
   for (size_t at = json.find(key); at != std::string::npos; at = json.find(key, at + 1)) {
-    highest = std::max(highest, std::strtod(&json[at + key.size()], nullptr));
+    const size_t colon = json.find_first_not_of(" \t\r\n", at + key.size());
+    if (colon == std::string::npos || json[colon] != ':') continue;
+    highest = std::max(highest, std::strtod(&json[colon + 1], nullptr));
   }
   return static_cast<int64_t>(std::min<double>(highest, std::numeric_limits<int>::max()));
 }
@@ -57,14 +59,14 @@ class HeldPixels {
 
 JobSurvey SurveyRows(RowReader& reader, Shard shard) {
   JobSurvey survey;
-  while (const std::optional<Row> row = reader.Next()) {
-    if (!shard.Has(*row)) continue;
+  for (int64_t number = 1; const std::optional<RowSketch> row = reader.Skim(); ++number) {
+    if (!shard.Has(number)) continue;
     ++survey.rows;
-    survey.samples_in_rows += HighestValue(row->json, R"("n":)");
-    survey.longest_row_bytes = std::max(survey.longest_row_bytes, std::ssize(row->json));
-    survey.longest_answer = std::max(survey.longest_answer, HighestValue(row->json, R"(_tokens":)"));
-    survey.may_have_images |= row->json.find(R"("image)") != std::string::npos;
-    for (const char* key : {R"(schema":)", R"("choices":)"}) {
+    survey.samples_in_rows += HighestValue(row->json, R"("n")");
+    survey.longest_row_bytes = std::max(survey.longest_row_bytes, static_cast<int64_t>(row->bytes));
+    survey.longest_answer = std::max(survey.longest_answer, HighestValue(row->json, R"(_tokens")"));
+    survey.may_have_images |= row->has_image_column || row->json.find(R"("image)") != std::string::npos;
+    for (const char* key : {R"(schema")", R"("choices")"}) {
       survey.may_have_constraints |= row->json.find(key) != std::string::npos;
     }
   }
@@ -86,8 +88,8 @@ JobSize SizeFor(const JobSurvey& survey, const JobSettings& settings) {
 
 void ClaimRecords(RowReader& reader, const JobSettings& settings, Journal& journal) {
   TaskMaker maker(settings, [](const std::string& /*message*/) {});
-  while (const std::optional<Row> row = reader.Next()) {
-    maker.Add(*row, [&](const Task& task) { journal.Claim(*task.id, task.request_hash); });
+  while (std::optional<Row> row = reader.Next()) {
+    maker.Add(*std::move(row), [&](const Task& task) { journal.Claim(*task.id, task.request_hash); });
   }
   reader.Rewind();
 }
@@ -130,8 +132,8 @@ void Job::Prepare(Channel<Row>& rows) {
   while (!rows.ended() && !runnable_.closed()) {
     if (pixels.AreTooMany()) {
       std::this_thread::sleep_for(kPatience / 10);
-    } else if (const std::optional<Row> row = rows.Pop(kPatience)) {
-      maker.Add(*row, route);
+    } else if (std::optional<Row> row = rows.Pop(kPatience)) {
+      maker.Add(*std::move(row), route);
     }
   }
 }

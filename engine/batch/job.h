@@ -13,7 +13,7 @@
 
 namespace rote {
 
-// What a first pass over a file tells of its shard, without a model. All but `rows` are upper bounds.
+// What a first pass over a file tells of its shard, without a model. All but `rows` are generous estimates.
 struct JobSurvey {
   int64_t rows = 0;
   int64_t samples_in_rows = 0;  // The sum of their `n`.

@@ -232,7 +232,8 @@ void Journal::Commit() {
     for (const RecordPlace& place : places_) {
       Require(place.file != nullptr, "every position has its record");
       if (block.size() >= kBlockBytes) draft.Append(std::exchange(block, {}));
-      block += (block.empty() ? "" : "\n") + place.Read();
+      if (!block.empty()) block += '\n';
+      block = std::move(block) + place.Read();
     }
     if (!block.empty()) draft.Append(std::move(block));
     draft.Sync();

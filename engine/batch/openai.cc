@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "engine/batch/text_stream.h"
 #include "engine/request_fields.h"
 #include "engine/result_json.h"
 #include "model/tokenizer/unicode.h"
@@ -124,10 +125,14 @@ Json FromOpenAiRow(const Json& row, Endpoint endpoint, Json& defaults) {
   if (!method.is_null() && method != "POST") {
     throw InputError(fmt::format("method is {}; expected POST", AbridgeJson(method)));
   }
-  const Json body = Take(request, "body");
+  Json body = Take(request, "body");
   if (!body.is_object()) throw InputError(fmt::format("body is {}; expected an object", AbridgeJson(body)));
+  if (body.size() > kMaxColumns) {
+    throw InputError(fmt::format("the body has over {} keys; put them in metadata", kMaxColumns));
+  }
+  MakeRoom(request, body.size());
   for (const auto& [key, value] : body.items()) {
-    if (!request.emplace(key, Json(value)).second) {
+    if (!request.emplace(key, std::move(value)).second) {
       throw InputError(fmt::format("{} is in both the row and its body; remove one", AbridgeJson(key)));
     }
   }

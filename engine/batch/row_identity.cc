@@ -24,9 +24,9 @@ uint64_t DeriveSeed(uint64_t job_seed, const Json& id) {
   return DigestId(id, std::to_string(job_seed))[0] % kSeedLimit;
 }
 
-Json RowMetadata(const Json& request) {
+Json RowMetadata(Json request) {
   if (!request.is_object()) return nullptr;
-  Json metadata = request.value("metadata", Json());
+  Json metadata = Take(request, "metadata");
   const std::vector<std::string> listed = OtherKeys(request);
   if (listed.empty()) return metadata;
   // Json searches an object from its start for each key, and a row may have thousands.

@@ -21,7 +21,7 @@ IdDigest DigestId(const Json& id, std::string_view context = "");
 uint64_t DeriveSeed(uint64_t job_seed, const Json& id);
 
 // The row's `metadata` joined by its OtherKeys, or null if it has neither. Remove keys that the command reads first.
-Json RowMetadata(const Json& request);
+Json RowMetadata(Json request);
 
 }  // namespace rote
 

@@ -11,6 +11,7 @@
 
 #include "engine/batch/json_row.h"
 #include "model/formats/ascii.h"
+#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {
@@ -20,27 +21,38 @@ void CheckText(std::string_view text) {
   if (text.find('\0') != std::string_view::npos) throw InputError("the row has a NUL byte, so it is not text");
 }
 
+// With U+FFFD for bytes that are not UTF-8, as a record will show it.
+std::string AsRecorded(const std::string& text) {
+  return IsUtf8(text) ? text : ParseJson(DumpJson(text)).get<std::string>();
+}
+
 // Each cell under its column's name, with a number where that is missing or taken.
 Json CellsByName(const std::vector<std::string>& header, const std::vector<std::string>& cells) {
   Json::object_t members;
   members.reserve(cells.size());
   std::set<std::string> taken = {""};
   for (size_t i = 0; i < cells.size(); ++i) {
-    std::string name = i < header.size() ? header[i] : "";
+    std::string name = i < header.size() ? AsRecorded(header[i]) : "";
     if (name.empty() && cells[i].empty()) continue;
     while (!taken.insert(name).second) name += fmt::format("{}column {}", name.empty() ? "" : ", ", i + 1);
-    members.emplace_back(name, cells[i]);  // operator[] would search all the others.
+    members.emplace_back(name, AsRecorded(cells[i]));  // operator[] would search all the others.
   }
   return members;
 }
 
 }  // namespace
 
+size_t Row::bytes() const {
+  constexpr size_t kBytesPerItem = 64;
+  const JsonSize size = SizeOf(request);
+  return size.text_bytes + (size.items * kBytesPerItem);
+}
+
 RowReader::RowReader(const std::string& path, const RowOptions& options) : stream_(path), format_(FormatOf(path)) {
   ParseTemplate(options);
   if (!stream_.can_rewind()) return;
   // JSON is Unicode by its standard, so other bytes there are faults of their rows.
-  if (format_ != Format::kJsonLines && format_ != Format::kJson && stream_.DetectWindows1252()) {
+  if (!is_json() && stream_.DetectWindows1252()) {
     warnings_.push_back(fmt::format("{} is not UTF-8; reading it as Windows-1252", path));
   }
   Rewind();
@@ -50,14 +62,9 @@ RowReader::RowReader(const std::string& path, const RowOptions& options) : strea
     }
     for (const char* name : {"id", "image"}) std::ignore = sheet_->FindColumn(name);  // Throws if there are two.
   }
-  Row row;
-  const auto skip_row = [&] {
-    if (sheet_) return sheet_->Next().has_value();
-    return (format_ == Format::kJson ? NextJsonValue(row) : NextLine(row)).has_value();
-  };
-  bool has_rows = false;
-  while (skip_row()) has_rows = true;
-  if (!has_rows) warnings_.push_back(fmt::format("{} has no rows", path));
+  while (Skim()) {
+  }
+  if (rows_ == 0) warnings_.push_back(fmt::format("{} has no rows", path));
   Rewind();
 }
 
@@ -100,8 +107,7 @@ void RowReader::ParseTemplate(const RowOptions& options) {
   if (names_.empty() && !text.empty()) {
     throw InputError("--prompt-template has no {name}, so all prompts would be the same");
   }
-  const bool is_json = format_ == Format::kJsonLines || format_ == Format::kJson;
-  if (text.empty() && !(is_json && options.column.empty())) {
+  if (text.empty() && !(is_json() && options.column.empty())) {
     names_ = {options.column.empty() ? "prompt" : options.column};
     literals_.emplace_back();
   }
@@ -128,34 +134,51 @@ std::optional<Row> RowReader::Next() {
   if (sheet_) {
     cells = sheet_->Next();
   } else {
-    text = format_ == Format::kJson ? NextJsonValue(row) : NextLine(row);
+    text = format_ == Format::kJson ? NextJsonValue(row.line) : NextLine(row.line);
   }
-  Json request = Json::object();
   try {
     if (sheet_ && cells) {
       row.line = cells->line;
-      ReadSheetRow(*sheet_, *cells, request);
+      ReadSheetRow(*sheet_, *cells, row.request);
     } else if (!text) {
       return std::nullopt;
     } else if (format_ == Format::kText) {
       CheckText(*text);
-      request["prompt"] = FillTemplate([&](const std::string& /*name*/) { return *text; });
+      row.request["prompt"] = FillTemplate([&](const std::string& /*name*/) { return *text; });
     } else {
-      ReadJsonRow(*text, request);
+      ReadJsonRow(*text, row.request);
     }
   } catch (const InputError& error) {
     row.error = error;
   }
-  row.json = DumpJson(request);
   ++rows_;
   return row;
 }
 
-std::optional<std::string> RowReader::NextLine(Row& row) {
+std::optional<RowSketch> RowReader::Skim() {
+  RowSketch sketch;
+  if (sheet_) {
+    const std::optional<SheetRow> row = sheet_->Next();
+    if (!row) return std::nullopt;
+    for (const std::string& cell : row->cells) sketch.bytes += cell.size();
+    sketch.has_image_column = sheet_->FindColumn("image").has_value();
+  } else {
+    int64_t line = 0;
+    std::optional<std::string> text = format_ == Format::kJson ? NextJsonValue(line) : NextLine(line);
+    if (!text) return std::nullopt;
+    sketch.bytes = text->size();
+    if (is_json()) sketch.json = *std::move(text);
+  }
+  for (const std::string& literal : literals_) sketch.bytes += literal.size();
+  ++rows_;
+  return sketch;
+}
+
+std::optional<std::string> RowReader::NextLine(int64_t& line) {
   std::optional<std::string> text = stream_.ReadLine();
   while (text && Trimmed(*text).empty()) text = stream_.ReadLine();
-  row.line = stream_.line();
-  if (text && format_ == Format::kJsonLines && row.line == 1 && Trimmed(*text) == "[") {
+  line = stream_.line();
+  if (text && format_ == Format::kJsonLines && line == 1 && Trimmed(*text) == "[") {
     throw InputError(
         fmt::format("{} is a JSON array, not JSON Lines; save it with a name that ends in .json", stream_.name()));
   }
@@ -163,9 +186,9 @@ std::optional<std::string> RowReader::NextLine(Row& row) {
 }
 
 // Cuts out the next element of the array, or the next object of a file that has no array, by brackets and quotes alone.
-std::optional<std::string> RowReader::NextJsonValue(Row& row) {
-  const auto broken = [&](std::string_view fault, int64_t line) {
-    return InputError(fmt::format("{} is not a JSON array of requests: {} on line {}", stream_.name(), fault, line));
+std::optional<std::string> RowReader::NextJsonValue(int64_t& line) {
+  const auto broken = [&](std::string_view fault, int64_t on_line) {
+    return InputError(fmt::format("{} is not a JSON array of requests: {} on line {}", stream_.name(), fault, on_line));
   };
   int byte = stream_.Get();
   for (;; byte = stream_.Get()) {
@@ -176,8 +199,8 @@ std::optional<std::string> RowReader::NextJsonValue(Row& row) {
     }
   }
   if (byte == EOF && !in_array_) return std::nullopt;
-  row.line = stream_.line();
-  if (!in_array_ && byte != '{') throw broken("there is other text", row.line);
+  line = stream_.line();
+  if (!in_array_ && byte != '{') throw broken("there is other text", line);
 
   std::string text;
   for (JsonNesting nesting; byte != EOF; byte = stream_.Get()) {
@@ -188,11 +211,12 @@ std::optional<std::string> RowReader::NextJsonValue(Row& row) {
     }
     text += static_cast<char>(byte);
     nesting.Step(text.back());
-    stream_.CheckRowSize(text.size(), row.line);
+    if (nesting.in_string && !nesting.escaped) text += stream_.GetBefore<'"', '\\'>();
+    stream_.CheckRowSize(text.size(), line);
     if (nesting.depth < 0) throw broken("there is a stray }", stream_.line());
     if (!nesting.inside() && (byte == '}' || byte == ']')) return text;
   }
-  throw broken("the file ends inside what starts", row.line);
+  throw broken("the file ends inside what starts", line);
 }
 
 void RowReader::ReadJsonRow(const std::string& text, Json& request) const {
@@ -204,23 +228,27 @@ void RowReader::ReadJsonRow(const std::string& text, Json& request) const {
     throw;
   }
   if (names_.empty()) return;
-  const std::string prompt = FillTemplate([&](const std::string& name) {
-    const Json value = request.value(name, Json());
-    if (value.is_null()) throw InputError(fmt::format("the row has no {} for its prompt", AbridgeJson(name)));
-    return value.is_string() ? value.get<std::string>() : DumpJson(value);
+  std::string prompt = FillTemplate([&](const std::string& name) {
+    const auto value = request.find(name);
+    if (value == request.end() || value->is_null()) {
+      throw InputError(fmt::format("the row has no {} for its prompt", AbridgeJson(name)));
+    }
+    return value->is_string() ? value->get<std::string>() : DumpJson(*value);
   });
   // What went into the prompt is data, even if its name is like a setting's. So is a prompt that is replaced.
   std::vector<std::string> data_keys = names_;
   data_keys.emplace_back("prompt");
+  MakeRoom(request, 2);
   for (const std::string& key : data_keys) {
-    const Json metadata = request.value("metadata", Json());
-    const bool has_room = metadata.is_null() || (metadata.is_object() && !metadata.contains(key));
+    const auto metadata = request.find("metadata");
+    const bool has_room =
+        metadata == request.end() || metadata->is_null() || (metadata->is_object() && !metadata->contains(key));
     if (key == "id" || key == "metadata" || !request.contains(key) || !has_room) continue;
-    Json value = request[key];
+    Json value = std::move(request[key]);
     request.erase(key);
     request["metadata"][key] = std::move(value);
   }
-  request["prompt"] = prompt;
+  request["prompt"] = std::move(prompt);
 }
 
 void RowReader::ReadSheetRow(const Sheet& sheet, const SheetRow& row, Json& request) const {
@@ -228,7 +256,8 @@ void RowReader::ReadSheetRow(const Sheet& sheet, const SheetRow& row, Json& requ
     const std::optional<size_t> column = sheet.FindColumn(name);
     return column ? std::string_view(row.cells[*column]) : "";
   };
-  if (const std::string_view id = Trimmed(cell("id")); !id.empty()) request["id"] = id;
+  MakeRoom(request, 4);
+  if (const std::string_view id = Trimmed(cell("id")); !id.empty()) request["id"] = AsRecorded(std::string(id));
   request["metadata"] = CellsByName(sheet.header(), row.cells);
   if (!row.fault.empty()) throw InputError(row.fault);
   for (const std::string& text : row.cells) CheckText(text);
@@ -243,7 +272,7 @@ void RowReader::ReadSheetRow(const Sheet& sheet, const SheetRow& row, Json& requ
 std::string RowReader::FillTemplate(const std::function<std::string(const std::string& name)>& value_of) const {
   std::string prompt = literals_[0];
   for (size_t i = 0; i < names_.size(); ++i) {
-    prompt += value_of(names_[i]) + literals_[i + 1];
+    prompt = std::move(prompt) + value_of(names_[i]) + literals_[i + 1];
     if (prompt.size() > kMaxRowBytes) throw InputError(fmt::format("the prompt is over {}", FormatBytes(kMaxRowBytes)));
   }
   return prompt;

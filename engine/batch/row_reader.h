@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,11 +18,19 @@ namespace rote {
 struct Row {
   int64_t number = 0;  // Among the data rows, from 1.
   int64_t line = 0;    // Where it starts.
-  // The request, always a valid JSON object. With an error, it holds what id and metadata could be read.
-  std::string json;
+  // With an error, it holds what id and metadata could be read.
+  Json request = Json::object();
   std::optional<InputError> error;
 
-  [[nodiscard]] size_t bytes() const { return json.size(); }
+  // Roughly what the request takes in memory.
+  [[nodiscard]] size_t bytes() const;
+};
+
+// What can be told of a row without the time that parsing it takes.
+struct RowSketch {
+  size_t bytes = 0;  // Of its text and the prompt template's.
+  std::string json;  // As typed, so perhaps broken. Empty in other formats.
+  bool has_image_column = false;
 };
 
 struct RowOptions {
@@ -38,6 +47,8 @@ class RowReader {
 
   // Waits for input, but for none beyond the row's own line.
   std::optional<Row> Next();
+  // Passes over the row that Next would give.
+  std::optional<RowSketch> Skim();
 
   // Goes back to the first row, which stdin and pipes cannot.
   void Rewind();
@@ -50,9 +61,11 @@ class RowReader {
   enum class Format : uint8_t { kJsonLines, kJson, kCsv, kTsv, kText };
 
   [[nodiscard]] Format FormatOf(const std::string& path) const;
+  [[nodiscard]] bool is_json() const { return format_ == Format::kJsonLines || format_ == Format::kJson; }
   void ParseTemplate(const RowOptions& options);
-  std::optional<std::string> NextLine(Row& row);
-  std::optional<std::string> NextJsonValue(Row& row);
+  // Each sets `line` to where the text starts.
+  std::optional<std::string> NextLine(int64_t& line);
+  std::optional<std::string> NextJsonValue(int64_t& line);
   void ReadJsonRow(const std::string& text, Json& request) const;
   void ReadSheetRow(const Sheet& sheet, const SheetRow& row, Json& request) const;
   [[nodiscard]] std::string FillTemplate(const std::function<std::string(const std::string& name)>& value_of) const;

@@ -73,8 +73,8 @@ Json OpenAiRecord(const Task& task, const JobSettings& settings) {
 
 }  // namespace
 
-void TaskMaker::Add(const Row& row, const std::function<void(Task task)>& take) {
-  Json request = ParseJson(row.json);
+void TaskMaker::Add(Row row, const std::function<void(Task task)>& take) {
+  Json& request = row.request;
   Task task{.line = row.line, .row_bytes = row.bytes(), .error = row.error};
   if (IsOpenAiRow(request)) task.endpoint = Endpoint::kChat;
   task.id = std::make_shared<Json>(task.endpoint ? request["custom_id"] : RowId(request, row.number));
@@ -85,7 +85,7 @@ void TaskMaker::Add(const Row& row, const std::function<void(Task task)>& take) 
                               "duplicate_id");
     }
   }
-  if (!settings_->shard.Has(row)) return;
+  if (!settings_->shard.Has(row.number)) return;
 
   std::optional<int> samples;
   if (settings_->samples > 0) samples = settings_->samples;
@@ -97,7 +97,7 @@ void TaskMaker::Add(const Row& row, const std::function<void(Task task)>& take) 
   if (task.endpoint && task.error) {
     for (const char* key : {"custom_id", "method", "url", "body"}) request.erase(key);
   }
-  if (Json metadata = RowMetadata(request); !metadata.is_null()) {
+  if (Json metadata = RowMetadata(std::move(request)); !metadata.is_null()) {
     task.metadata = std::make_shared<Json>(std::move(metadata));
   }
 

@@ -25,7 +25,7 @@ struct Shard {
   int index = 0;
   int count = 1;
 
-  [[nodiscard]] bool Has(const Row& row) const { return (row.number - 1) % count == index; }
+  [[nodiscard]] bool Has(int64_t row_number) const { return (row_number - 1) % count == index; }
 };
 
 // All that decides a job's records, beside its rows.
@@ -72,7 +72,7 @@ class TaskMaker {
         warn_(std::move(warn)),
         resolver_(*settings.model, settings.context, settings.image_folder) {}
 
-  void Add(const Row& row, const std::function<void(Task task)>& take);
+  void Add(Row row, const std::function<void(Task task)>& take);
 
  private:
   void Resolve(Json& request, Task& task, std::optional<int>& samples);

@@ -12,6 +12,8 @@
 namespace rote {
 namespace {
 
+constexpr size_t kLongLineBytes = size_t{4} << 20;
+
 bool IsAscii(char byte) { return (byte & 0x80) == 0; }
 
 // Western text has few accented letters in a row, where Cyrillic, Greek and Asian code pages have whole words.
@@ -83,11 +85,10 @@ std::optional<std::string> TextStream::ReadLine() {
   std::string text;
   for (; byte != EOF && byte != '\n'; byte = Get()) {
     // Only a line end needs Get's care.
-    const std::string_view rest = std::string_view(buffer_).substr(next_);
-    const auto* plain_end = std::ranges::find_if(rest, [](char any) { return any == '\r' || any == '\n'; });
-    text.append(1, static_cast<char>(byte)).append(rest.begin(), plain_end);
-    next_ += plain_end - rest.begin();
+    text.append(1, static_cast<char>(byte)).append(GetBefore<>());
     CheckRowSize(text.size(), line_);
+    // Untouched memory is free, where growing by steps would copy the line again and again.
+    if (text.size() > kLongLineBytes) text.reserve(kMaxRowBytes);
   }
   // Files that were joined keep their marks, and CRLF that was converted twice has two CRs.
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());

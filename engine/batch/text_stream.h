@@ -1,6 +1,7 @@
 #ifndef ROTE_ENGINE_BATCH_TEXT_STREAM_H_
 #define ROTE_ENGINE_BATCH_TEXT_STREAM_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <optional>
@@ -30,6 +31,15 @@ class TextStream {
 
   // A byte, or EOF.
   int Get();
+  // After a Get within a line: some or all of the bytes before the line's end or the next of `kStops`.
+  template <char... kStops>
+  std::string_view GetBefore() {
+    const std::string_view rest = std::string_view(buffer_).substr(next_);
+    const auto stops = [](char byte) { return ((byte == '\r' || byte == '\n') || ... || (byte == kStops)); };
+    const size_t size = std::ranges::find_if(rest, stops) - rest.begin();
+    next_ += size;
+    return rest.substr(0, size);
+  }
   // Without its line end or a byte-order mark. Never waits for input beyond the line end.
   std::optional<std::string> ReadLine();
   // Throws OversizedRow if `bytes`, of a row that starts on this line, are too many.

@@ -71,7 +71,7 @@ size_t ResolveGroup(std::span<const Case> cases, const Json& defaults, RequestRe
   for (size_t pixel_bytes = 0; count < cases.size() && pixel_bytes < kMostWaitingPixelBytes; ++count) {
     CaseRun& run = runs[count];
     try {
-      run.request = resolver.Resolve(ParseJson(cases[count].request), defaults);
+      run.request = resolver.Resolve(cases[count].request, defaults);
       for (const auto& tile : run.request.tiles.pixels) pixel_bytes += tile->rgb.size();
     } catch (const InputError& error) {
       run.result.error = error;

@@ -41,10 +41,10 @@ Json InOwnForm(Json row) {
   return request;
 }
 
-// Takes what only `check` reads out of `row`, which has its id.
-Case ReadCase(Json& row, const Json& defaults, bool to_record) {
+// `row` has its id.
+Case ReadCase(Json row, const Json& defaults, bool to_record) {
   const Json id = row["id"];
-  Case test{.name = id.is_string() ? id.get<std::string>() : DumpJson(id), .row = DumpJson(row)};
+  Case test{.name = id.is_string() ? id.get<std::string>() : DumpJson(id), .row = to_record ? DumpJson(row) : ""};
   Json expect = Take(row, "expect");
   const Json recorded = Take(row, "recorded");
   if (to_record && expect.is_object()) expect.erase("token_ids");
@@ -57,7 +57,7 @@ Case ReadCase(Json& row, const Json& defaults, bool to_record) {
   }
   CheckedFields(row, defaults);
   if (row.value("seed", Json()).is_null()) row["seed"] = DeriveSeed(defaults.value("seed", uint64_t{0}), id);
-  test.request = DumpJson(row);
+  test.request = std::move(row);
   return test;
 }
 
@@ -69,18 +69,19 @@ Suite ReadSuite(const std::string& path, const RowOptions& options, const Json& 
   Suite suite{.warnings = reader.warnings()};
   std::map<IdDigest, int64_t> lines_of_ids;
   std::set<std::string> other_keys;
-  while (const std::optional<Row> row = reader.Next()) {
+  while (std::optional<Row> row = reader.Next()) {
     try {
       if (row->error) throw InputError(*row->error);
-      const Json given = InOwnForm(ParseJson(row->json));
+      const Json given = InOwnForm(std::move(row->request));
       const Json id = RowId(given, row->number);
       const auto [first, is_new] = lines_of_ids.emplace(DigestId(id), row->line);
       if (!is_new) throw InputError(fmt::format("the id {} is on line {} too", AbridgeJson(id), first->second));
-      Json object = {{"id", nullptr}};  // So that it comes first.
+      Json object = {{"id", nullptr}};     // So that it comes first.
+      MakeRoom(object, given.size() + 1);  // And for a seed.
       object.update(given);
       object["id"] = id;
-      suite.cases.push_back(ReadCase(object, defaults, to_record));
-      for (const std::string& key : OtherKeys(object)) {
+      suite.cases.push_back(ReadCase(std::move(object), defaults, to_record));
+      for (const std::string& key : OtherKeys(suite.cases.back().request)) {
         if (other_keys.insert(key).second) {
           suite.warnings.push_back(fmt::format("the key {} is no setting, so it is only metadata", AbridgeJson(key)));
         }
@@ -98,7 +99,7 @@ std::string RecordedRow(const Case& test, const Json& defaults, const Request& r
   Json row = ParseJson(test.row);
   Json expect = Take(row, "expect");
   row.erase("recorded");
-  row.update(MovedFields(ParseJson(test.request), defaults, from, to));
+  row.update(MovedFields(test.request, defaults, from, to));
   if (row.value("date", Json()) == "today") {
     const std::chrono::year_month_day today = *ParseDate("today");
     row["date"] = fmt::format("{}-{:02}-{:02}", static_cast<int>(today.year()), static_cast<unsigned>(today.month()),

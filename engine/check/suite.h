@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,8 +30,8 @@ struct Recording {
 
 struct Case {
   std::string name;
-  std::string row;      // As in the file, with its id.
-  std::string request;  // The row without what only `check` reads, with its seed.
+  std::string row;  // As in the file, with its id. Only in a suite that is to be recorded.
+  Json request;     // The row without what only `check` reads, with its seed.
   std::vector<Expectation> expectations;
   std::optional<Recording> recording;  // Its tokens are not among the expectations.
 };

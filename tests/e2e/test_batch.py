@@ -176,6 +176,21 @@ def test_answers_end_at_1024_tokens_and_memory_is_sized_for_the_job(rote, model_
     assert "\x1b" not in outcome.stderr
 
 
+@pytest.mark.parametrize("colon", [":", " \t: "])
+def test_memory_is_sized_by_a_rows_settings_however_they_are_spaced(rote, model_copy, tmp_path, colon):
+    row = {"prompt": "Sing.", "stop": "la", "n": 3, "max_tokens": 900}
+    (tmp_path / "in.jsonl").write_text(json.dumps(row, separators=(",", colon)))
+    outcome = rote("batch", tmp_path / "in.jsonl", "-m", make_endless_model(model_copy), "-n", 1, "--stats")
+    assert int(outcome.stats()["kv_tokens"]) > 3 * 900
+
+
+def test_a_setting_whose_key_is_escaped_still_counts(rote, model_copy, tmp_path):
+    """The first pass over the file does not see it, so the job has to grow."""
+    (tmp_path / "in.jsonl").write_text('{"prompt": "Sing.", "\\u006e": 2, "max_t\\u006fkens": 900}\n')
+    outcome = rote("batch", tmp_path / "in.jsonl", "-m", make_endless_model(model_copy), "--threads", 1, "-n", 1)
+    assert [record["text"] for record in parse(outcome.stdout)] == ["la" * 900] * 2
+
+
 def test_rows_on_stdin_are_answered_as_they_arrive(rote, make_job):
     rows = prompts(3)
     job = make_job(rows)

@@ -76,6 +76,16 @@ def test_a_json_row_past_a_limit_costs_only_itself(rote, make_job, fault):
     assert bad["id"] == "bad" and fault in bad["error"]["message"] and "token_ids" in good
 
 
+def test_an_openai_body_has_the_key_limit_of_a_row(rote, make_job):
+    def row(name, count):
+        return {"custom_id": name, "url": "/v1/completions", "body": {"prompt": "a"} | keys(count - 1)}
+
+    job = make_job([row("bad", MAX_COLUMNS + 1), row("good", MAX_COLUMNS)])
+    assert "line 1: the body has over 16384 keys" in rote.refusal("check", job.input, "-m", job.output, code=2)
+    bad, good = parse(job.stream(code=1))
+    assert "the body has over 16384 keys" in bad["error"]["message"] and good["error"] is None
+
+
 def test_a_template_cannot_multiply_a_row_past_the_limit(rote, tmp_path):
     (tmp_path / "a.txt").write_text("a" * (1 << 20))
     template = ["--prompt-template", "{text}" * 4096]
@@ -89,6 +99,25 @@ def test_a_broken_row_of_many_objects_keeps_its_identity(rote, make_job):
     assert "not valid JSON" in rote.refusal("check", job.input, "-m", job.output, code=2)
     [record] = parse(job.stream(code=1))
     assert (record["id"], record["metadata"]) == (7, {"a": '"}'})
+
+
+def test_escapes_across_the_pieces_of_a_long_json_row(make_job, tmp_path):
+    """The pattern has 9 bytes as JSON, so the 64 KiB pieces that are read end at every place in it."""
+    rows = [{"prompt": "a", "metadata": 'a\\"}]\n' * 70_000}, {"prompt": "b"}]
+    job = make_job([])
+    job.input = tmp_path / "long.json"
+    job.input.write_text(json.dumps(rows))
+    assert [record.get("metadata") for record in parse(job.stream())] == [rows[0]["metadata"], None]
+
+
+def test_a_sheet_with_stray_bytes_resumes(make_job, tmp_path):
+    job = make_job([])
+    job.input = tmp_path / "mixed.csv"
+    job.input.write_bytes(b"id,prompt,k\xfe,k\xff\n\xff,a,b,\xfe\n2,caf\xc3\xa9,c,d\n")
+    assert job.counts(code=1) == (1, 0, 1) and job.counts(code=1) == (0, 1, 1)
+    bad, good = job.records()
+    assert bad["id"] == "\ufffd" and list(bad["metadata"].values()) == ["\ufffd", "a", "b", "\ufffd"]
+    assert list(good["metadata"].values()) == ["2", "caf\u00e9", "c", "d"]
 
 
 def test_the_deepest_row_resumes(make_job):

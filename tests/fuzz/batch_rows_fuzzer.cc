@@ -25,7 +25,8 @@ void CheckFields(Json& request) {
 int CountSoundRows(RowReader& reader) noexcept {  // NOLINT(bugprone-exception-escape): escaping is the fault.
   int sound = 0;
   while (const std::optional<Row> row = reader.Next()) {
-    Json request = ParseJson(row->json);
+    Json request = row->request;
+    Require(ParseJson(DumpJson(request)) == request, "a row holds only what JSON text can");
     Require(request.is_object(), "a row is an object");
     const Json id = RowId(request, row->number);
     DeriveSeed(0, id);

@@ -12,7 +12,8 @@ namespace rote {
 namespace {
 
 // Every row arrives, in order, and the reader is never further ahead than `most_waiting`.
-Row MakeRow(int line, size_t bytes) { return {.line = line, .json = std::string(bytes, ' ')}; }
+Row MakeRow(int line, size_t bytes) { return {.line = line, .request = std::string(bytes, ' ')}; }
+Row MakeRowOfNumbers(int line, size_t count) { return {.line = line, .request = std::vector<int>(count)}; }
 Task MakeTask(int line, size_t bytes) { return {.line = line, .row_bytes = bytes}; }
 
 template <typename Item>
@@ -34,6 +35,8 @@ void ExpectBounded(Item (*make)(int, size_t), size_t row_bytes, int rows, int mo
 TEST(ChannelTest, HoldsManySmallRows) { ExpectBounded(MakeRow, 100, 2000, 512); }
 
 TEST(ChannelTest, HoldsFewLargeRows) { ExpectBounded(MakeRow, 16 << 20, 12, 4); }
+
+TEST(ChannelTest, HoldsFewRowsOfManyValues) { ExpectBounded(MakeRowOfNumbers, 1 << 18, 12, 4); }
 
 TEST(ChannelTest, HoldsFewTasksOfLargeRows) { ExpectBounded(MakeTask, 16 << 20, 12, 4); }
 
