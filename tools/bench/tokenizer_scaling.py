@@ -2,8 +2,8 @@
 
     python tools/bench/tokenizer_scaling.py ROTE tests/data/tokenizers/*/ [MODEL...]
 
-Each model takes its turn through the characters, two by default, which keeps a run to a minute or two. It exits 1 if
-10 MB take over 15 times as long.
+Each model takes its turn through the characters, two by default, which keeps a run to a few minutes. It exits 1 if
+10 MB take over 15 times as long, as the median of five rounds.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from pathlib import Path
 CHARACTERS = ["a", " ", "\n", "0", "!", "\u00e9", "\u4e2d", "\u0301"]
 SMALL, LARGE = 10**6, 10**7
 MOST_RATIO = 15
+ROUNDS = 5
 
 
 def cpu_seconds(command: list[str], character: str, size: int) -> float:
@@ -29,6 +30,12 @@ def cpu_seconds(command: list[str], character: str, size: int) -> float:
     if status != 0:
         raise SystemExit(f"rote exited with {os.waitstatus_to_exitcode(status)}")
     return usage.ru_utime + usage.ru_stime
+
+
+def growth(command: list[str], character: str) -> float:
+    # Small runs on both sides of the large one even out slow changes in the machine's load.
+    before, large, after = (cpu_seconds(command, character, size) for size in (SMALL, LARGE, SMALL))
+    return large / statistics.mean([before, after])
 
 
 def main() -> None:
@@ -43,11 +50,11 @@ def main() -> None:
     for model in options.models:
         command = [options.rote, "tokenize", "-m", str(model.absolute())]
         for character in itertools.islice(characters, options.characters):
-            # Small runs on both sides of the large one even out changes in the machine's load.
-            before, large, after = (cpu_seconds(command, character, size) for size in (SMALL, LARGE, SMALL))
-            ratio = large / statistics.mean([before, after])
+            ratios = [growth(command, character) for _ in range(ROUNDS)]
+            ratio = statistics.median(ratios)
             worst = max(worst, ratio)
-            print(f"{model.name[:22]:<22} {character!a:<8} {large:5.2f} s, {ratio:4.1f} times", flush=True)
+            spread = f"{min(ratios):.1f} to {max(ratios):.1f}"
+            print(f"{model.name[:22]:<22} {character!a:<8} {ratio:4.1f} times ({spread})", flush=True)
     print(f"at worst {worst:.1f} times as long")
     sys.exit(0 if worst <= MOST_RATIO else 1)
 
