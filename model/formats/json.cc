@@ -16,11 +16,13 @@
 namespace rote {
 namespace {
 
-// The place of the quote that closes the string, or the text's size. An odd run of backslashes escapes a quote.
+// The place of the quote that closes the string, or the text's size.
 size_t EndOfString(std::string_view text, size_t opening_quote) {
-  for (size_t at = opening_quote; (at = text.find('"', at + 1)) != std::string_view::npos;) {
-    const size_t backslashes = at - 1 - text.find_last_not_of('\\', at - 1);
-    if (backslashes % 2 == 0) return at;
+  const size_t first = text.find('"', opening_quote + 1);
+  if (first != std::string_view::npos && text[first - 1] != '\\') return first;
+  for (size_t at = opening_quote + 1; at < text.size(); ++at) {
+    if (text[at] == '"') return at;
+    if (text[at] == '\\') ++at;
   }
   return text.size();
 }
@@ -146,6 +148,29 @@ void AddSize(const Json& value, JsonSize& size) {
   }
 }
 
+// A copy that ends once it has `room` values and bytes of text, each of which prints as a character or more.
+Json StartOf(const Json& value, size_t& room) {
+  const auto cut = [&](const std::string& text) {
+    std::string start = text.substr(0, room);
+    room -= start.size();
+    return start;
+  };
+  if (room > 0) --room;
+  if (value.is_string()) return cut(value.get_ref<const std::string&>());
+  if (!value.is_structured()) return value;
+  Json start(value.type());
+  for (auto item = value.begin(); item != value.end() && room > 0; ++item) {
+    if (value.is_array()) {
+      start.push_back(StartOf(*item, room));
+    } else {
+      std::string key = cut(item.key());
+      // Once cut it may equal an earlier key, whose value operator[] would replace.
+      start.get_ref<Json::object_t&>().emplace_back(std::move(key), StartOf(*item, room));
+    }
+  }
+  return start;
+}
+
 }  // namespace
 
 Json ParseJson(std::string_view text, size_t max_items) {
@@ -174,7 +199,8 @@ std::string DumpJson(const Json& value) { return value.dump(-1, ' ', false, Json
 
 std::string AbridgeJson(const Json& value) {
   constexpr size_t kMaxLength = 100;
-  const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  size_t room = 2 * kMaxLength;  // The cut may split a character, so it must lie beyond what is shown.
+  const std::string text = StartOf(value, room).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
   return text.size() <= kMaxLength ? text : text.substr(0, kMaxLength) + "...";
 }
 

@@ -34,6 +34,20 @@ TEST(JsonTest, AgreesWithTheLibrary) {
   EXPECT_GT(valid, 100);
 }
 
+// The library's print of the whole value is the reference. The cut falls in every place of each kind of text.
+TEST(JsonTest, AbridgesToTheStartOfTheWholePrint) {
+  for (const char* unit : {"a", "\n", "\u00e9", "\U0001F600", "\xff", "\xe2\x82"}) {
+    std::string text;
+    for (int count = 0; count < 210; ++count, text += unit) {
+      const Json keys = {{"k" + text, 1}, {"k" + text + "b", {2.5, nullptr}}, {"k", text}};
+      for (const Json& value : {Json(text), Json("a" + text), Json(count, Json::array()), Json(count, 7), keys}) {
+        const std::string whole = value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+        EXPECT_EQ(AbridgeJson(value), whole.size() <= 100 ? whole : whole.substr(0, 100) + "...");
+      }
+    }
+  }
+}
+
 TEST(JsonTest, CountsKeysAndValuesButNotWhatIsInStrings) {
   const std::string text = R"({"a":[1,2],"b":"\",:[{"})";
   EXPECT_EQ(ParseJson(text, 6).size(), 2);
