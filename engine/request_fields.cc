@@ -18,6 +18,7 @@ namespace rote {
 namespace {
 
 constexpr double kMaxInt = std::numeric_limits<int32_t>::max();
+constexpr size_t kMaxListedImages = 1 << 16;
 
 // False for NaN.
 bool IsNumber(const Json& value, double min, double max) {
@@ -70,7 +71,8 @@ constexpr auto kFields = std::to_array<Field>({
      [](const Json& value) { return IsListOf(value, IsMessage) && !value.empty(); }},
     {"prompt_token_ids", "a list of token ids, which are integers from 0",
      [](const Json& value) { return IsListOf(value, IsTokenId); }},
-    {"images", "a list of file paths or data: URLs", [](const Json& value) { return IsListOf(value, IsString); }},
+    {"images", "a list of at most 65536 file paths or data: URLs",
+     [](const Json& value) { return value.size() <= kMaxListedImages && IsListOf(value, IsString); }},
     {"max_tokens", "an integer from 1 to 2147483647", [](const Json& value) { return IsInteger(value, 1, kMaxInt); }},
     {"temperature", "0, or a number from 1e-6 to 1e6",
      [](const Json& value) { return IsNumber(value, 0, 0) || IsNumber(value, 1e-6, 1e6); }},
@@ -215,8 +217,9 @@ Json CheckedFields(const Json& request, const Json& defaults) {
       RefuseIfMeantAsSetting(key);
       continue;
     }
+    if (key == "metadata") continue;  // It may be large, and decides nothing.
     CheckField(key, value, key);
-    if (key != "metadata") fields[key] = value;  // It may be large, and decides nothing.
+    fields[key] = value;
   }
   if (fields.count("prompt") + fields.count("messages") + fields.count("prompt_token_ids") != 1) {
     throw InputError("a request needs exactly one of prompt, messages and prompt_token_ids");

@@ -19,26 +19,27 @@ void RefuseTemplateSettings(const Json& fields, std::string_view reason) {
   }
 }
 
-Json Messages(const Json& fields) {
+Json TakeMessages(Json& fields) {
   Json messages = Json::array();
-  if (fields.contains("system")) messages.push_back({{"role", "system"}, {"content", fields["system"]}});
+  if (fields.contains("system")) messages.push_back({{"role", "system"}, {"content", Take(fields, "system")}});
   if (fields.contains("messages")) {
-    messages.insert(messages.end(), fields["messages"].begin(), fields["messages"].end());
+    for (Json& message : Take(fields, "messages")) messages.push_back(std::move(message));
   } else if (fields["prompt"].get_ref<const std::string&>().empty()) {
     throw InputError("the prompt is empty");
   } else {
-    messages.push_back({{"role", "user"}, {"content", fields["prompt"]}});
+    messages.push_back({{"role", "user"}, {"content", Take(fields, "prompt")}});
   }
   return messages;
 }
 
-Json TemplateArguments(const Json& fields) {
-  Json arguments = fields.value("template_args", Json());
+Json TakeTemplateArguments(Json& fields) {
+  Json arguments = Take(fields, "template_args");
   if (ConstraintOf(fields) != nullptr) arguments.emplace("enable_thinking", false);
   return arguments;
 }
 
-PromptText RenderFields(const Json& fields, const ChatTemplate* chat_template, const ImageFolders& folders,
+// Takes what it renders out of `fields`, as that may be too large to copy.
+PromptText RenderFields(Json& fields, const ChatTemplate* chat_template, const ImageFolders& folders,
                         ImageLoader& images) {
   const bool raw = fields.value("raw", false);
   if (raw || chat_template == nullptr) {
@@ -48,12 +49,12 @@ PromptText RenderFields(const Json& fields, const ChatTemplate* chat_template, c
   }
   ChatOptions options{.allow_special = fields.value("allow_special", false)};
   if (fields.contains("date")) options.date = *ParseDate(fields["date"].get<std::string>());
-  Json messages = Messages(fields);
+  Json messages = TakeMessages(fields);
   LoadMessageImages(fields, folders, messages, images);
-  return {.text = images.Expand(chat_template->Render(messages, TemplateArguments(fields), options))};
+  return {.text = images.Expand(chat_template->Render(messages, TakeTemplateArguments(fields), options))};
 }
 
-void ResolvePrompt(const Json& fields, const Model& model, int context, const ImageFolders& folders, Request& request) {
+void ResolvePrompt(Json& fields, const Model& model, int context, const ImageFolders& folders, Request& request) {
   ImageLoader images(model.connector.get(), context);
   if (fields.contains("prompt_token_ids")) {
     RefuseTemplateSettings(fields, "the prompt is token ids");
@@ -116,7 +117,7 @@ std::vector<std::string> ResolveStops(const Json& fields, const Model& model) {
 
 Request RequestResolver::Resolve(const Json& request, const Json& defaults) {
   const Model& model = *model_;
-  const Json fields = CheckedFields(request, defaults);
+  Json fields = CheckedFields(request, defaults);
   Request resolved{.sampling = ResolveSampling(fields, model.defaults),
                    .seed = ResolveSeed(fields),
                    .stop = ResolveStops(fields, model),
@@ -128,7 +129,7 @@ Request RequestResolver::Resolve(const Json& request, const Json& defaults) {
   if (const Json* constraint = ConstraintOf(fields)) {
     if (model.tokenizer == nullptr) throw InputError("a schema or choices need a tokenizer, but the model has none");
     resolved.constraint = constraints_.Get(*constraint);
-    resolved.may_think_first = TemplateArguments(fields)["enable_thinking"] == true;
+    resolved.may_think_first = fields.value("/template_args/enable_thinking"_json_pointer, Json()) == true;
   }
   ResolvePrompt(fields, model, context_, FoldersOf(request, image_folder_), resolved);
   resolved.max_tokens = ResolveLength(fields, std::ssize(resolved.prompt), context_);
@@ -137,7 +138,7 @@ Request RequestResolver::Resolve(const Json& request, const Json& defaults) {
 
 PromptText RenderPrompt(const Json& request, const Json& defaults, const ChatTemplate* chat_template,
                         const Connector* connector) {
-  const Json fields = CheckedFields(request, defaults);
+  Json fields = CheckedFields(request, defaults);
   if (fields.contains("prompt_token_ids")) throw InputError("prompt_token_ids has no text; give prompt or messages");
   ImageLoader images(connector);
   return RenderFields(fields, chat_template, {}, images);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <future>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -19,13 +20,16 @@ namespace {
 constexpr std::chrono::milliseconds kPatience{100};
 constexpr std::chrono::milliseconds kSyncInterval{500};
 
+// std::string::find would stop at each quote of the text. strstr ends at a NUL, but such a row does not run.
+bool Mentions(const std::string& json, const char* key) { return std::strstr(json.c_str(), key) != nullptr; }
+
 // The highest number that follows the key at any depth of JSON text, or 0. Far cheaper than parsing the row.
-int64_t HighestValue(const std::string& json, std::string_view key) {
+int64_t HighestValue(const std::string& json, const char* key) {
   double highest = 0;
-  for (size_t at = json.find(key); at != std::string::npos; at = json.find(key, at + 1)) {
-    const size_t colon = json.find_first_not_of(" \t\r\n", at + key.size());
-    if (colon == std::string::npos || json[colon] != ':') continue;
-    highest = std::max(highest, std::strtod(&json[colon + 1], nullptr));
+  for (const char* at = std::strstr(json.c_str(), key); at != nullptr; at = std::strstr(at + 1, key)) {
+    const char* after = at + std::strlen(key);
+    after += std::strspn(after, " \t\r\n");
+    if (*after == ':') highest = std::max(highest, std::strtod(after + 1, nullptr));
   }
   return static_cast<int64_t>(std::min<double>(highest, std::numeric_limits<int>::max()));
 }
@@ -65,10 +69,8 @@ JobSurvey SurveyRows(RowReader& reader, Shard shard) {
     survey.samples_in_rows += HighestValue(row->json, R"("n")");
     survey.longest_row_bytes = std::max(survey.longest_row_bytes, static_cast<int64_t>(row->bytes));
     survey.longest_answer = std::max(survey.longest_answer, HighestValue(row->json, R"(_tokens")"));
-    survey.may_have_images |= row->has_image_column || row->json.find(R"("image)") != std::string::npos;
-    for (const char* key : {R"(schema")", R"("choices")"}) {
-      survey.may_have_constraints |= row->json.find(key) != std::string::npos;
-    }
+    survey.may_have_images |= row->has_image_column || Mentions(row->json, R"("image)");
+    survey.may_have_constraints |= Mentions(row->json, R"(schema")") || Mentions(row->json, R"("choices")");
   }
   reader.Rewind();
   return survey;

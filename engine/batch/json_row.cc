@@ -61,24 +61,11 @@ void CheckNesting(const JsonNesting& nesting, int levels_above) {
 
 }  // namespace
 
-void JsonNesting::Step(char byte) {
-  if (in_string) {
-    in_string = escaped || byte != '"';
-    escaped = !escaped && byte == '\\';
-    return;
-  }
-  in_string = byte == '"';
-  const bool opens = byte == '{' || byte == '[';
-  if (opens) deepest = std::max(deepest, ++depth);
-  if (opens || byte == ',' || byte == ':') ++items;
-  if (byte == '}' || byte == ']') --depth;
-}
-
 Json ParseJsonRow(std::string_view text) {
   JsonNesting nesting;
   for (const char byte : text) nesting.Step(byte);
   CheckNesting(nesting, 0);
-  if (nesting.items > kMaxColumns && CutMembers(text).size() > kMaxColumns) {
+  if (nesting.outer_keys > kMaxColumns) {
     throw InputError(fmt::format("the row has over {} keys of its own; put them in metadata", kMaxColumns));
   }
   Json row = ParseJson(text);

@@ -1,6 +1,7 @@
 #ifndef ROTE_ENGINE_BATCH_JSON_ROW_H_
 #define ROTE_ENGINE_BATCH_JSON_ROW_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -16,8 +17,22 @@ struct JsonNesting {
   bool escaped = false;
   int64_t deepest = 0;
   int64_t items = 0;  // Keys and values.
+  int64_t outer_keys = 0;
 
-  void Step(char byte);
+  void Step(char byte) {
+    if (in_string) {
+      in_string = escaped || byte != '"';
+      escaped = !escaped && byte == '\\';
+      return;
+    }
+    in_string = byte == '"';
+    const bool opens = byte == '{' || byte == '[';
+    if (opens) deepest = std::max(deepest, ++depth);
+    if (opens || byte == ',' || byte == ':') ++items;
+    if (byte == ':' && depth == 1) ++outer_keys;
+    if (byte == '}' || byte == ']') --depth;
+  }
+
   [[nodiscard]] bool inside() const { return in_string || depth > 0; }
 };
 

@@ -13,7 +13,7 @@ namespace rote {
 
 void RecordStream::Put(int64_t position, std::string record) {
   constexpr size_t kMostBytesInMemory = size_t{4} << 20;
-  if (!ordered_) return write_(record + "\n");
+  if (!ordered_) return write_(std::move(record) + "\n");
   if (position == next_position_ || bytes_in_memory_ < kMostBytesInMemory) {
     bytes_in_memory_ += record.size();
     waiting_[position] = std::move(record);
@@ -23,9 +23,9 @@ void RecordStream::Put(int64_t position, std::string record) {
 
   while (const auto ready = waiting_.extract(next_position_)) {
     ++next_position_;
-    if (const auto* text = std::get_if<std::string>(&ready.mapped())) {
-      write_(*text + "\n");
+    if (auto* text = std::get_if<std::string>(&ready.mapped())) {
       bytes_in_memory_ -= text->size();
+      write_(std::move(*text) + "\n");
     } else {
       write_(std::get<RecordPlace>(ready.mapped()).Read() + "\n");
       if (--records_spilled_ == 0) spill_.reset();

@@ -40,6 +40,15 @@ Json CellsByName(const std::vector<std::string>& header, const std::vector<std::
   return members;
 }
 
+// Some or all of the line's bytes, up to the one that closes the outermost string or bracket.
+std::string_view GetInside(TextStream& stream, JsonNesting& nesting) {
+  return stream.GetWhile([&](char byte) {
+    if (!nesting.inside()) return false;
+    nesting.Step(byte);
+    return true;
+  });
+}
+
 }  // namespace
 
 size_t Row::bytes() const {
@@ -211,10 +220,11 @@ std::optional<std::string> RowReader::NextJsonValue(int64_t& line) {
     }
     text += static_cast<char>(byte);
     nesting.Step(text.back());
-    if (nesting.in_string && !nesting.escaped) text += stream_.GetBefore<'"', '\\'>();
+    text += GetInside(stream_, nesting);
     stream_.CheckRowSize(text.size(), line);
+    ReserveIfLong(text);
     if (nesting.depth < 0) throw broken("there is a stray }", stream_.line());
-    if (!nesting.inside() && (byte == '}' || byte == ']')) return text;
+    if (!nesting.inside() && (text.back() == '}' || text.back() == ']')) return text;
   }
   throw broken("the file ends inside what starts", line);
 }

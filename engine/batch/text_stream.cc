@@ -12,8 +12,6 @@
 namespace rote {
 namespace {
 
-constexpr size_t kLongLineBytes = size_t{4} << 20;
-
 bool IsAscii(char byte) { return (byte & 0x80) == 0; }
 
 // Western text has few accented letters in a row, where Cyrillic, Greek and Asian code pages have whole words.
@@ -85,10 +83,9 @@ std::optional<std::string> TextStream::ReadLine() {
   std::string text;
   for (; byte != EOF && byte != '\n'; byte = Get()) {
     // Only a line end needs Get's care.
-    text.append(1, static_cast<char>(byte)).append(GetBefore<>());
+    text.append(1, static_cast<char>(byte)).append(GetWhile([](char /*byte*/) { return true; }));
     CheckRowSize(text.size(), line_);
-    // Untouched memory is free, where growing by steps would copy the line again and again.
-    if (text.size() > kLongLineBytes) text.reserve(kMaxRowBytes);
+    ReserveIfLong(text);
   }
   // Files that were joined keep their marks, and CRLF that was converted twice has two CRs.
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());

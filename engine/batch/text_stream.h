@@ -1,7 +1,7 @@
 #ifndef ROTE_ENGINE_BATCH_TEXT_STREAM_H_
 #define ROTE_ENGINE_BATCH_TEXT_STREAM_H_
 
-#include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <cstdio>
 #include <optional>
@@ -17,6 +17,12 @@ namespace rote {
 inline constexpr size_t kMaxRowBytes = size_t{64} << 20;  // Room for a few photos as data: URLs.
 inline constexpr int kMaxColumns = 1 << 14;               // As many as Excel has. It bounds a JSON row's keys too.
 
+// Untouched memory is free, where growing by steps would copy the row again and again.
+inline void ReserveIfLong(std::string& row) {
+  constexpr size_t kLongRowBytes = size_t{4} << 20;
+  if (row.size() > kLongRowBytes) row.reserve(kMaxRowBytes);
+}
+
 // A row that is too long or too wide to look for its end.
 class OversizedRow : public InputError {
  public:
@@ -31,12 +37,12 @@ class TextStream {
 
   // A byte, or EOF.
   int Get();
-  // After a Get within a line: some or all of the bytes before the line's end or the next of `kStops`.
-  template <char... kStops>
-  std::string_view GetBefore() {
+  // After a Get within a line: some or all of the bytes before the line's end or the first that `takes` turns down.
+  // It sees each byte once, in order.
+  std::string_view GetWhile(std::predicate<char> auto takes) {
     const std::string_view rest = std::string_view(buffer_).substr(next_);
-    const auto stops = [](char byte) { return ((byte == '\r' || byte == '\n') || ... || (byte == kStops)); };
-    const size_t size = std::ranges::find_if(rest, stops) - rest.begin();
+    size_t size = 0;
+    while (size < rest.size() && rest[size] != '\r' && rest[size] != '\n' && takes(rest[size])) ++size;
     next_ += size;
     return rest.substr(0, size);
   }

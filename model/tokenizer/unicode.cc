@@ -47,9 +47,8 @@ std::vector<int32_t> Decompose(std::string_view text) {
   return codes;
 }
 
-}  // namespace
-
-Character FirstCharacter(std::string_view text) {
+// ValidUtf8Size could not inline the exported function.
+inline Character ReadCharacter(std::string_view text) {
   const uint8_t lead = text[0];
   if (lead < 0x80) return {.code = lead, .size = 1};
   if (lead < 0xC2 || lead > 0xF4) return {.state = Character::State::kInvalid, .size = 1};
@@ -69,6 +68,10 @@ Character FirstCharacter(std::string_view text) {
   return {.code = code, .size = size};
 }
 
+}  // namespace
+
+Character FirstCharacter(std::string_view text) { return ReadCharacter(text); }
+
 Character LastCharacter(std::string_view text) {
   size_t start = text.size() - 1;
   while (IsContinuation(text[start])) --start;
@@ -81,7 +84,7 @@ size_t ValidUtf8Size(std::string_view text) {
       ++offset;
       continue;
     }
-    const Character character = FirstCharacter(text.substr(offset));
+    const Character character = ReadCharacter(text.substr(offset));
     if (character.state != Character::State::kWhole) return offset;
     offset += character.size;
   }

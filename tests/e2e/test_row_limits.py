@@ -9,6 +9,7 @@ MAX_ROW_BYTES = 64 << 20
 MAX_COLUMNS = 16384
 MAX_DEPTH = 126
 MAX_ITEMS = 1 << 21
+MAX_IMAGES = 1 << 16
 
 
 def nested(depth):
@@ -76,6 +77,12 @@ def test_a_json_row_past_a_limit_costs_only_itself(rote, make_job, fault):
     assert bad["id"] == "bad" and fault in bad["error"]["message"] and "token_ids" in good
 
 
+def test_only_the_outer_keys_of_a_row_count_as_its_own(make_job):
+    inner = keys(MAX_COLUMNS + 1) | {"text": ":" * MAX_COLUMNS}
+    job = make_job([{"id": "a", "prompt": "a", "inner": inner} | keys(MAX_COLUMNS - 3)])
+    assert json.loads(job.stream())["metadata"] == {"inner": inner} | keys(MAX_COLUMNS - 3)
+
+
 def test_an_openai_body_has_the_key_limit_of_a_row(rote, make_job):
     def row(name, count):
         return {"custom_id": name, "url": "/v1/completions", "body": {"prompt": "a"} | keys(count - 1)}
@@ -84,6 +91,12 @@ def test_an_openai_body_has_the_key_limit_of_a_row(rote, make_job):
     assert "line 1: the body has over 16384 keys" in rote.refusal("check", job.input, "-m", job.output, code=2)
     bad, good = parse(job.stream(code=1))
     assert "the body has over 16384 keys" in bad["error"]["message"] and good["error"] is None
+
+
+def test_too_many_listed_images(make_job):
+    job = make_job([{"prompt": "a", "images": ["a.png"] * count} for count in (MAX_IMAGES + 1, MAX_IMAGES)])
+    past, within = (record["error"]["message"] for record in parse(job.stream(code=1)))
+    assert "expected a list of at most 65536 file paths" in past and "this model takes no images" in within
 
 
 def test_a_template_cannot_multiply_a_row_past_the_limit(rote, tmp_path):
