@@ -12,6 +12,7 @@ cc_library(
     srcs = [
         "dtype.cc",
         "quantised.cc",
+        "unaligned.h",
     ],
     hdrs = [
         "dtype.h",

@@ -5,21 +5,10 @@
 #include <cstring>
 
 #include "kernels/quantised.h"
+#include "kernels/unaligned.h"
 
 namespace rote {
 namespace {
-
-template <typename T>
-T LoadUnaligned(const std::byte* at) {
-  T value;
-  std::memcpy(&value, at, sizeof(T));
-  return value;
-}
-
-template <typename T>
-void StoreUnaligned(std::byte* at, T value) {
-  std::memcpy(at, &value, sizeof(T));
-}
 
 float Read(const std::byte* at, DType dtype) {
   if (dtype == DType::kF32) return LoadUnaligned<float>(at);
