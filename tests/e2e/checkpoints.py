@@ -102,3 +102,13 @@ def add_bos(folder):
     }
     update_json(folder / "tokenizer.json", post_processor=processor)
     update_json(folder / "tokenizer_config.json", bos_token=name)
+
+
+def add_tokens(folder, *tokens, special=False):
+    """Makes each an added token, which is matched whole. It keeps the id that `make_bigram_model` gave it."""
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    vocab = tokenizer["model"]["vocab"]
+    for token in tokens:
+        added = {"id": vocab.setdefault(token, len(vocab)), "content": token, "special": special}
+        tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | added)
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))

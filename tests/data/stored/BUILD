@@ -1,0 +1,6 @@
+filegroup(
+    name = "stored",
+    testonly = True,
+    srcs = glob(["*/*"]),
+    visibility = ["//tests:__subpackages__"],
+)
