@@ -10,7 +10,7 @@
 #include "engine/constraint/mask_cache.h"
 #include "engine/executor.h"
 #include "engine/generation.h"
-#include "engine/request.h"
+#include "engine/request/request.h"
 #include "engine/scheduler.h"
 
 namespace rote {

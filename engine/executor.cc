@@ -59,7 +59,8 @@ int LongestUnsplitSpan(const Model& model) {
 }
 
 Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& limits)
-    : backend_(&backend),
+    : checkpoint_(model.checkpoint.get()),
+      backend_(&backend),
       queues_work_(backend.Info().queues_work),
       activations_(backend.ActivationType(model.weights.dtype)),
       vocab_(model.spec.vocab),
@@ -96,6 +97,7 @@ Executor::Executor(const Model& model, Backend& backend, const ExecutorLimits& l
   sampled_tokens_ = pool.Acquire(sequences * sizeof(int32_t));
   sampled_logprobs_ = pool.Acquire(sequences * sizeof(SampleLogprobs));
   AllocateKv(model, limits);
+  checkpoint_->RefuseIfChanged();
 }
 
 // A step may be in flight, such as the one after the last answer's stop, and its downloads point into this object.
@@ -196,6 +198,8 @@ void Executor::Forward(const StepPlan& plan, const TileFinder& tiles_of) {
     DecoderStep step = UploadStep(plan);
     step.host_picked_rows = picked_rows_;
     decoder_->Forward(step);
+    // The CPU reads some weights from their files at every step.
+    if (!queues_work_) checkpoint_->RefuseIfChanged();
     return;
   }
   const int padded_rows = std::min(ReplayRows(static_cast<int>(rows_.size())), largest_replay_);

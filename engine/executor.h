@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/request.h"
+#include "engine/request/request.h"
 #include "engine/step_plan.h"
 #include "kernels/backend.h"
 #include "model/decoder.h"
@@ -62,6 +62,7 @@ class Executor {
   DecoderStep UploadStep(const StepPlan& plan);
   [[nodiscard]] Matrix Logits(size_t rows) const;
 
+  const Checkpoint* checkpoint_;
   Backend* backend_;
   bool queues_work_;
   DType activations_;

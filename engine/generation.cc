@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
 #include <ranges>
 #include <utility>
 
@@ -12,15 +13,24 @@ Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::
                        int kv_tokens, TextListener on_text)
     : tokenizer_(tokenizer),
       sample_{.settings = request.sampling, .seed = request.seed, .top_logprobs = request.logprobs},
+      min_tokens_(request.min_tokens),
       max_tokens_(request.max_tokens),
       tokens_that_fit_(kv_tokens + 1 - static_cast<int>(request.prompt.size())),  // The last token needs no KV.
       kv_tokens_(kv_tokens),
-      end_tokens_(request.ignore_eos ? std::span<const int32_t>() : end_tokens),
+      model_end_tokens_(end_tokens),
+      end_tokens_(request.stop_tokens),
+      keeps_special_(request.keeps_special),
       stops_(request.stop),
       on_text_(std::move(on_text)),
       may_think_first_(request.may_think_first) {
+  if (!request.ignore_eos) end_tokens_.insert(end_tokens_.end(), end_tokens.begin(), end_tokens.end());
+  for (const auto [token, bias] : request.biases) EntryFor(token).bias = bias;
+  if (min_tokens_ > 0) {
+    for (const int32_t token : end_tokens_) EntryFor(token);
+  }
   if (tokenizer != nullptr) {
-    decoder_.emplace(*tokenizer, TextDecoder::Options{.continues_text = request.continues_text});
+    const bool continues = request.continues_text || request.continues_message;
+    decoder_.emplace(*tokenizer, TextDecoder::Options{.keep_special = true, .continues_text = continues});
     result_.text.emplace();
     if (request.constraint != nullptr) {
       const bool drops_space = tokenizer->strips_leading_space() && !request.continues_text;
@@ -44,13 +54,27 @@ void Generation::SeparateThinking(const Request& request, ThinkingTokens tokens,
   const auto last = std::ranges::find_if(backwards, [&](int32_t token) {
     return tokenizer_->TokenBytes(token).find_first_not_of(" \n") != std::string_view::npos;
   });
-  if (last != backwards.end() && *last == tokens.open) StartThinking();
+  // A message that is continued may have opened it further back. A special token is the start of the turn.
+  const auto mark = !request.continues_message ? last : std::find_if(last, backwards.end(), [&](int32_t token) {
+    return token == tokens.open || token == tokens.close || tokenizer_->IsSpecial(token);
+  });
+  if (mark != backwards.end() && *mark == tokens.open) {
+    StartThinking();
+    skips_line_breaks_ = mark == last;
+  } else {
+    may_open_thinking_ = true;
+  }
+}
+
+SeenToken& Generation::EntryFor(int32_t token) {
+  const auto [entry, is_new] = seen_index_.try_emplace(token, seen_.size());
+  if (is_new) seen_.push_back({.token = token, .times_generated = SeenToken::kUnseen});
+  return seen_[entry->second];
 }
 
 void Generation::NoteSeen(int32_t token, int times_generated) {
-  const auto [entry, is_new] = seen_index_.try_emplace(token, seen_.size());
-  if (is_new) seen_.push_back({.token = token});
-  seen_[entry->second].times_generated += times_generated;
+  SeenToken& entry = EntryFor(token);
+  entry.times_generated = std::max(entry.times_generated, 0) + times_generated;
 }
 
 SampleRow Generation::NextSample(std::vector<SeenToken>& seen) const {
@@ -59,6 +83,11 @@ SampleRow Generation::NextSample(std::vector<SeenToken>& seen) const {
   row.first_seen = static_cast<int32_t>(seen.size());
   row.seen_count = static_cast<int32_t>(seen_.size());
   seen.insert(seen.end(), seen_.begin(), seen_.end());
+  if (row.output_position < min_tokens_) {
+    for (const int32_t token : end_tokens_) {
+      seen[row.first_seen + seen_index_.at(token)].bias = -std::numeric_limits<float>::infinity();
+    }
+  }
   return row;
 }
 
@@ -104,25 +133,41 @@ bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
 
 void Generation::AddText(int32_t token) {
   if (!decoder_) return;
-  if (thinking_tokens_ && token == thinking_tokens_->open && result_.tokens.size() == 1) {
-    StartThinking();
-  } else if (thinking_tokens_ && token == thinking_tokens_->close && is_thinking_) {
+  const std::string_view bytes = tokenizer_->TokenBytes(token);
+  if (thinking_tokens_ && token == thinking_tokens_->open && may_open_thinking_) {
+    return StartThinking();
+  }
+  if (thinking_tokens_ && token == thinking_tokens_->close && is_thinking_) {
     EndThinking();
     skips_line_breaks_ = true;
     if (matcher_) matcher_ = Matcher(matcher_->constraint(), Matcher::Padding::kLineBreaks);
-  } else {
-    if (matcher_ && !is_thinking_) matcher_->Feed(tokenizer_->TokenBytes(token));
-    std::string text = decoder_->Push(token);
-    if (skips_line_breaks_) {
-      text.erase(0, text.find_first_not_of('\n'));
-      skips_line_breaks_ = text.empty();
-    }
-    is_thinking_ ? Think(text) : Emit(stops_.Push(text));
+    return;
   }
+  if (matcher_ && !is_thinking_) matcher_->Feed(bytes);
+  const bool is_hidden = tokenizer_->IsSpecial(token) && (!keeps_special_ || std::ranges::count(model_end_tokens_, token) > 0);
+  std::string text = is_hidden ? "" : decoder_->Push(token);
+  if (skips_line_breaks_) {
+    text.erase(0, text.find_first_not_of('\n'));
+    skips_line_breaks_ = text.empty();
+  }
+  if (is_thinking_) return Think(text);
+  if (may_open_thinking_ && !matcher_ && bytes.find_first_not_of(" \t\r\n") == std::string_view::npos) {
+    leading_space_ += text;
+    return;
+  }
+  AddToAnswer(text);
+  if (is_hidden) Emit(stops_.PushHidden(bytes, may_stop()));
+}
+
+void Generation::AddToAnswer(std::string_view text) {
+  may_open_thinking_ = false;
+  Emit(stops_.Push(std::exchange(leading_space_, {}).append(text), may_stop()));
 }
 
 void Generation::StartThinking() {
   result_.reasoning.emplace();
+  leading_space_.clear();
+  may_open_thinking_ = false;
   is_thinking_ = skips_line_breaks_ = true;
 }
 
@@ -153,7 +198,7 @@ bool Generation::End(FinishReason reason) {
   const bool was_thinking = is_thinking_;
   if (is_thinking_) EndThinking();
   if (decoder_) {
-    Emit(stops_.Push(decoder_->Finish()));
+    AddToAnswer(decoder_->Finish());
     Emit(stops_.Finish());
   }
   result_.finish_reason = stops_.stopped() ? FinishReason::kStop : reason;

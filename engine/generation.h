@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/constraint/token_index.h"
-#include "engine/request.h"
+#include "engine/request/request.h"
 #include "engine/stop_strings.h"
 #include "model/families/families.h"
 #include "model/tokenizer/tokenizer.h"
@@ -25,14 +25,15 @@ class Generation {
   Generation(const Request& request, const Tokenizer* tokenizer, std::span<const int32_t> end_tokens, int kv_tokens,
              TextListener on_text);
 
-  // Keeps thinking apart from the text if the chat prompt ends by opening it, or the first token opens it. Needs a
-  // tokenizer. `on_reasoning` may be null.
+  // Keeps thinking apart from the text if the chat prompt ends by opening it, or the answer starts by doing so.
+  // Needs a tokenizer. `on_reasoning` may be null.
   void SeparateThinking(const Request& request, ThinkingTokens tokens, TextListener on_reasoning);
 
-  // Appends the tokens that its penalties apply to.
+  // Appends the tokens that its biases and penalties apply to.
   SampleRow NextSample(std::vector<SeenToken>& seen) const;
   Allowed NextAllowed();
 
+  [[nodiscard]] std::span<const int32_t> end_tokens() const { return end_tokens_; }
   // Null for a free answer.
   [[nodiscard]] const Constraint* constraint() const { return matcher_ ? matcher_->constraint().get() : nullptr; }
   // Has the constraint work out, and remember, where `token` leads. The answer stays as it is.
@@ -44,8 +45,11 @@ class Generation {
   Result TakeResult() { return std::move(result_); }
 
  private:
+  SeenToken& EntryFor(int32_t token);
   void NoteSeen(int32_t token, int times_generated);
   void AddText(int32_t token);
+  void AddToAnswer(std::string_view text);
+  [[nodiscard]] bool may_stop() const { return std::ssize(result_.tokens) > min_tokens_; }
   void StartThinking();
   void Think(std::string_view text);
   void EndThinking();
@@ -55,16 +59,21 @@ class Generation {
 
   const Tokenizer* tokenizer_;
   SampleRow sample_;
+  int min_tokens_;
   int max_tokens_;
   int tokens_that_fit_;
   int kv_tokens_;
-  std::span<const int32_t> end_tokens_;
+  std::span<const int32_t> model_end_tokens_;
+  std::vector<int32_t> end_tokens_;  // Those that end this answer.
+  bool keeps_special_;
   std::optional<TextDecoder> decoder_;
   StopStrings stops_;
   TextListener on_text_;
   std::optional<ThinkingTokens> thinking_tokens_;
   TextListener on_reasoning_;
   std::string held_thinking_;
+  bool may_open_thinking_ = false;
+  std::string leading_space_;  // Held back while thinking may still open, which drops it.
   bool is_thinking_ = false;
   bool skips_line_breaks_ = false;  // Those after <think> and </think> belong to the marks.
   std::optional<Matcher> matcher_;

@@ -12,7 +12,7 @@ namespace rote {
 
 inline constexpr int kMaxTopLogprobs = 20;
 
-// Applied in this order: penalties, temperature, top-k, top-p, min-p. Tokens tied with a kept token are kept.
+// Applied in this order: biases, penalties, temperature, top-k, top-p, min-p. Tokens tied with a kept token are kept.
 struct SamplingSettings {
   float temperature = 0;  // 0 takes the highest logit after penalties; ties go to the lowest id.
   int32_t top_k = 0;      // 0 keeps all.
@@ -27,10 +27,13 @@ struct SamplingSettings {
   }
 };
 
-// A token of the prompt or of the output so far. A row lists each at most once.
+// A token of the prompt or of the output so far, or one with a bias. A row lists each at most once.
 struct SeenToken {
+  static constexpr int32_t kUnseen = -1;
+
   int32_t token = 0;
-  int32_t times_generated = 0;
+  int32_t times_generated = 0;  // 0 if it is only in the prompt, and kUnseen if not even there.
+  float bias = 0;               // Minus infinity bans it.
 };
 
 struct SampleRow {
@@ -63,10 +66,13 @@ struct SampleLogprobs {
   TokenLogprob top[kMaxTopLogprobs];  // NOLINT(*-avoid-c-arrays): device code indexes it. Likeliest, then lowest id.
 };
 
-ROTE_HOST_DEVICE inline float Penalise(float logit, const SamplingSettings& settings, int times_generated) {
-  logit = logit > 0 ? logit / settings.repetition_penalty : logit * settings.repetition_penalty;
-  if (times_generated > 0) {
-    logit -= settings.presence_penalty + settings.frequency_penalty * static_cast<float>(times_generated);
+ROTE_HOST_DEVICE inline float Penalise(float logit, const SamplingSettings& settings, const SeenToken& seen) {
+  logit += seen.bias;
+  if (seen.times_generated != SeenToken::kUnseen) {
+    logit = logit > 0 ? logit / settings.repetition_penalty : logit * settings.repetition_penalty;
+  }
+  if (seen.times_generated > 0) {
+    logit -= settings.presence_penalty + settings.frequency_penalty * static_cast<float>(seen.times_generated);
   }
   // An extreme penalty must not turn a finite logit into an infinity.
   constexpr float kLimit = 1e37F;

@@ -40,8 +40,14 @@ cc_library(
 
 cc_library(
     name = "model",
-    srcs = ["model.cc"],
-    hdrs = ["model.h"],
+    srcs = [
+        "fingerprint.cc",
+        "model.cc",
+    ],
+    hdrs = [
+        "fingerprint.h",
+        "model.h",
+    ],
     deps = [
         ":decoder",
         "//model/chat",

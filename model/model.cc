@@ -7,7 +7,6 @@
 
 #include "kernels/error.h"
 #include "model/families/gguf_spec.h"
-#include "model/formats/digest.h"
 #include "model/formats/file.h"
 #include "model/formats/safetensors.h"
 #include "model/tokenizer/gguf_vocabulary.h"
@@ -24,6 +23,8 @@ class UnusableTemplate final : public ChatTemplate {
                                   const ChatOptions& /*options*/) const override {
     throw ModelError(problem_);
   }
+
+  [[nodiscard]] bool KnowsRole(std::string_view /*role*/, const Json& /*arguments*/) const override { return false; }
 
  private:
   std::string problem_;
@@ -44,8 +45,12 @@ std::optional<ThinkingTokens> FindThinkingTokens(const Tokenizer& tokenizer) {
     while (token >= 0 && tokenizer.TokenBytes(token) != text) --token;
     return token;
   };
-  const ThinkingTokens tokens = {find("<think>"), find("</think>")};
-  return tokens.open >= 0 && tokens.close >= 0 ? std::optional(tokens) : std::nullopt;
+  for (const auto& [open, close] : {std::pair{"<think>", "</think>"}, std::pair{"[THINK]", "[/THINK]"},
+                                    std::pair{"<seed:think>", "</seed:think>"}}) {
+    const int32_t opening = find(open);
+    if (opening >= 0 && find(close) >= 0) return ThinkingTokens{opening, find(close)};
+  }
+  return std::nullopt;
 }
 
 // Checks the vision tensors without loading any, and counts them with the rest. They are never quantised.
@@ -60,13 +65,29 @@ void SurveyVisionWeights(Model& model) {
   model.weights.parameters += store.parameters();
 }
 
-// A tensor's start, middle and end: training changes all of it, and reading all of it would take seconds.
-std::string SampleDigest(std::span<const std::byte> tensor) {
-  constexpr size_t kWindowBytes = 4096;
-  const std::string_view bytes(reinterpret_cast<const char*>(tensor.data()), tensor.size());
-  const size_t last = bytes.size() - std::min(bytes.size(), kWindowBytes);
-  return HexDigest(HashFunction::kSha256,
-                   {bytes.substr(0, kWindowBytes), bytes.substr(last / 2, kWindowBytes), bytes.substr(last)});
+// transformers would apply it.
+void RefuseAdapter(const std::filesystem::path& folder) {
+  if (!FileExists(folder / kAdapterFile)) return;
+  throw ModelError(fmt::format(
+      "{} describes a LoRA or other PEFT adapter, which rote does not apply; merge it into the weights with PEFT's "
+      "merge_and_unload, or remove that file to run them without it",
+      (folder / kAdapterFile).string()));
+}
+
+// All but the weights.
+Model OpenFolderSettings(const ModelLocation& location) {
+  const std::filesystem::path& folder = location.folder;
+  Model model{.location = location};
+  for (const char* name : kSettingsFiles) {
+    if (const auto stamp = FileStamp::Of(folder / name)) model.settings_files.emplace_back(name, *stamp);
+  }
+  RefuseAdapter(folder);
+  model.spec = ReadModelSpec(folder);
+  model.defaults = ReadGenerationDefaults(folder);
+  model.connector = Connector::Load(folder);
+  model.tokenizer = Tokenizer::Load(folder);
+  if (model.tokenizer != nullptr) model.chat_template = LoadTemplateOrStandIn(folder);
+  return model;
 }
 
 Model OpenGguf(const ModelLocation& location) {
@@ -82,13 +103,9 @@ Model OpenGguf(const ModelLocation& location) {
 }
 
 Model OpenFolder(const ModelLocation& location) {
-  const std::filesystem::path& folder = location.folder;
-  Model model{.location = location, .spec = ReadModelSpec(folder), .defaults = ReadGenerationDefaults(folder)};
-  model.checkpoint = Checkpoint::OpenFolder(folder);
+  Model model = OpenFolderSettings(location);
+  model.checkpoint = Checkpoint::OpenFolder(location.folder);
   FindNestedNames(*model.checkpoint, model.spec.names);
-  model.connector = Connector::Load(folder);
-  model.tokenizer = Tokenizer::Load(folder);
-  if (model.tokenizer != nullptr) model.chat_template = LoadTemplateOrStandIn(folder);
   return model;
 }
 
@@ -99,12 +116,15 @@ Model OpenModel(const ModelLocation& location, std::optional<Quantisation> quant
   model.quantisation = quantisation;
   model.weights = SurveyWeights(model.spec, *model.checkpoint, quantisation);
   if (model.connector != nullptr) SurveyVisionWeights(model);
-  if (model.tokenizer == nullptr) return model;
-
-  model.thinking = FindThinkingTokens(*model.tokenizer);
   std::vector<int32_t>& end_tokens = model.defaults.end_tokens;
-  const std::optional<int32_t> end_token = model.tokenizer->end_token();
-  if (end_token && std::ranges::count(end_tokens, *end_token) == 0) end_tokens.push_back(*end_token);
+  if (model.tokenizer != nullptr) {
+    model.thinking = FindThinkingTokens(*model.tokenizer);
+    const std::optional<int32_t> end_token = model.tokenizer->end_token();
+    if (end_token && std::ranges::count(end_tokens, *end_token) == 0) end_tokens.push_back(*end_token);
+  }
+  const auto has_no_logit = [&](int32_t token) { return token >= model.spec.vocab; };
+  std::erase_if(end_tokens, has_no_logit);
+  std::erase_if(model.defaults.suppressed_tokens, has_no_logit);
   return model;
 }
 
@@ -120,22 +140,15 @@ std::unique_ptr<Connector> LoadConnector(const ModelLocation& location) {
   return location.gguf.empty() ? Connector::Load(location.folder) : nullptr;
 }
 
-std::string Fingerprint(const Model& model) {
-  // With a quantisation, this is its type.
-  std::string listing = fmt::format("{}\n", NameOf(model.weights.dtype));
-  for (const std::string_view header : model.checkpoint->Settings()) {
-    listing += HexDigest(HashFunction::kSha256, {header});
+void RefuseUnlessSupported(const ModelLocation& location) {
+  if (location.gguf.empty()) {
+    OpenFolderSettings(location);
+    return;
   }
-  for (const char* name : kSettingsFiles) {
-    const std::filesystem::path path = model.location.folder / name;
-    if (!model.location.gguf.empty() || !FileExists(path)) continue;
-    listing += fmt::format("{} {}\n", name, HexDigest(HashFunction::kSha256, {ReadWholeFile(path)}));
-  }
-  for (const std::string& name : model.checkpoint->Names()) {
-    const std::span<const std::byte> bytes = model.checkpoint->Bytes(name);
-    listing += fmt::format("{} {} {}\n", name, bytes.size(), SampleDigest(bytes));
-  }
-  return HexDigest(HashFunction::kSha256, {listing});
+  const GgufFile header = GgufFile::OpenHeader(location.gguf);
+  if (header.ValueOr("split.no", 0.0) != 0) return;  // A later part has only tensors.
+  ReadModelSpec(header);
+  LoadGgufTokenizer(header);
 }
 
 }  // namespace rote

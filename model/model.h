@@ -3,7 +3,8 @@
 
 #include <memory>
 #include <optional>
-#include <string>
+#include <utility>
+#include <vector>
 
 #include "model/chat/chat_template.h"
 #include "model/decoder_weights.h"
@@ -19,6 +20,7 @@ namespace rote {
 // A model's files, opened and checked against each other. Nothing here is on a device.
 struct Model {
   ModelLocation location;
+  std::vector<std::pair<const char*, FileStamp>> settings_files;  // Those of its folder, before they were read.
   ModelSpec spec;
   GenerationDefaults defaults;  // Its end tokens include the tokenizer's.
   std::unique_ptr<Checkpoint> checkpoint;
@@ -37,9 +39,9 @@ std::unique_ptr<Tokenizer> LoadTokenizer(const ModelLocation& location);
 std::unique_ptr<ChatTemplate> LoadChatTemplate(const ModelLocation& location);
 std::unique_ptr<Connector> LoadConnector(const ModelLocation& location);
 
-// A digest of the model's small files, or its GGUF headers, and of samples from each tensor. It does not depend on
-// where the files are.
-std::string Fingerprint(const Model& model);
+// Throws the ModelError that OpenModel would, as far as a folder's small files or the header of one GGUF part show it.
+// For a header that is not all there, that is TruncatedFile.
+void RefuseUnlessSupported(const ModelLocation& location);
 
 }  // namespace rote
 

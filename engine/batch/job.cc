@@ -3,16 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
 #include <future>
-#include <limits>
-#include <nlohmann/json.hpp>
 #include <set>
 #include <thread>
 
-#include "engine/request_fields.h"
-#include "engine/request_json.h"
+#include "engine/batch/migration.h"
+#include "engine/batch/record.h"
 
 namespace rote {
 namespace {
@@ -20,28 +16,26 @@ namespace {
 constexpr std::chrono::milliseconds kPatience{100};
 constexpr std::chrono::milliseconds kSyncInterval{500};
 
-// std::string::find would stop at each quote of the text. strstr ends at a NUL, but such a row does not run.
-bool Mentions(const std::string& json, const char* key) { return std::strstr(json.c_str(), key) != nullptr; }
-
-// The highest number that follows the key at any depth of JSON text, or 0. Far cheaper than parsing the row.
-int64_t HighestValue(const std::string& json, const char* key) {
-  double highest = 0;
-  for (const char* at = std::strstr(json.c_str(), key); at != nullptr; at = std::strstr(at + 1, key)) {
-    const char* after = at + std::strlen(key);
-    after += std::strspn(after, " \t\r\n");
-    if (*after == ':') highest = std::max(highest, std::strtod(after + 1, nullptr));
-  }
-  return static_cast<int64_t>(std::min<double>(highest, std::numeric_limits<int>::max()));
-}
-
 // The tokens that the chat template and the job's system message add to a prompt.
 int64_t TemplateTokens(const JobSettings& settings) {
   try {
     RequestResolver resolver(*settings.model, settings.context);
-    return std::ssize(resolver.Resolve({{"prompt", "?"}}, *settings.defaults).prompt);
+    return std::ssize(resolver.Resolve({.prompt = "?", .temperature = 1, .top_k = 0}, settings.defaults).prompt);
   } catch (const Error&) {
-    return std::ssize(DumpJson(*settings.defaults));
+    return std::ssize(settings.defaults.system.value_or(""));
   }
+}
+
+// Sets `saved`, and returns whether that is a record of an earlier release. After an interruption a task may have one
+// beside its record of today, and both are claimed.
+bool ClaimSaved(Task& task, Journal& journal, Migration& migration) {
+  if (task.error || !journal.has_earlier_records()) return false;
+  task.saved = journal.Claim(task.id, task.request_hash);
+  if (task.saved && journal.unclaimed() == 0) return false;
+  const std::optional<RecordPlace> older = migration.Claim(task, journal);
+  if (task.saved || !older) return false;
+  task.saved = older;
+  return true;
 }
 
 // Watches the tiles that tasks hold, in whichever stage they are.
@@ -61,37 +55,24 @@ class HeldPixels {
 
 }  // namespace
 
-JobSurvey SurveyRows(RowReader& reader, Shard shard) {
-  JobSurvey survey;
-  for (int64_t number = 1; const std::optional<RowSketch> row = reader.Skim(); ++number) {
-    if (!shard.Has(number)) continue;
-    ++survey.rows;
-    survey.samples_in_rows += HighestValue(row->json, R"("n")");
-    survey.longest_row_bytes = std::max(survey.longest_row_bytes, static_cast<int64_t>(row->bytes));
-    survey.longest_answer = std::max(survey.longest_answer, HighestValue(row->json, R"(_tokens")"));
-    survey.may_have_images |= row->has_image_column || Mentions(row->json, R"("image)");
-    survey.may_have_constraints |= Mentions(row->json, R"(schema")") || Mentions(row->json, R"("choices")");
-  }
-  reader.Rewind();
-  return survey;
-}
-
-JobSize SizeFor(const JobSurvey& survey, const JobSettings& settings) {
+JobSize SizeFor(const RowSurvey& survey, const JobSettings& settings) {
   // A token takes a byte or more. The slack is for what a row's own arguments make a template add.
   constexpr int kSlack = 256;
-  int64_t prompt = survey.longest_row_bytes + TemplateTokens(settings) + kSlack;
+  int64_t prompt = static_cast<int64_t>(survey.longest_row_bytes) + TemplateTokens(settings) + kSlack;
   // An image's tokens are not known until it is read.
-  if (survey.may_have_images && settings.model->connector != nullptr) prompt = settings.context;
-  const int64_t answer = std::max(survey.longest_answer, settings.defaults->at("max_tokens").get<int64_t>());
-  return {.requests = survey.rows * std::max(settings.samples, 1) + survey.samples_in_rows,
+  if ((survey.has_image_cells || survey.has_other_images) && settings.model->connector != nullptr) prompt = settings.context;
+  const RequestFields& defaults = settings.defaults;
+  const int64_t answer = std::max(survey.longest_answer, defaults.max_tokens.value_or(0));
+  return {.requests = settings.shard.ShareOf(survey.rows) * defaults.samples.value_or(1) + survey.samples_in_rows,
           .longest_request = static_cast<int>(std::min<int64_t>(prompt + answer, settings.context)),
-          .constrained = survey.may_have_constraints || ConstraintOf(*settings.defaults) != nullptr};
+          .constrained = survey.has_constraints || defaults.constraint() != nullptr};
 }
 
 void ClaimRecords(RowReader& reader, const JobSettings& settings, Journal& journal) {
   TaskMaker maker(settings, [](const std::string& /*message*/) {});
+  Migration migration(*settings.model);
   while (std::optional<Row> row = reader.Next()) {
-    maker.Add(*std::move(row), [&](const Task& task) { journal.Claim(*task.id, task.request_hash); });
+    maker.Add(*std::move(row), [&](Task task) { ClaimSaved(task, journal, migration); });
   }
   reader.Rewind();
 }
@@ -125,9 +106,13 @@ void Job::Run(std::unique_ptr<RowReader> reader, Engine& engine, const std::func
 void Job::Prepare(Channel<Row>& rows) {
   const auto closer = runnable_.Closer();
   HeldPixels pixels;
+  Migration migration(*settings_->model);
+  bool has_migrated = false;
   const auto route = [&](Task task) {
     if (!task.requests.empty()) pixels.Add(task.requests[0].tiles);
-    if (journal_ != nullptr && !task.error) task.saved = journal_->Claim(*task.id, task.request_hash);
+    if (journal_ != nullptr && ClaimSaved(task, *journal_, migration) && !std::exchange(has_migrated, true)) {
+      warn_(kMigrationWarning);
+    }
     (task.error || task.saved ? finished_ : runnable_).Push(std::move(task));
   };
   TaskMaker maker(*settings_, warn_);

@@ -13,22 +13,11 @@
 
 namespace rote {
 
-// What a first pass over a file tells of its shard, without a model. All but `rows` are generous estimates.
-struct JobSurvey {
-  int64_t rows = 0;
-  int64_t samples_in_rows = 0;  // The sum of their `n`.
-  int64_t longest_row_bytes = 0;
-  int64_t longest_answer = 0;  // The highest max_tokens that a row gives itself.
-  bool may_have_images = false;
-  bool may_have_constraints = false;
-};
-
-// This and ClaimRecords leave the reader at its start again.
-JobSurvey SurveyRows(RowReader& reader, Shard shard);
 // An estimate, as a template may add any amount. Job::Run grows the engine for a row that exceeds it.
-JobSize SizeFor(const JobSurvey& survey, const JobSettings& settings);
+JobSize SizeFor(const RowSurvey& survey, const JobSettings& settings);
 
-// Claims what the rows keep of earlier runs, so that a job that would drop a record is refused before it starts.
+// Claims what the rows keep of earlier runs, so that a job that would drop a record is refused before it starts. It
+// leaves the reader at its start again.
 void ClaimRecords(RowReader& reader, const JobSettings& settings, Journal& journal);
 
 struct JobCounts {

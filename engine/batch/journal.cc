@@ -11,7 +11,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "engine/request_fields.h"
+#include "engine/request/fields.h"
 
 namespace rote {
 namespace {
@@ -23,6 +23,7 @@ constexpr int64_t kMaxLineBytes = int64_t{256} << 20;
 constexpr const char* kVersionKey = "rote_journal";
 constexpr const char* kJournalSuffix = ".partial";
 constexpr const char* kDraftSuffix = ".partial.tmp";
+constexpr const char* kDroppedSuffix = ".dropped";
 
 // Whether a line without its end could have become a header or a record.
 bool LooksTorn(std::string_view line) {
@@ -30,15 +31,24 @@ bool LooksTorn(std::string_view line) {
   return starts_like(R"({"id":)") || starts_like(R"({"rote_journal":)") || line.starts_with('\0');
 }
 
-Json IdOf(const Json& record) { return record.value(record.contains("custom_id") ? "custom_id" : "id", Json()); }
+const JsonText& IdOf(const JsonObject& record) { return record[record.Has("custom_id") ? "custom_id" : "id"]; }
+
+bool IsFailure(const JsonObject& record) { return JsonObject::Of(record["error"]).Has("code"); }
+
+bool IsSuccess(const JsonObject& record) {
+  const bool has_answer = record.Has("custom_id") ? JsonObject::Of(record["response"])["body"].is_object()
+                                                  : record["token_ids"].text().starts_with('[');
+  return has_answer && record["request_hash"].is_string() && !IsFailure(record);
+}
 
 // An empty object stands for all that is not one.
-Json ParseObject(std::string_view line) {
+JsonObject ParseObject(std::string_view line) {
   try {
-    Json value = ParseJson(line, kMaxRecordItems);
-    return value.is_object() ? std::move(value) : Json::object();
+    JsonObject object;
+    object.Read(line, kRecordRules);
+    return object;
   } catch (const InputError&) {
-    return Json::object();
+    return {};
   }
 }
 
@@ -48,8 +58,8 @@ bool IsPrintable(const Json& value) {
   return value.is_string() && std::ranges::all_of(value.get_ref<const std::string&>(), is_printable);
 }
 
-std::optional<JournalHeader> HeaderOf(const Json& object) {
-  const auto field = [&](const char* key) { return object.value(key, Json()); };
+std::optional<JournalHeader> HeaderOf(const JsonObject& object) {
+  const auto field = [&](const char* key) { return object[key].Parse(); };
   const bool sound = field(kVersionKey) == kFormatVersion && IsPrintable(field("build")) &&
                      IsPrintable(field("device")) && field("model_revision").is_string() &&
                      field("seed").is_number_unsigned() && field("seed").get<uint64_t>() < kSeedLimit &&
@@ -69,8 +79,8 @@ struct Journal::Line {
 };
 
 Journal::Journal(const fs::path& output, const fs::path& input, bool overwrite)
-    : output_(FollowLinks(output)), overwrite_(overwrite) {
-  for (const char* suffix : {"", kJournalSuffix, kDraftSuffix}) {
+    : output_(ResolvePath(output)), overwrite_(overwrite) {
+  for (const char* suffix : {"", kJournalSuffix, kDraftSuffix, kDroppedSuffix}) {
     const std::string path = output_.string() + suffix;
     std::error_code ignored;
     // Through a link that someone else left there, the journal would be written over any file.
@@ -105,7 +115,11 @@ void Journal::Lock(const fs::path& path) {
 }
 
 void Journal::FindEarlierRecords() {
-  if (FileExists(output_)) ScanOutput(earlier_output_.emplace(output_, O_RDONLY));
+  output_stamp_ = FileStamp::Of(output_);
+  if (output_stamp_) {
+    output_stamp_->ShareAccessWith(partial_->descriptor(), S_IRUSR | S_IWUSR);
+    ScanOutput(earlier_output_.emplace(output_, O_RDONLY));
+  }
   ScanJournal();
 }
 
@@ -121,14 +135,17 @@ void Journal::ScanOutput(const RecordFile& file) {
 void Journal::ScanJournal() {
   ForEachLine(*partial_, [&](const Line& line) {
     if (!line.has_end && (earlier_header_ || LooksTorn(line.text))) return false;
-    const Json object = ParseObject(line.text);
-    if (const std::optional<JournalHeader> header = HeaderOf(object); header && line.has_end) {
-      earlier_header_ = header;
-    } else if (earlier_header_) {
-      KeepIfRecord(object, line.place);  // A bad line is what a power cut left. Its row runs again.
-    } else {
+    const JsonObject object = ParseObject(line.text);
+    const std::optional<JournalHeader> header = HeaderOf(object);
+    if (!earlier_header_ && (line.number > 1 || !header || !line.has_end)) {
       RefuseUnlessOverwriting(line, fmt::format("not a journal header of format {}", kFormatVersion));
-      return false;
+      if (IsSuccess(object)) orphans_.push_back(line.place);
+      return true;
+    }
+    if (header) {
+      earlier_header_ = header;
+    } else {
+      KeepIfRecord(object, line.place);  // A bad line is what a power cut left. Its row runs again.
     }
     sound_bytes_ = line.place.offset + line.place.size + 1;
     return true;
@@ -146,7 +163,7 @@ void Journal::ForEachLine(const RecordFile& file, const std::function<bool(const
     if (line.place.size >= kMaxLineBytes) {
       return RefuseUnlessOverwriting(line, fmt::format("{} or longer", FormatBytes(kMaxLineBytes)));
     }
-    line.text = line.place.Read();
+    line.text = file.ReadFirstTime(line.place);
     if (!take(line)) return;
   }
   if (stream.bad() || !stream.is_open()) throw file.Failure("read");
@@ -159,37 +176,31 @@ void Journal::RefuseUnlessOverwriting(const Line& line, std::string_view fault) 
 }
 
 // Returns whether the object is a record. Only a successful one is kept.
-bool Journal::KeepIfRecord(const Json& object, const RecordPlace& place) {
-  if (object.value("error", Json()).contains("code")) return object.contains("id");
-  const Json hash = object.value("request_hash", Json());
-  const bool has_answer = object.contains("custom_id")
-                              ? object.contains("/response/body"_json_pointer) && object["response"]["body"].is_object()
-                              : object.contains("token_ids") && object["token_ids"].is_array();
-  if (!hash.is_string() || !has_answer) return false;
-  saved_[DigestId(IdOf(object), hash.get<std::string>())] = {.place = place};
+bool Journal::KeepIfRecord(const JsonObject& object, const RecordPlace& place) {
+  if (!IsSuccess(object)) return IsFailure(object) && object.Has("id");
+  saved_[DigestId(IdOf(object), object["request_hash"].Unquoted())] = {.place = place};
   return true;
 }
 
-std::optional<RecordPlace> Journal::Claim(const Json& id, std::string_view request_hash) {
-  const auto entry = saved_.empty() ? saved_.end() : saved_.find(DigestId(id, request_hash));
-  if (entry == saved_.end()) return std::nullopt;
-  entry->second.claimed = true;
+std::optional<RecordPlace> Journal::Claim(const JsonText& id, std::string_view request_hash,
+                                          const std::function<bool(const RecordPlace& place)>& accepts) {
+  const auto entry = saved_.find(DigestId(id, request_hash));
+  if (entry == saved_.end() || (accepts && !accepts(entry->second.place))) return std::nullopt;
+  if (!std::exchange(entry->second.claimed, true)) ++claimed_;
   return entry->second.place;
 }
 
 void Journal::RefuseToDrop() const {
-  const auto is_unclaimed = [](const auto& entry) { return !entry.second.claimed; };
-  const auto unclaimed = std::ranges::find_if(saved_, is_unclaimed);
-  if (overwrite_ || unclaimed == saved_.end()) return;
-  const RecordPlace& place = unclaimed->second.place;
+  if (overwrite_ || unclaimed() == 0) return;
+  const RecordPlace& place = std::ranges::find_if(saved_, [](const auto& any) { return !any.second.claimed; })->second.place;
   throw InputError(fmt::format(
       "this job would drop {} of the finished records, such as id {} in {}, because their rows, the settings or the "
-      "model changed; add --overwrite to allow that, or choose another output",
-      std::ranges::count_if(saved_, is_unclaimed), AbridgeJson(IdOf(ParseJson(place.Read()))),
-      place.file->path().string()));
+      "model changed; add --overwrite to move them to {}, or choose another output",
+      unclaimed(), IdOf(place.ReadRecord()).Abridged(), place.file->path().string(), dropped_path().string()));
 }
 
 void Journal::Start(const JournalHeader& header) {
+  Drop(std::exchange(orphans_, {}));
   partial_->Truncate(sound_bytes_);
   // The last header counts, so that a new seed survives the next interruption.
   if (sound_bytes_ > 0 && earlier_header_ == header) return;
@@ -222,12 +233,34 @@ void Journal::Sync(std::chrono::milliseconds interval) {
 
 void Journal::SyncFolder() const { RecordFile(fs::absolute(output_).parent_path(), O_RDONLY | O_DIRECTORY).Sync(); }
 
+fs::path Journal::dropped_path() const { return output_.string() + kDroppedSuffix; }
+
+void Journal::Drop(std::vector<RecordPlace> places) {
+  if (places.empty()) return;
+  std::ranges::sort(places, {}, [&](const RecordPlace& any) { return std::pair(any.file == &*partial_, any.offset); });
+  RecordFile file(dropped_path(), O_RDWR | O_CREAT | O_NOFOLLOW);
+  const auto size = static_cast<int64_t>(fs::file_size(file.path()));
+  file.Truncate(size);
+  if (RecordPlace last{.file = &file, .offset = size - 1, .size = 1}; size > 0 && file.ReadFirstTime(last) != "\n") {
+    file.Append("");  // Ends a torn line.
+  }
+  if (output_stamp_ && size == 0) output_stamp_->ShareAccessWith(file.descriptor(), S_IRUSR | S_IWUSR);
+  for (const RecordPlace& place : places) file.Append(place.Read());
+  file.Sync();
+  SyncFolder();
+  dropped_ += std::ssize(places);
+}
+
+void Journal::RefuseIfOutputChanged() const {
+  if (output_stamp_ ? !output_stamp_->IsUnchangedAt(output_) : FileExists(output_)) throw ChangedFile(output_);
+}
+
 void Journal::Commit() {
   constexpr size_t kBlockBytes = size_t{1} << 20;
   RefuseToDrop();
   RecordFile draft(output_.string() + kDraftSuffix, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW);
   try {
-    if (struct stat earlier = {}; stat(output_.c_str(), &earlier) == 0) fchmod(draft.descriptor(), earlier.st_mode);
+    if (const auto earlier = FileStamp::Of(output_)) earlier->ShareAccessWith(draft.descriptor());
     std::string block;
     for (const RecordPlace& place : places_) {
       Require(place.file != nullptr, "every position has its record");
@@ -237,6 +270,12 @@ void Journal::Commit() {
     }
     if (!block.empty()) draft.Append(std::move(block));
     draft.Sync();
+    RefuseIfOutputChanged();
+    std::vector<RecordPlace> unclaimed;
+    for (const auto& [key, saved] : saved_) {
+      if (!saved.claimed) unclaimed.push_back(saved.place);
+    }
+    Drop(std::move(unclaimed));
     if (rename(draft.path().c_str(), output_.c_str()) != 0) throw draft.Failure("rename");
   } catch (...) {
     unlink(draft.path().c_str());

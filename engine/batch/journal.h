@@ -8,9 +8,10 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/batch/record_file.h"
-#include "engine/batch/row_identity.h"
+#include "engine/rows/row_identity.h"
 
 namespace rote {
 
@@ -36,8 +37,9 @@ class Journal {
 
   // Changes neither file. Without `overwrite`, throws InputError if they hold anything but records.
   void FindEarlierRecords();
-  // The place of an earlier successful record, which then counts as kept.
-  std::optional<RecordPlace> Claim(const Json& id, std::string_view request_hash);
+  // The place of an earlier successful record. It counts as kept if `accepts` is null or returns true.
+  std::optional<RecordPlace> Claim(const JsonText& id, std::string_view request_hash,
+                                   const std::function<bool(const RecordPlace& place)>& accepts = nullptr);
   // Throws InputError if an earlier successful record is unclaimed and may not be dropped.
   void RefuseToDrop() const;
 
@@ -46,11 +48,16 @@ class Journal {
   void Put(int64_t position, std::string record, const std::optional<RecordPlace>& saved);
   // Does nothing unless there is something to sync and `interval` has passed since the last time.
   void Sync(std::chrono::milliseconds interval);
-  // Replaces OUT with the records that were Put, and deletes the journal.
+  // Replaces OUT with the records that were Put, and deletes the journal. Unclaimed records are added to OUT.dropped.
+  // Throws SystemError if OUT was written to meanwhile.
   void Commit();
 
   [[nodiscard]] const std::optional<JournalHeader>& earlier_header() const { return earlier_header_; }
-  [[nodiscard]] bool may_refuse() const { return !overwrite_ && !saved_.empty(); }
+  [[nodiscard]] bool has_earlier_records() const { return !saved_.empty(); }
+  [[nodiscard]] bool may_refuse() const { return !overwrite_ && has_earlier_records(); }
+  [[nodiscard]] int64_t unclaimed() const { return std::ssize(saved_) - claimed_; }
+  [[nodiscard]] int64_t dropped() const { return dropped_; }
+  [[nodiscard]] std::filesystem::path dropped_path() const;
   [[nodiscard]] const std::filesystem::path& path() const { return partial_->path(); }
 
  private:
@@ -66,16 +73,22 @@ class Journal {
   void ScanJournal();
   void ForEachLine(const RecordFile& file, const std::function<bool(const Line& line)>& take) const;
   void RefuseUnlessOverwriting(const Line& line, std::string_view fault) const;
-  bool KeepIfRecord(const Json& object, const RecordPlace& place);
+  bool KeepIfRecord(const JsonObject& object, const RecordPlace& place);
+  void Drop(std::vector<RecordPlace> places);
+  void RefuseIfOutputChanged() const;
   void SyncFolder() const;
 
   std::filesystem::path output_;
   bool overwrite_;
   std::optional<RecordFile> partial_;
   std::optional<RecordFile> earlier_output_;
+  std::optional<FileStamp> output_stamp_;  // Absent if there was no OUT.
   std::optional<JournalHeader> earlier_header_;
   int64_t sound_bytes_ = 0;  // Of the earlier journal: up to a torn line.
+  std::vector<RecordPlace> orphans_;  // The records of a journal that has no usable header.
   std::map<IdDigest, Saved> saved_;
+  int64_t claimed_ = 0;
+  int64_t dropped_ = 0;
   std::deque<RecordPlace> places_;  // By position.
   bool unsynced_ = false;
   std::optional<std::chrono::steady_clock::time_point> last_sync_;

@@ -5,18 +5,21 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <functional>
 
 namespace rote {
 
 std::string RecordPlace::Read() const {
-  std::string line(size, '\0');
-  for (int64_t done = 0; done < size;) {
-    const ssize_t count = pread(file->descriptor(), &line[done], size - done, offset + done);
-    if (count == 0) throw SystemError(fmt::format("{} was cut short while the job ran", file->path().string()));
-    if (count < 0 && errno != EINTR) throw file->Failure("read");
-    if (count > 0) done += count;
-  }
+  RecordPlace now = *this;
+  std::string line = file->ReadFirstTime(now);
+  if (now.checksum != checksum) throw ChangedFile(file->path());
   return line;
+}
+
+JsonObject RecordPlace::ReadRecord() const {
+  JsonObject record;
+  record.Read(Read(), kRecordRules);
+  return record;
 }
 
 RecordFile::RecordFile(const std::filesystem::path& path, int open_flags) : path_(path), file_(path, open_flags) {
@@ -24,11 +27,23 @@ RecordFile::RecordFile(const std::filesystem::path& path, int open_flags) : path
 }
 
 RecordPlace RecordFile::Append(std::string line) {
-  const RecordPlace place{.file = this, .offset = end_, .size = std::ssize(line)};
+  const RecordPlace place{.file = this, .offset = end_, .size = std::ssize(line), .checksum = std::hash<std::string>()(line)};
   line += '\n';
   if (!file_.WriteAt(end_, line)) throw Failure("write to");
   end_ += std::ssize(line);
   return place;
+}
+
+std::string RecordFile::ReadFirstTime(RecordPlace& place) const {
+  std::string line(place.size, '\0');
+  for (int64_t done = 0; done < place.size;) {
+    const ssize_t count = pread(file_.get(), &line[done], place.size - done, place.offset + done);
+    if (count == 0) throw ChangedFile(path_);
+    if (count < 0 && errno != EINTR) throw Failure("read");
+    if (count > 0) done += count;
+  }
+  place.checksum = std::hash<std::string>()(line);
+  return line;
 }
 
 void RecordFile::Truncate(int64_t size) {

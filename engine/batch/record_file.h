@@ -8,11 +8,12 @@
 
 #include "kernels/error.h"
 #include "model/formats/file.h"
+#include "model/formats/json_text.h"
 
 namespace rote {
 
-// Keys and values. A long answer with log-probabilities has more than ParseJson allows by default.
-inline constexpr size_t kMaxRecordItems = size_t{1} << 25;
+// A long answer with log-probabilities has more keys and values than JSON may have by default.
+inline constexpr JsonRules kRecordRules = {.max_items = size_t{1} << 25, .non_finite = true};
 
 class RecordFile;
 
@@ -21,8 +22,11 @@ struct RecordPlace {
   const RecordFile* file = nullptr;
   int64_t offset = 0;
   int64_t size = 0;
+  size_t checksum = 0;
 
+  // Both throw SystemError unless the line is what it was.
   [[nodiscard]] std::string Read() const;
+  [[nodiscard]] JsonObject ReadRecord() const;
 };
 
 // A file that lines are added to and read back from. Throws SystemError.
@@ -32,6 +36,8 @@ class RecordFile {
 
   // Unbuffered. Adds the line break.
   RecordPlace Append(std::string line);
+  // Also sets the place's checksum.
+  std::string ReadFirstTime(RecordPlace& place) const;
   void Truncate(int64_t size);
   void Sync() const;
 

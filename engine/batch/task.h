@@ -1,7 +1,6 @@
 #ifndef ROTE_ENGINE_BATCH_TASK_H_
 #define ROTE_ENGINE_BATCH_TASK_H_
 
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -10,22 +9,21 @@
 #include <string>
 #include <vector>
 
-#include "engine/batch/openai.h"
 #include "engine/batch/record_file.h"
-#include "engine/batch/row_identity.h"
-#include "engine/batch/row_reader.h"
-#include "engine/request_json.h"
+#include "engine/request/resolver.h"
+#include "engine/rows/row.h"
+#include "engine/rows/row_identity.h"
+#include "engine/rows/row_images.h"
 #include "model/model.h"
 
 namespace rote {
-
-inline constexpr int kMaxSamples = 1 << 16;
 
 struct Shard {
   int index = 0;
   int count = 1;
 
   [[nodiscard]] bool Has(int64_t row_number) const { return (row_number - 1) % count == index; }
+  [[nodiscard]] int64_t ShareOf(int64_t rows) const { return (rows + count - 1 - index) / count; }
 };
 
 // All that decides a job's records, beside its rows.
@@ -33,11 +31,10 @@ struct JobSettings {
   const Model* model = nullptr;
   std::string model_name;  // For answers in OpenAI's format.
   std::string fingerprint;
-  const Json* defaults = nullptr;  // With max_tokens, and with a number as the seed.
+  RequestFields defaults;  // With max_tokens, and with a seed that is drawn.
   int context = 0;
-  int samples = 0;  // 0: one, which is not numbered.
   Shard shard;
-  std::filesystem::path image_folder;  // Where the rows' image paths start.
+  const RowImages* images = nullptr;
 };
 
 // The work for one record: a sample of a row, or all the choices of an OpenAI row.
@@ -46,8 +43,8 @@ struct Task {
   int64_t line = 0;
   size_t row_bytes = 0;
   bool ends_row = true;
-  std::shared_ptr<const Json> id;
-  std::shared_ptr<const Json> metadata;  // May be null.
+  JsonText id;
+  std::shared_ptr<const JsonText> metadata;  // May be null.
   std::optional<int> sample;
   std::optional<Endpoint> endpoint;  // Set for an OpenAI row.
 
@@ -60,6 +57,8 @@ struct Task {
 
   // A stand-in for the size of the prompt and the metadata, by which a Channel gives it room.
   [[nodiscard]] size_t bytes() const { return row_bytes; }
+  // The hash of its record, from that of its first request.
+  [[nodiscard]] std::string RecordHash(const std::string& first_hash) const;
 };
 
 using Warn = std::function<void(const std::string& message)>;
@@ -70,12 +69,12 @@ class TaskMaker {
   TaskMaker(const JobSettings& settings, Warn warn)
       : settings_(&settings),
         warn_(std::move(warn)),
-        resolver_(*settings.model, settings.context, settings.image_folder) {}
+        resolver_(*settings.model, settings.context, settings.images->access()) {}
 
   void Add(Row row, const std::function<void(Task task)>& take);
 
  private:
-  void Resolve(Json& request, Task& task, std::optional<int>& samples);
+  Request Resolve(Row& row);
   void WarnOnce(const std::string& message);
 
   const JobSettings* settings_;
@@ -85,9 +84,6 @@ class TaskMaker {
   std::set<std::string> warnings_;
   int64_t next_position_ = 0;
 };
-
-// The finished task's line of output.
-std::string FormatRecord(const Task& task, const JobSettings& settings);
 
 }  // namespace rote
 

@@ -7,11 +7,8 @@ cc_library(
     implementation_deps = ["//model/formats:pcre"],
     deps = [
         "//engine",
-        "//engine:json",
-        "//engine:text_input",
-        "//engine/batch:openai",
-        "//engine/batch:row_identity",
-        "//engine/batch:row_reader",
         "//engine/constraint",
+        "//engine/request",
+        "//engine/rows",
     ],
 )

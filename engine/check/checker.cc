@@ -3,10 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "engine/check/near_match.h"
-#include "engine/request_json.h"
+#include "engine/request/resolver.h"
 #include "engine/scorer.h"
 
 namespace rote {
@@ -48,9 +47,15 @@ void JudgeRecording(const Recording& recording, const CheckSettings& settings, c
     fail("sampled tokens hold only for the build and device that recorded them");
   } else {
     try {
-      const Gap gap = WidestGap(run.request, recording.tokens, model, scorer());
+      // Sound weights pass the recorded tokens even if the engine is broken. The scorer shares neither its scheduler nor
+      // its caches, so it can judge today's tokens too.
+      const Gap recorded = WidestGap(run.request, recording.tokens, "the recorded answer", model, scorer());
+      const Gap todays = WidestGap(run.request, run.result.tokens, "today's answer", model, scorer());
+      const bool todays_is_wider = todays.nats > recorded.nats;
+      const Gap gap = todays_is_wider ? todays : recorded;
       run.gap = gap.nats;
-      const std::string widest = fmt::format("recorded token {} is {:.4g} nats below the best", gap.position, gap.nats);
+      const std::string widest = fmt::format("{} token {} is {:.4g} nats below the best",
+                                             todays_is_wider ? "today's" : "recorded", gap.position, gap.nats);
       if (gap.nats <= settings.tolerance) {
         run.verdict.near_match = fmt::format("{}; {}", *difference, widest);
       } else {
@@ -65,13 +70,15 @@ void JudgeRecording(const Recording& recording, const CheckSettings& settings, c
 }
 
 // Fills the first of `runs`, until their tiles take too much memory to add more. Returns how many.
-size_t ResolveGroup(std::span<const Case> cases, const Json& defaults, RequestResolver& resolver,
+size_t ResolveGroup(std::span<const Case> cases, const RequestFields& defaults, RequestResolver& resolver,
                     std::span<CaseRun> runs) {
   size_t count = 0;
   for (size_t pixel_bytes = 0; count < cases.size() && pixel_bytes < kMostWaitingPixelBytes; ++count) {
     CaseRun& run = runs[count];
     try {
-      run.request = resolver.Resolve(cases[count].request, defaults);
+      const Row& row = cases[count].row;
+      if (row.error) throw InputError(*row.error);
+      run.request = resolver.Resolve(row.fields, defaults);
       for (const auto& tile : run.request.tiles.pixels) pixel_bytes += tile->rgb.size();
     } catch (const InputError& error) {
       run.result.error = error;
@@ -97,7 +104,7 @@ void RunGroup(std::span<const Case> cases, const Model& model, Backend& backend,
   };
   for (size_t i = 0; i < cases.size(); ++i) {
     CaseRun& run = runs[i];
-    run.verdict = {.name = cases[i].name, .answer = run.result.text.value_or("")};
+    run.verdict = {.name = cases[i].row.id.Unquoted(), .answer = run.result.text.value_or("")};
     if (const std::optional<Error>& error = run.result.error) {
       run.verdict.faults.push_back(fmt::format("{}: {}", error->code(), error->what()));
       continue;
@@ -111,10 +118,10 @@ void RunGroup(std::span<const Case> cases, const Model& model, Backend& backend,
 
 }  // namespace
 
-std::vector<CaseRun> RunCases(std::span<const Case> cases, const Json& defaults, const Model& model, Backend& backend,
+std::vector<CaseRun> RunCases(std::span<const Case> cases, const RequestFields& defaults, const Model& model, Backend& backend,
                               const CheckSettings& settings, const std::function<void(size_t answered)>& on_progress) {
   std::vector<CaseRun> runs(cases.size());
-  RequestResolver resolver(model, settings.context, settings.image_folder);
+  RequestResolver resolver(model, settings.context, settings.images);
   for (size_t done = 0; done < cases.size();) {
     const size_t count = ResolveGroup(cases.subspan(done), defaults, resolver, std::span(runs).subspan(done));
     const std::span<CaseRun> group = std::span(runs).subspan(done, count);

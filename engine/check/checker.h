@@ -1,7 +1,6 @@
 #ifndef ROTE_ENGINE_CHECK_CHECKER_H_
 #define ROTE_ENGINE_CHECK_CHECKER_H_
 
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <span>
@@ -13,23 +12,25 @@
 
 namespace rote {
 
+inline constexpr float kDefaultTolerance = 0.25F;  // In nats.
+
 struct CaseRun {
   Request request;  // Without its tiles, once it is judged.
   Result result;    // Its error may be that the request could not be made.
   Verdict verdict;
-  std::optional<float> gap;  // The widest, if the recorded tokens were fed to the model.
+  std::optional<float> gap;  // The widest, if the recorded tokens and today's were fed to the model.
 };
 
 struct CheckSettings {
   EngineOptions engine;
   int context = 0;
   Platform platform;
-  float tolerance = 0;
-  std::filesystem::path image_folder;  // Where the cases' image paths start.
+  float tolerance = kDefaultTolerance;
+  ImageAccess images;
 };
 
 // Answers and judges each case. `on_progress` gets the number answered after each step.
-std::vector<CaseRun> RunCases(std::span<const Case> cases, const Json& defaults, const Model& model, Backend& backend,
+std::vector<CaseRun> RunCases(std::span<const Case> cases, const RequestFields& defaults, const Model& model, Backend& backend,
                               const CheckSettings& settings, const std::function<void(size_t answered)>& on_progress);
 
 }  // namespace rote

@@ -7,7 +7,7 @@
 
 #include "engine/check/json_schema.h"
 #include "engine/check/regex.h"
-#include "engine/request_fields.h"
+#include "engine/request/settings.h"
 #include "model/tokenizer/unicode.h"
 
 namespace rote {
@@ -99,7 +99,7 @@ std::vector<Expectation> ParseOne(const std::string& key, const Json& value) {
   }
   if (key == "json_schema") return {FitsSchema(value)};
   if (key == "token_ids") {
-    CheckField("prompt_token_ids", value, "it");
+    SettingNamed("prompt_token_ids").Check(value, "it");
     return {[tokens = value.get<std::vector<int32_t>>()](const Result& result) {
       return CompareTokens(tokens, result.tokens);
     }};

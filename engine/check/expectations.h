@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/request.h"
+#include "engine/request/request.h"
 #include "model/formats/json.h"
 
 namespace rote {

@@ -3,8 +3,9 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 
-#include "engine/request.h"
+#include "engine/request/request.h"
 #include "engine/scorer.h"
 #include "model/model.h"
 
@@ -17,9 +18,9 @@ struct Gap {
 };
 
 // Feeds `answer` after the request's prompt and gives its widest gap, after penalties and the constraint. Unless the
-// length or a stop string ends it, the end-of-text token must be near the best too. Throws InputError if the request
-// could not give this answer on any device.
-Gap WidestGap(const Request& request, std::span<const int32_t> answer, const Model& model, Scorer& scorer);
+// length or a stop string ends it, the end-of-text token must be near the best too. Throws InputError, which calls the
+// answer `name`, if the request could not give this answer on any device.
+Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, const Model& model, Scorer& scorer);
 
 }  // namespace rote
 

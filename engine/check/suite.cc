@@ -2,15 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <set>
 
-#include "engine/batch/openai.h"
-#include "engine/batch/row_identity.h"
-#include "engine/request_fields.h"
-#include "engine/request_json.h"
-#include "engine/result_json.h"
+#include "engine/request/message_images.h"
+#include "engine/request/settings.h"
+#include "engine/rows/row_identity.h"
 
 namespace rote {
 namespace {
@@ -27,92 +25,97 @@ Recording ReadRecording(const Json& recorded, const Json& tokens) {
   if (field("format") != kRecordingFormat || !field("build").is_string() || !field("device").is_string()) {
     throw InputError(fmt::format("recorded is {}; expected a format, build and device", AbridgeJson(recorded)));
   }
-  CheckField("prompt_token_ids", tokens, "expect.token_ids");
+  SettingNamed("prompt_token_ids").Check(tokens, "expect.token_ids");
   return {.platform = {.build = field("build"), .device = field("device")},
           .tokens = tokens.get<std::vector<int32_t>>()};
 }
 
-Json InOwnForm(Json row) {
-  if (!IsOpenAiRow(row)) return row;
-  Json defaults = Json::object();  // It can lose only `logprobs`, which no expectation reads.
-  Json request = FromOpenAiRow(row, EndpointOf(row), defaults);
-  request["id"] = row["custom_id"];
-  if (request.value("n", Json()) == 1) request.erase("n");
-  return request;
-}
+Case ReadCase(Row row, const RequestFields& defaults, bool to_record) {
+  if (row.error) throw InputError(*row.error);
+  if (row.fields.samples > 1) throw InputError("a case has one answer, so rote does not support the setting n here");
+  row.fields.samples.reset();
+  if (!row.fields.seed) row.fields.seed = Seed{DeriveSeed(defaults.seed.value_or(Seed()).value, row.id)};
+  WithDefaults(row.fields, defaults);
 
-// `row` has its id.
-Case ReadCase(Json row, const Json& defaults, bool to_record) {
-  const Json id = row["id"];
-  Case test{.name = id.is_string() ? id.get<std::string>() : DumpJson(id), .row = to_record ? DumpJson(row) : ""};
-  Json expect = Take(row, "expect");
-  const Json recorded = Take(row, "recorded");
-  if (to_record && expect.is_object()) expect.erase("token_ids");
-  if (!recorded.is_null() && expect.contains("token_ids")) {
-    test.recording = ReadRecording(recorded, Take(expect, "token_ids"));
+  Case test;
+  Json expect = ParseJson(row.command_keys["expect"].text(), {.subject = "expect"});
+  const JsonText& recorded = row.command_keys["recorded"];
+  if (expect.contains("token_ids") && (to_record || !recorded.is_null())) {
+    if (!to_record) test.recording = ReadRecording(recorded.Parse(), expect["token_ids"]);
+    expect.erase("token_ids");
   }
   if (!expect.is_null()) test.expectations = ParseExpectations(expect);
   if (!to_record && test.expectations.empty() && !test.recording) {
     throw InputError("the row expects nothing; give it an expect object, or record it with --record");
   }
-  CheckedFields(row, defaults);
-  if (row.value("seed", Json()).is_null()) row["seed"] = DeriveSeed(defaults.value("seed", uint64_t{0}), id);
-  test.request = std::move(row);
+  test.row = std::move(row);
   return test;
+}
+
+void WarnOnce(const std::string& message, Suite& suite) {
+  constexpr size_t kMostWarnings = 100;  // Rows may each have keys of their own.
+  if (suite.warnings.size() < kMostWarnings && std::ranges::count(suite.warnings, message) == 0) {
+    suite.warnings.push_back(message);
+  }
 }
 
 }  // namespace
 
-Suite ReadSuite(const std::string& path, const RowOptions& options, const Json& defaults, bool to_record) {
+Suite ReadSuite(const std::string& path, RowOptions options, const RequestFields& defaults, bool to_record) {
+  options.command_keys = {"expect", "recorded"};
   RowReader reader(path, options);
   const std::string name = path == "-" ? "stdin" : path;
   Suite suite{.warnings = reader.warnings()};
   std::map<IdDigest, int64_t> lines_of_ids;
-  std::set<std::string> other_keys;
-  while (std::optional<Row> row = reader.Next()) {
+  while (std::optional<Row> next = reader.Next()) {
+    const int64_t line = next->line;
     try {
-      if (row->error) throw InputError(*row->error);
-      const Json given = InOwnForm(std::move(row->request));
-      const Json id = RowId(given, row->number);
-      const auto [first, is_new] = lines_of_ids.emplace(DigestId(id), row->line);
-      if (!is_new) throw InputError(fmt::format("the id {} is on line {} too", AbridgeJson(id), first->second));
-      Json object = {{"id", nullptr}};     // So that it comes first.
-      MakeRoom(object, given.size() + 1);  // And for a seed.
-      object.update(given);
-      object["id"] = id;
-      suite.cases.push_back(ReadCase(std::move(object), defaults, to_record));
-      for (const std::string& key : OtherKeys(suite.cases.back().request)) {
-        if (other_keys.insert(key).second) {
-          suite.warnings.push_back(fmt::format("the key {} is no setting, so it is only metadata", AbridgeJson(key)));
-        }
+      const Row& row = suite.cases.emplace_back(ReadCase(*std::move(next), defaults, to_record)).row;
+      const auto [first, is_new] = lines_of_ids.emplace(DigestId(row.id), line);
+      if (!is_new) throw InputError(fmt::format("the id {} is on line {} too", row.id.Abridged(), first->second));
+      suite.survey.Add(row);
+      for (const std::string& key : row.other_keys) {
+        WarnOnce(fmt::format("the key {} is no setting, so it is only metadata", AbridgeJson(key)), suite);
       }
     } catch (const InputError& error) {
-      throw InputError(fmt::format("{}, line {}: {}", name, row->line, error.what()));
+      throw InputError(fmt::format("{}, line {}: {}", name, line, error.what()));
     }
   }
   if (suite.cases.empty()) throw InputError(fmt::format("{} has no cases", name));
   return suite;
 }
 
-std::string RecordedRow(const Case& test, const Json& defaults, const Request& request, const Result& result,
-                        const Platform& platform, const std::filesystem::path& from, const std::filesystem::path& to) {
-  Json row = ParseJson(test.row);
-  Json expect = Take(row, "expect");
-  row.erase("recorded");
-  row.update(MovedFields(test.request, defaults, from, to));
-  if (row.value("date", Json()) == "today") {
-    const std::chrono::year_month_day today = *ParseDate("today");
-    row["date"] = fmt::format("{}-{:02}-{:02}", static_cast<int>(today.year()), static_cast<unsigned>(today.month()),
-                              static_cast<unsigned>(today.day()));
+void AddImages(const RowImages& images, Suite& suite) {
+  for (Case& test : suite.cases) {
+    try {
+      if (const std::optional<std::string> warning = images.Apply(test.row)) WarnOnce(*warning, suite);
+    } catch (const InputError& error) {
+      test.row.error = error;
+    }
   }
-  row["max_tokens"] = request.max_tokens;
-  row["temperature"] = FloatJson(request.sampling.temperature);
-  row["seed"] = request.seed;
-  expect["token_ids"] = result.tokens;
-  row["expect"] = expect;
-  row["recorded"] = {{"format", kRecordingFormat}, {"build", platform.build}, {"device", platform.device}};
-  if (result.text) row["recorded"]["text"] = *result.text;  // For whoever reads the file or its history.
-  return DumpJson(row) + "\n";
+}
+
+std::string RecordedRow(const Case& test, const RequestFields& defaults, const Request& request, const Result& result,
+                        const Platform& platform, const std::filesystem::path& from, const std::filesystem::path& to) {
+  const Row& row = test.row;
+  RequestFields fields = WithDefaults(row.fields, defaults);
+  MoveImagePaths(fields, ImageOrigins(row.fields, {.folder = from}), to);
+  fields.max_tokens = request.max_tokens;
+  fields.temperature = request.sampling.temperature;
+  fields.seed = Seed{request.seed};
+
+  JsonObject expect = JsonObject::Of(row.command_keys["expect"]);
+  expect.Set("token_ids", JsonText(result.tokens));
+  Json recorded = {{"format", kRecordingFormat}, {"build", platform.build}, {"device", platform.device}};
+  if (result.text) recorded["text"] = *result.text;  // For whoever reads the file or its history.
+
+  JsonObject line;
+  line.Add("id", row.id);
+  line.AddAll(SettingsJson(fields));
+  if (!row.metadata.is_null()) line.Add("metadata", row.metadata);
+  line.Add("expect", expect.Joined());
+  line.Add("recorded", recorded);
+  return line.Joined().text() + "\n";
 }
 
 }  // namespace rote

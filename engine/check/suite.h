@@ -3,15 +3,14 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "engine/batch/row_reader.h"
+#include "engine/rows/row_reader.h"
 #include "engine/check/expectations.h"
-#include "engine/request.h"
-#include "model/formats/json.h"
+#include "engine/request/request.h"
+#include "engine/rows/row_images.h"
 
 namespace rote {
 
@@ -29,25 +28,27 @@ struct Recording {
 };
 
 struct Case {
-  std::string name;
-  std::string row;  // As in the file, with its id. Only in a suite that is to be recorded.
-  Json request;     // The row without what only `check` reads, with its seed.
+  Row row;  // With its seed.
   std::vector<Expectation> expectations;
   std::optional<Recording> recording;  // Its tokens are not among the expectations.
 };
 
 struct Suite {
   std::vector<Case> cases;
+  RowSurvey survey;
   std::vector<std::string> warnings;
 };
 
 // Throws InputError, with the line, for the first row that cannot be a case. A suite that is `to_record` may expect
 // nothing, and loses the token_ids that it expected.
-Suite ReadSuite(const std::string& path, const RowOptions& options, const Json& defaults, bool to_record);
+Suite ReadSuite(const std::string& path, RowOptions options, const RequestFields& defaults, bool to_record);
+
+// Gives the cases the images of their image column. A case that cannot have them gets an error.
+void AddImages(const RowImages& images, Suite& suite);
 
 // A line of a recorded suite. It holds the job's `defaults`, so checking it needs no flags. Image paths that started
 // from the folder `from` start from `to`.
-std::string RecordedRow(const Case& test, const Json& defaults, const Request& request, const Result& result,
+std::string RecordedRow(const Case& test, const RequestFields& defaults, const Request& request, const Result& result,
                         const Platform& platform, const std::filesystem::path& from, const std::filesystem::path& to);
 
 }  // namespace rote

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "engine/text_input.h"
 #include "model/tokenizer/unicode.h"
 
 namespace rote {

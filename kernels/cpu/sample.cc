@@ -168,7 +168,7 @@ void FillLogprobs(std::span<const float> logits, float highest, int32_t chosen, 
 // Applies the row's penalties and mask, and returns the highest logit.
 float Adjust(const SampleRow& row, const SeenToken* seen, std::span<float> logits) {
   for (const SeenToken& entry : std::span(seen + row.first_seen, row.seen_count)) {
-    logits[entry.token] = Penalise(logits[entry.token], row.settings, entry.times_generated);
+    logits[entry.token] = Penalise(logits[entry.token], row.settings, entry);
   }
   if (row.allowed == nullptr) return Highest(logits);
   static_assert(32 % kLanes == 0, "a vector's bits lie in one word");
@@ -191,7 +191,7 @@ int32_t SampleOne(std::span<const float> logits, const SampleRow& row, const See
   const float highest = Highest(logits);
   if (std::isnan(highest)) return kNonFiniteLogits;
   int32_t chosen = row.forced_token;
-  if (chosen < 0 && (row.settings.has_penalties() || row.allowed != nullptr)) {
+  if (chosen < 0 && (row.seen_count > 0 || row.allowed != nullptr)) {
     const std::span adjusted(scratch + 2 * logits.size(), logits.size());
     std::ranges::copy(logits, adjusted.begin());
     chosen = Choose(adjusted, Adjust(row, seen, adjusted), row, scratch);

@@ -88,7 +88,7 @@ struct Candidates {
     });
     for (int i = threadIdx.x; i < seen_count; i += kThreads) {
       if (allowed != nullptr && !HasToken(allowed, seen[i].token)) continue;
-      visit(seen[i].token, Penalise(logits[seen[i].token], settings, seen[i].times_generated));
+      visit(seen[i].token, Penalise(logits[seen[i].token], settings, seen[i]));
     }
   }
 

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -32,10 +31,6 @@ constexpr size_t kOutputCharacters = size_t{1} << 20;
 constexpr size_t kStepsPerCharacter = 4;
 constexpr size_t kOutputPerCharacter = 16;
 
-// These stay unmarked, because templates build control tokens from them: '<|' + role + '|>'.
-constexpr std::array<std::string_view, 7> kStandardRoles = {"system",    "user",    "assistant", "tool",
-                                                            "developer", "ipython", "function"};
-
 void CheckInputSize(const Json& messages, const Json& arguments) {
   const JsonSize in_messages = SizeOf(messages);
   const JsonSize in_arguments = arguments.is_null() ? JsonSize() : SizeOf(arguments);
@@ -47,8 +42,8 @@ void CheckInputSize(const Json& messages, const Json& arguments) {
   }
 }
 
-Value ToValue(const Json& json, bool mark) {
-  if (json.is_string()) return Value(jinja::Decode(json.get_ref<const std::string&>(), mark));
+Value ToValue(const Json& json, Author author) {
+  if (json.is_string()) return Value(jinja::Decode(json.get_ref<const std::string&>(), author));
   if (json.is_boolean()) return Value(json.get<bool>());
   if (json.is_number_float()) return Value(json.get<double>());
   if (json.is_number_unsigned() && json.get<uint64_t>() > std::numeric_limits<int64_t>::max()) {
@@ -57,12 +52,12 @@ Value ToValue(const Json& json, bool mark) {
   if (json.is_number()) return Value(json.get<int64_t>());
   if (json.is_array()) {
     jinja::Values items;
-    for (const Json& item : json) items.push_back(ToValue(item, mark));
+    for (const Json& item : json) items.push_back(ToValue(item, author));
     return Value(std::move(items));
   }
   if (!json.is_object()) return {};
   jinja::Dict dict;
-  for (const auto& [key, item] : json.items()) dict.Set(Value(jinja::Decode(key, mark)), ToValue(item, mark));
+  for (const auto& [key, item] : json.items()) dict.Set(Value(jinja::Decode(key, author)), ToValue(item, author));
   return Value(std::move(dict));
 }
 
@@ -83,7 +78,10 @@ Json FitContent(const Json& content, ContentForms forms, bool may_be_data, size_
   if (content.is_null() || (content.is_array() && forms.parts)) return content;
   if (content.is_array() && !(may_be_data && content.empty()) && std::ranges::all_of(content, IsTextPart)) {
     std::string joined;
-    for (const Json& part : content) joined += part["text"].get_ref<const std::string&>();
+    for (const Json& part : content) {
+      if (&part != &content.front()) joined += '\n';
+      joined += part["text"].get_ref<const std::string&>();
+    }
     return joined;
   }
   if (may_be_data) return content;
@@ -95,7 +93,7 @@ std::string OneLine(const Failure& failure) {
   constexpr size_t kMaxLength = 400;
   jinja::Text text = jinja::Decode(std::string_view(failure.what()).substr(0, 4 * kMaxLength));
   text.resize(std::min(text.size(), kMaxLength));
-  std::ranges::replace_if(text, [](jinja::Char c) { return !IsPrintable(c); }, jinja::Char{' ', false});
+  std::ranges::replace_if(text, [](jinja::Char c) { return !IsPrintable(c); }, jinja::Char{' '});
   return failure.line > 0 && failure.cause != Failure::Cause::kRaised
              ? fmt::format("line {}: {}", failure.line, Encode(text))
              : Encode(text);
@@ -106,7 +104,7 @@ class ParsedTemplate {
  public:
   ParsedTemplate(const TemplateSource& source, const std::map<std::string, std::string>& special_tokens,
                  const Json& probe_arguments)
-      : file_(source.file.string()) {
+      : file_(source.file.string()), source_(source.text) {
     try {
       root_ = jinja::Parse(source.text);
       for (const auto& [name, token] : special_tokens) defaults_[name] = Value(jinja::Decode(token));
@@ -114,6 +112,11 @@ class ParsedTemplate {
       throw ModelError(fmt::format("{}: chat template: {}", file_, OneLine(failure)));
     }
     for (const char* role : {"user", "system", "assistant", "tool"}) Probe(role, probe_arguments);
+  }
+
+  [[nodiscard]] bool Quotes(std::string_view word) const {
+    return source_.find(fmt::format("'{}'", word)) != std::string::npos ||
+           source_.find(fmt::format("\"{}\"", word)) != std::string::npos;
   }
 
   [[nodiscard]] MarkedText Render(const Json& messages, const Json& arguments, const ChatOptions& options) const {
@@ -132,16 +135,16 @@ class ParsedTemplate {
   [[nodiscard]] jinja::Text Evaluate(const Json& messages, const Json& arguments, const ChatOptions& options,
                                      size_t steps) const {
     const jinja::Budget budget;
-    const bool mark = !options.allow_special;
+    const Author caller = options.allow_special ? Author::kTemplate : Author::kCaller;
     jinja::Variables variables = defaults_;
     size_t input_size = 0;
     const auto define = [&](const std::string& name, Value value) {
       input_size += value.size();
       variables[name] = std::move(value);
     };
-    for (const auto& [name, value] : arguments.items()) define(name, ToValue(value, mark));
+    for (const auto& [name, value] : arguments.items()) define(name, ToValue(value, caller));
     jinja::Values converted;
-    for (const Json& message : messages) converted.push_back(ConvertMessage(message, converted.size(), mark));
+    for (const Json& message : messages) converted.push_back(ConvertMessage(message, converted.size(), caller));
     define("messages", Value(std::move(converted)));
 
     jinja::LimitSteps(steps + (kStepsPerCharacter * input_size));
@@ -152,19 +155,22 @@ class ParsedTemplate {
     return prompt;
   }
 
-  [[nodiscard]] Value ConvertMessage(const Json& message, size_t index, bool mark) const {
+  [[nodiscard]] Value ConvertMessage(const Json& message, size_t index, Author caller) const {
     if (!message.contains("role") || !message["role"].is_string()) {
       throw InputError(fmt::format("messages[{}] must be an object with a role", index));
     }
     const auto& role = message["role"].get_ref<const std::string&>();
-    const bool is_standard = std::ranges::find(kStandardRoles, role) != kStandardRoles.end();
-    const bool may_be_data = role != "user" && role != "assistant" && role != "system" && role != "developer";
+    const bool is_callers = role == "assistant" || role == "system" || role == "developer";
+    const bool may_be_data = !is_callers && role != "user";
+    const Author author = is_callers || caller == Author::kTemplate ? caller : Author::kOutsider;
     const ContentForms forms = forms_.at(forms_.contains(role) ? role : "user");
     jinja::Dict dict;
     for (const auto& [key, field] : message.items()) {
-      dict.Set(Value(jinja::Decode(key, mark)), key == "content"
-                                                    ? ToValue(FitContent(field, forms, may_be_data, index), mark)
-                                                    : ToValue(field, mark && !(key == "role" && is_standard)));
+      // Templates build control tokens from a role: '<|' + role + '|>'.
+      const bool is_standard_role = key == "role" && std::ranges::count(kStandardRoles, role) > 0;
+      dict.Set(Value(jinja::Decode(key, author)), key == "content"
+                                                      ? ToValue(FitContent(field, forms, may_be_data, index), author)
+                                                      : ToValue(field, is_standard_role ? Author::kTemplate : author));
     }
     return Value(std::move(dict));
   }
@@ -190,9 +196,9 @@ class ParsedTemplate {
     if (role == "system") messages.push_back(question);
     try {
       const jinja::Text prompt = Evaluate(messages, arguments, {}, kProbeSteps);
-      const auto first = std::ranges::find(prompt, jinja::Char{0xE000, true});
-      const auto next =
-          std::find_if(first, prompt.end(), [](jinja::Char c) { return c.from_user && c.code != 0xE000; });
+      const auto first = std::ranges::find(prompt, jinja::Char{0xE000});
+      const auto next = std::find_if(first, prompt.end(),
+                                     [](jinja::Char c) { return c.author != Author::kTemplate && c.code != 0xE000; });
       return next != prompt.end() && next->code == 0xE001;
     } catch (const Failure&) {
       return false;
@@ -200,6 +206,7 @@ class ParsedTemplate {
   }
 
   std::string file_;
+  std::string source_;
   jinja::Node root_{};
   jinja::Variables defaults_ = {{"add_generation_prompt", Value(true)}, {"tools", Value()}, {"documents", Value()}};
   std::map<std::string, ContentForms> forms_;  // By role.
@@ -219,17 +226,28 @@ class ModelTemplate final : public ChatTemplate {
     if (!messages.is_array() || messages.empty()) throw InputError("messages must be a list of at least one message");
     if (!arguments.is_null() && !arguments.is_object()) throw InputError("template arguments must be an object");
     CheckInputSize(messages, arguments);
-    const auto sets = [&](const char* name) { return arguments.contains(name) && !arguments[name].is_null(); };
     // In transformers these are not variables, so a template would ignore them.
     for (const char* name : {"messages", "chat_template", "continue_final_message"}) {
-      if (sets(name) && arguments[name] != false) {
+      if (Sets(arguments, name) && arguments[name] != false) {
         throw InputError(fmt::format("'{}' is not supported as a template argument", name));
       }
     }
-    return (tool_use_ && sets("tools") ? *tool_use_ : default_).Render(messages, arguments, options);
+    return For(arguments).Render(messages, arguments, options);
+  }
+
+  [[nodiscard]] bool KnowsRole(std::string_view role, const Json& arguments) const override {
+    return For(arguments).Quotes(role);
   }
 
  private:
+  static bool Sets(const Json& arguments, const char* name) {
+    return arguments.contains(name) && !arguments[name].is_null();
+  }
+
+  [[nodiscard]] const ParsedTemplate& For(const Json& arguments) const {
+    return tool_use_ && Sets(arguments, "tools") ? *tool_use_ : default_;
+  }
+
   ParsedTemplate default_;
   std::optional<ParsedTemplate> tool_use_;
 };

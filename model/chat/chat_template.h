@@ -1,9 +1,11 @@
 #ifndef ROTE_MODEL_CHAT_CHAT_TEMPLATE_H_
 #define ROTE_MODEL_CHAT_CHAT_TEMPLATE_H_
 
+#include <array>
 #include <chrono>
 #include <filesystem>
 #include <memory>
+#include <string_view>
 
 #include "model/formats/json.h"
 #include "model/tokenizer/marked_text.h"
@@ -11,6 +13,9 @@
 namespace rote {
 
 class GgufFile;
+
+inline constexpr std::array<std::string_view, 7> kStandardRoles = {"system",    "user",    "assistant", "tool",
+                                                                   "developer", "ipython", "function"};
 
 struct ChatOptions {
   std::chrono::year_month_day date = std::chrono::year{2025} / 1 / 1;  // What strftime_now sees.
@@ -31,6 +36,9 @@ class ChatTemplate {
   // raise_exception becomes an InputError. May be called from several threads.
   [[nodiscard]] virtual MarkedText Render(const Json& messages, const Json& arguments,
                                           const ChatOptions& options) const = 0;
+
+  // Whether the template that these arguments choose names the role.
+  [[nodiscard]] virtual bool KnowsRole(std::string_view role, const Json& arguments) const = 0;
 };
 
 }  // namespace rote

@@ -76,7 +76,7 @@ Value FormatDate(std::chrono::year_month_day date, const Text& format) {
     Step(2);
     std::array<char, 64> field{};
     const size_t length = std::strftime(field.data(), field.size(), Encode(directive).c_str(), &time);
-    Append(out, {field.data(), length}, directive.back().from_user);
+    Append(out, {field.data(), length}, directive.back().author);
     rest = rest.subspan(directive.size());
   }
   return Value(std::move(out));

@@ -74,7 +74,7 @@ Value Indent(const Value& value, Call& call) {
   Text out = first ? indentation : Text();
   for (const TextView line : SplitLines(text, false)) {
     if (line.data() != text.data()) {
-      Append(out, "\n", (line.data() - 1)->from_user);
+      Append(out, "\n", (line.data() - 1)->author);
       if (blank || !line.empty()) Append(out, indentation);
     }
     Append(out, line);

@@ -56,7 +56,7 @@ class Lexer {
 
   TextView TakeUpTo(size_t end) {
     const TextView taken = TextView(source_).subspan(at_, end - at_);
-    line_ += std::ranges::count(taken, Char{'\n', false});
+    line_ += std::ranges::count(taken, Char{'\n'});
     at_ = end;
     return taken;
   }
@@ -195,7 +195,7 @@ class Lexer {
     if (IsOneOf(c, kLetters)) return Append(text, kMeanings.substr(kLetters.find(static_cast<char>(c.code)), 1));
     if (IsOneOf(c, "xuU")) return text.push_back(ReadCodePoint(c.code == 'x' ? 2 : (c.code == 'u' ? 4 : 8), 16));
     if (c.code == 'N' || c.code >= 0x80) Unsupported(fmt::format("the escape '\\{}'", Encode({&c, 1})), line_);
-    if (c.code != '\n') Append(text, Text{{'\\', false}, c});
+    if (c.code != '\n') Append(text, Text{{'\\'}, c});
   }
 
   Char ReadCodePoint(size_t count, int base) {
@@ -205,7 +205,7 @@ class Lexer {
     if (std::cmp_not_equal(end - digits.data(), count) || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) {
       Fail(fmt::format("the escape '{}' is not a character", digits), line_);
     }
-    return {code, false};
+    return {code};
   }
 
   Text source_;

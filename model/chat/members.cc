@@ -25,8 +25,11 @@ Value ListOf(const Vector<TextView>& pieces) { return Value(Values(pieces.begin(
 
 bool HasAffix(TextView text, TextView affix, bool at_start) {
   Step();
-  return affix.size() <= text.size() &&
-         std::is_eq(OrderTexts(at_start ? text.first(affix.size()) : text.last(affix.size()), affix));
+  if (affix.size() > text.size()) return false;
+  const TextView end = at_start ? text.first(affix.size()) : text.last(affix.size());
+  if (std::is_neq(OrderTexts(end, affix))) return false;
+  // Qwen's templates take a user's message for a tool's if it starts and ends with the markers.
+  return end.empty() || end.front().author != Author::kOutsider || !LooksLikeToolMarker(Encode(affix));
 }
 
 Value SplitMethod(const Text& text, bool from_right, Call& call) {

@@ -18,12 +18,12 @@ std::string FloatRepr(double number) {
 // Writes \n and the like if `c` is one of `characters`, whose letters are at the same places in `letters`.
 bool AppendShortEscape(Text& out, Char c, std::string_view characters, std::string_view letters) {
   if (!IsOneOf(c, characters)) return false;
-  Append(out, std::string{'\\', letters[characters.find(static_cast<char>(c.code))]}, c.from_user);
+  Append(out, std::string{'\\', letters[characters.find(static_cast<char>(c.code))]}, c.author);
   return true;
 }
 
 void AppendStringRepr(Text& out, TextView text) {
-  const auto holds = [&](char32_t code) { return std::ranges::find(text, Char{code, false}) != text.end(); };
+  const auto holds = [&](char32_t code) { return std::ranges::find(text, Char{code}) != text.end(); };
   const std::string quote = holds('\'') && !holds('"') ? "\"" : "'";
   Append(out, quote);
   for (const Char& c : text) {
@@ -32,9 +32,9 @@ void AppendStringRepr(Text& out, TextView text) {
     if (IsPrintable(c)) {
       Append(out, TextView(&c, 1));
     } else if (code <= 0xFF) {
-      Append(out, fmt::format("\\x{:02x}", code), c.from_user);
+      Append(out, fmt::format("\\x{:02x}", code), c.author);
     } else {
-      Append(out, code <= 0xFFFF ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code), c.from_user);
+      Append(out, code <= 0xFFFF ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code), c.author);
     }
   }
   Append(out, quote);
@@ -128,9 +128,9 @@ class JsonWriter {
       if (code >= ' ' && (code < 0x7F || !style_.ensure_ascii)) {
         Append(out_, TextView(&c, 1));
       } else if (code <= 0xFFFF) {
-        Append(out_, fmt::format("\\u{:04x}", code), c.from_user);
+        Append(out_, fmt::format("\\u{:04x}", code), c.author);
       } else {
-        Append(out_, fmt::format("\\u{:x}\\u{:x}", 0xD7C0 + (code >> 10), 0xDC00 + (code & 0x3FF)), c.from_user);
+        Append(out_, fmt::format("\\u{:x}\\u{:x}", 0xD7C0 + (code >> 10), 0xDC00 + (code & 0x3FF)), c.author);
       }
     }
     Append(out_, "\"");
@@ -201,9 +201,9 @@ Value EscapeHtml(const Value& value) {
   Text out;
   for (const Char& c : ToText(value)) {
     if (IsOneOf(c, "&<>")) {
-      Append(out, c.code == '&' ? "&amp;" : (c.code == '<' ? "&lt;" : "&gt;"), c.from_user);
+      Append(out, c.code == '&' ? "&amp;" : (c.code == '<' ? "&lt;" : "&gt;"), c.author);
     } else if (IsOneOf(c, "'\"")) {
-      Append(out, c.code == '"' ? "&#34;" : "&#39;", c.from_user);
+      Append(out, c.code == '"' ? "&#34;" : "&#39;", c.author);
     } else {
       Append(out, TextView(&c, 1));
     }
@@ -244,7 +244,7 @@ Text FormatWithBraces(TextView format, Call& call) {
   while (!format.empty()) {
     size_t length = StartsWith(format, "{{") || StartsWith(format, "}}") ? 2 : 1;
     if (length == 1 && IsOneOf(format[0], "{}")) {
-      length = std::ranges::find(format, Char{'}', false}) - format.begin() + 1;
+      length = std::ranges::find(format, Char{'}'}) - format.begin() + 1;
       if (length == 1 || length > format.size()) Fail("the format has an unmatched brace");
       const std::string name = length == 2 ? std::to_string(unnamed++) : Encode(format.subspan(1, length - 2));
       if (name.find_first_of(":!.[") != kNotFound) Unsupported(fmt::format("the format '{{{}}}'", name));

@@ -1,6 +1,7 @@
 #include "model/chat/template_files.h"
 
 #include "model/formats/json.h"
+#include "model/formats/safetensors.h"
 #include "model/tokenizer/setting.h"
 
 namespace rote {
@@ -33,7 +34,7 @@ void AddSpecialTokens(const Setting& config, TemplateFiles& files) {
 TemplateFiles TemplateFiles::Read(const std::filesystem::path& folder) {
   TemplateFiles files;
   for (const auto& [name, file] : {std::pair{"default", folder / "chat_template.jinja"},
-                                   std::pair{"tool_use", folder / "additional_chat_templates/tool_use.jinja"}}) {
+                                   std::pair{"tool_use", folder / kToolTemplateFile}}) {
     if (IsPresent(file)) files.templates[name] = {file, ReadWholeFile(file)};
   }
   if (const std::filesystem::path file = folder / "chat_template.json"; files.templates.empty()) {

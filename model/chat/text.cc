@@ -56,12 +56,12 @@ std::u32string Raised(char32_t code, bool title) {
 
 }  // namespace
 
-Text Decode(std::string_view utf8, bool from_user) {
+Text Decode(std::string_view utf8, Author author) {
   Text text;
   const size_t length = utf8.size() - std::ranges::count_if(utf8, IsContinuation);
   CheckLength(length);
   text.reserve(length);
-  Append(text, utf8, from_user);
+  Append(text, utf8, author);
   return text;
 }
 
@@ -71,7 +71,7 @@ MarkedText ToMarkedText(TextView text) {
   SpendOnReading(text.size());
   MarkedText marked;
   marked.text.reserve(text.size());
-  std::vector<ByteSpan>& spans = marked.user_spans;
+  std::vector<MarkedSpan>& spans = marked.user_spans;
   for (const Char c : text) {
     const size_t begin = marked.text.size();
     if (c.code < 0x80 || (c.code & ~0xFFU) == kStrayByteBase) {
@@ -79,8 +79,10 @@ MarkedText ToMarkedText(TextView text) {
     } else {
       AppendUtf8(c.code, marked.text);
     }
-    if (!c.from_user) continue;
-    if (spans.empty() || spans.back().end != begin) spans.push_back({.begin = begin});
+    if (c.author == Author::kTemplate) continue;
+    if (spans.empty() || spans.back().end != begin || spans.back().author != c.author) {
+      spans.push_back({.begin = begin, .author = c.author});
+    }
     spans.back().end = marked.text.size();
   }
   return marked;
@@ -92,13 +94,13 @@ void Append(Text& text, TextView more) {
   text.insert(text.end(), more.begin(), more.end());
 }
 
-void Append(Text& text, std::string_view utf8, bool from_user) {
+void Append(Text& text, std::string_view utf8, Author author) {
   SpendOnReading(1 + utf8.size());
   while (!utf8.empty()) {
     const Character character = FirstCharacter(utf8);
     const bool is_whole = character.state == Character::State::kWhole;
     CheckLength(text.size() + 1);
-    text.push_back({is_whole ? character.code : kStrayByteBase + static_cast<uint8_t>(utf8[0]), from_user});
+    text.push_back({is_whole ? character.code : kStrayByteBase + static_cast<uint8_t>(utf8[0]), author});
     utf8.remove_prefix(is_whole ? character.size : 1);
   }
 }
@@ -216,7 +218,7 @@ Text ChangeCase(TextView text, Case to) {
     const bool starts_word = to != Case::kLower && (i == 0 || (to == Case::kTitle && !IsCased(text[i - 1])));
     const bool raise = to == Case::kUpper || starts_word;
     for (const char32_t code : raise ? Raised(text[i].code, to != Case::kUpper) : Lowered(text, i)) {
-      out.push_back({code, text[i].from_user});
+      out.push_back({code, text[i].author});
     }
   }
   CheckLength(out.size());

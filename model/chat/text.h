@@ -14,8 +14,8 @@ namespace rote::jinja {
 
 // A code point that carries its own mark, so whatever moves text moves the marks with it. Comparisons ignore the mark.
 struct Char {
-  char32_t code : 31;
-  char32_t from_user : 1;
+  char32_t code : 24;
+  Author author : 8;
 
   friend bool operator==(Char a, Char b) { return a.code == b.code; }
   friend std::strong_ordering operator<=>(Char a, Char b) { return char32_t{a.code} <=> char32_t{b.code}; }
@@ -27,13 +27,13 @@ using TextView = std::span<const Char>;
 inline constexpr size_t kNotFound = std::string_view::npos;
 
 // Bytes that are not UTF-8 survive the round trip.
-Text Decode(std::string_view utf8, bool from_user = false);
+Text Decode(std::string_view utf8, Author author = Author::kTemplate);
 std::string Encode(TextView text);
 MarkedText ToMarkedText(TextView text);
 
 // Both hold `text` to kMaxSize.
 void Append(Text& text, TextView more);
-void Append(Text& text, std::string_view utf8, bool from_user = false);
+void Append(Text& text, std::string_view utf8, Author author = Author::kTemplate);
 
 bool IsSpace(Char c);
 bool IsDigit(Char c);

@@ -23,6 +23,5 @@ cc_library(
         "//model/formats:checkpoint",
         "//model/formats:file",
         "//model/formats:json",
-        "//tools/build:spdlog",
     ],
 )

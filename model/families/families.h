@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <vector>
 
 #include "kernels/sampling.h"
@@ -16,7 +17,7 @@ ModelSpec SpecFromConfig(const Config& config);
 // The same for a folder's config.json.
 ModelSpec ReadModelSpec(const std::filesystem::path& folder);
 
-// <think> and </think>, which a reasoning model puts around its thinking.
+// What a reasoning model puts around its thinking, such as <think> and </think>.
 struct ThinkingTokens {
   int32_t open = 0;
   int32_t close = 0;
@@ -27,12 +28,16 @@ struct GenerationDefaults {
   // What applies once sampling is on. The repetition penalty applies to greedy decoding too.
   SamplingSettings settings = {.temperature = 1, .top_k = 50};
   std::vector<int32_t> end_tokens;  // Every eos_token_id of config.json and generation_config.json.
+  std::vector<int32_t> suppressed_tokens;
+  int min_tokens = 0;
+  // "FILE: KEY is VALUE", for a way of decoding that rote lacks. A request must then choose its own.
+  std::string unapplied;
 };
 
 // Changes the settings that `config` has, under the names of generation_config.json.
 void ReadSampling(const Config& config, SamplingSettings& settings);
 
-// Reads generation_config.json, which may be absent, and config.json.
+// From generation_config.json or, without one, from config.json.
 GenerationDefaults ReadGenerationDefaults(const std::filesystem::path& folder);
 
 }  // namespace rote

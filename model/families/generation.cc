@@ -1,5 +1,3 @@
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -18,35 +16,32 @@ constexpr int kMaxInt = std::numeric_limits<int>::max();
 struct UnappliedSetting {
   std::string_view key;
   std::optional<double> neutral = {};  // The number at which it changes nothing.
+  bool is_for_sampling = false;
 };
 
-// What would change the tokens, and rote does not take from the file.
+// What changes the tokens in transformers, and rote cannot do.
 constexpr auto kUnappliedSettings = std::to_array<UnappliedSetting>({
     {"bad_words_ids"},
     {"begin_suppress_tokens"},
     {"dola_layers"},
     {"encoder_no_repeat_ngram_size", 0},
     {"encoder_repetition_penalty", 1},
-    {"epsilon_cutoff", 0},
-    {"eta_cutoff", 0},
+    {"epsilon_cutoff", 0, true},
+    {"eta_cutoff", 0, true},
     {"exponential_decay_length_penalty"},
     {"force_words_ids"},
     {"forced_bos_token_id"},
     {"forced_eos_token_id"},
-    {"frequency_penalty", 0},
     {"guidance_scale", 1},
     {"min_length", 0},
-    {"min_new_tokens", 0},
     {"no_repeat_ngram_size", 0},
     {"num_beams", 1},
     {"penalty_alpha", 0},
-    {"presence_penalty", 0},
     {"sequence_bias"},
     {"stop_strings"},
-    {"suppress_tokens"},
     {"token_healing"},
-    {"top_h"},
-    {"typical_p", 1},
+    {"top_h", {}, true},
+    {"typical_p", 1, true},
     {"watermarking_config"},
 });
 
@@ -54,6 +49,16 @@ void AddEndTokens(const Config& config, std::vector<int32_t>& end_tokens) {
   for (const int token : config.Ints("eos_token_id", {0, kMaxInt})) end_tokens.push_back(token);
   std::ranges::sort(end_tokens);
   end_tokens.erase(std::ranges::unique(end_tokens).begin(), end_tokens.end());
+}
+
+void ReadDecoding(const Config& config, GenerationDefaults& defaults) {
+  defaults.sample = config.Bool("do_sample", defaults.sample);
+  ReadSampling(config, defaults.settings);
+  defaults.min_tokens = config.Int("min_new_tokens", {0, kMaxInt}, defaults.min_tokens);
+  for (const int token : config.Ints("suppress_tokens", {0, kMaxInt})) defaults.suppressed_tokens.push_back(token);
+  for (const auto& [key, neutral, is_for_sampling] : kUnappliedSettings) {
+    if (config.IsActive(key, neutral) && (defaults.sample || !is_for_sampling)) defaults.unapplied = config.Describe(key);
+  }
 }
 
 }  // namespace
@@ -75,15 +80,11 @@ GenerationDefaults ReadGenerationDefaults(const std::filesystem::path& folder) {
   AddEndTokens(model_config, defaults.end_tokens);
   AddEndTokens(model_config.Object("text_config"), defaults.end_tokens);
   const std::filesystem::path path = folder / "generation_config.json";
-  if (!FileExists(path)) return defaults;
-
-  const Config config(path);
+  const bool has_own_file = FileExists(path);
+  const Config config = has_own_file ? Config(path) : model_config;
   AddEndTokens(config, defaults.end_tokens);
-  defaults.sample = config.Bool("do_sample", false);
-  ReadSampling(config, defaults.settings);
-  for (const auto& [key, neutral] : kUnappliedSettings) {
-    if (config.IsActive(key, neutral)) spdlog::warn("{}, which rote does not apply", config.Describe(key));
-  }
+  if (!has_own_file) ReadDecoding(config.Object("text_config"), defaults);
+  ReadDecoding(config, defaults);
   return defaults;
 }
 

@@ -84,8 +84,9 @@ class Section {
 
 // One for each rotated pair.
 std::vector<float> ReadDivisors(const GgufFile& file, const char* name, int64_t pairs) {
+  std::vector<float> divisors(pairs, 1);
+  if (!file.has_data()) return divisors;
   const HostMatrix tensor = file.Get(name, {pairs});
-  std::vector<float> divisors(pairs);
   Convert(tensor.data, tensor.dtype, divisors.data(), DType::kF32, pairs);
   if (!std::ranges::all_of(divisors, [](float divisor) { return divisor > 0 && std::isnormal(divisor); })) {
     throw ModelError(fmt::format("{}: tensor {} must hold positive numbers", file.path().string(), name));
@@ -116,8 +117,9 @@ void RespellRope(const GgufFile& file, Section& keys, Json& config) {
     rope["rope_type"] = "default";
   }
   if (rope["rope_type"] == "yarn") {
-    keys.Respell({{"rope.scaling.yarn_attn_factor", "attention_factor"},
-                  {"rope.scaling.yarn_beta_fast", "beta_fast"},
+    // The converter writes a config's attn_factor here, which transformers passes over, and so does llama.cpp.
+    keys.Take("rope.scaling.yarn_attn_factor");
+    keys.Respell({{"rope.scaling.yarn_beta_fast", "beta_fast"},
                   {"rope.scaling.yarn_beta_slow", "beta_slow"},
                   {"rope.scaling.yarn_truncate", "truncate"}},
                  rope);

@@ -13,11 +13,20 @@ cc_library(
 
 cc_library(
     name = "json",
-    srcs = ["json.cc"],
-    hdrs = ["json.h"],
+    srcs = [
+        "json.cc",
+        "json_events.h",
+        "json_text.cc",
+    ],
+    hdrs = [
+        "json.h",
+        "json_text.h",
+    ],
     deps = [
+        ":ascii",
         ":file",
         "//kernels:error",
+        "//model/tokenizer:unicode",
     ],
 )
 
@@ -76,6 +85,7 @@ cc_library(
         ":file",
         ":json",
         "//kernels:error",
+        "//model/tokenizer:unicode",
         "//tools/build:spdlog",
     ],
 )

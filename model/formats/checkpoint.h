@@ -3,13 +3,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <list>
 #include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "kernels/tensor.h"
+#include "model/formats/file.h"
 
 namespace rote {
 
@@ -24,8 +25,12 @@ class Checkpoint {
   [[nodiscard]] virtual std::vector<std::string> Names() const = 0;
   [[nodiscard]] virtual bool Has(const std::string& name) const = 0;
 
-  // The bytes that hold settings, where the format keeps them in the same files.
-  [[nodiscard]] virtual std::vector<std::string_view> Settings() const { return {}; }
+  [[nodiscard]] virtual const std::list<MappedFile>& Files() const = 0;
+
+  // What was read from the tensors holds only if this does not throw afterwards.
+  void RefuseIfChanged() const {
+    for (const MappedFile& file : Files()) file.RefuseIfChanged();
+  }
 
   // A tensor that Names lists, as it is stored, whatever its type and shape.
   [[nodiscard]] virtual std::span<const std::byte> Bytes(const std::string& name) const = 0;

@@ -2,9 +2,11 @@
 
 // OpenSSL's newer interface reads the host's configuration, and would link in all of its algorithms.
 #define OPENSSL_SUPPRESS_DEPRECATED
+#define XXH_INLINE_ALL
 
 #include <fmt/core.h>
 #include <openssl/sha.h>
+#include <xxhash.h>
 
 namespace rote {
 namespace {
@@ -38,6 +40,11 @@ std::array<uint64_t, 4> Sha256Words(std::initializer_list<std::string_view> part
   const std::string digits = HexDigest(HashFunction::kSha256, parts);
   const auto word = [&](size_t index) { return std::stoull(digits.substr(16 * index, 16), nullptr, 16); };
   return {word(0), word(1), word(2), word(3)};
+}
+
+std::array<uint64_t, 2> QuickDigest(std::span<const std::byte> bytes) {
+  const XXH128_hash_t digest = XXH3_128bits(bytes.data(), bytes.size());
+  return {digest.high64, digest.low64};
 }
 
 }  // namespace rote

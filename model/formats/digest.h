@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <initializer_list>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,9 @@ std::string HexDigest(HashFunction function, std::initializer_list<std::string_v
 
 // The SHA-256 of the parts joined, as big-endian words.
 std::array<uint64_t, 4> Sha256Words(std::initializer_list<std::string_view> parts);
+
+// XXH3's 128 bits, which are many times as quick. They show change, but someone could craft a collision.
+std::array<uint64_t, 2> QuickDigest(std::span<const std::byte> bytes);
 
 }  // namespace rote
 

@@ -1,9 +1,12 @@
 #ifndef ROTE_MODEL_FORMATS_FILE_H_
 #define ROTE_MODEL_FORMATS_FILE_H_
 
+#include <sys/stat.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,8 +24,9 @@ bool FileExists(const std::filesystem::path& path);
 // Whether `folder / name` is an entry of that folder, and the name can be printed on one line.
 bool IsPlainFileName(std::string_view name);
 
-// The file to rename onto, since renaming onto a link would replace the link. A broken link is returned as it is.
-std::filesystem::path FollowLinks(const std::filesystem::path& path);
+// The absolute path with no links, "." or ".." in it. What does not exist is taken as spelt, so a link to a file that is
+// yet to be made leads to that file. A descriptor in /proc/PID/fd is not followed. Throws SystemError for a loop.
+std::filesystem::path ResolvePath(const std::filesystem::path& path);
 
 // What errno says.
 std::string LastSystemError();
@@ -42,6 +46,33 @@ class UnreadableFile : public ModelError {
   size_t reason_length_;
 };
 
+// A file ends before what it describes does.
+class TruncatedFile : public ModelError {
+ public:
+  using ModelError::ModelError;
+};
+
+SystemError ChangedFile(const std::filesystem::path& path);
+
+// What shows, later, whether a file has been written to.
+class FileStamp {
+ public:
+  // Empty if there is no such file.
+  static std::optional<FileStamp> Of(int descriptor);
+  static std::optional<FileStamp> Of(const std::filesystem::path& path);
+
+  [[nodiscard]] bool IsSameFile(const FileStamp& other) const;
+  [[nodiscard]] bool IsUnchanged(const FileStamp& later) const;
+  [[nodiscard]] bool IsUnchangedAt(const std::filesystem::path& path) const;
+  [[nodiscard]] bool is_regular() const { return S_ISREG(status_.st_mode); }
+
+  // Gives an open file this one's owner, group and mode, as far as the user may.
+  void ShareAccessWith(int descriptor, mode_t more = 0) const;
+
+ private:
+  struct stat status_ = {};
+};
+
 ModelError DamagedFile(const std::filesystem::path& path, std::string_view fault);
 
 // A regular file's bytes. Unlike a mapping, it survives a file that shrinks meanwhile. Throws UnreadableFile.
@@ -51,6 +82,7 @@ std::string ReadWholeFile(const std::filesystem::path& path, size_t max_bytes = 
 class FileDescriptor {
  public:
   FileDescriptor(const std::filesystem::path& path, int open_flags);
+  explicit FileDescriptor(int descriptor) : descriptor_(descriptor) {}
   FileDescriptor(const FileDescriptor&) = delete;
   FileDescriptor& operator=(const FileDescriptor&) = delete;
   ~FileDescriptor();
@@ -76,16 +108,19 @@ class MappedFile {
   [[nodiscard]] std::span<const std::byte> bytes() const { return {static_cast<const std::byte*>(data_), size_}; }
   [[nodiscard]] std::string_view text() const { return {static_cast<const char*>(data_), size_}; }
 
-  // Throws if the file ends before these bytes do.
+  // Throws TruncatedFile if the file ends before these bytes do.
   [[nodiscard]] std::string_view Slice(uint64_t begin, uint64_t size) const;
 
   // Throws if it is what a clone without Git LFS has in place of weights.
   void RefuseLfsPointer() const;
+  // Throws SystemError if the mapped bytes may have changed. A new file under the same name leaves them as they were.
+  void RefuseIfChanged() const;
 
  private:
   std::filesystem::path path_;
   void* data_ = nullptr;
   size_t size_ = 0;
+  FileStamp stamp_;
 };
 
 }  // namespace rote

@@ -258,6 +258,11 @@ GgufFile::GgufFile(const std::filesystem::path& path) {
   }
 }
 
+GgufFile::GgufFile(const std::filesystem::path& path, HeaderOnly /*tag*/) : has_data_(false) {
+  GgufAllowance allowance;
+  metadata_ = AddPart(path, allowance);
+}
+
 GgufFile::Metadata GgufFile::AddPart(const std::filesystem::path& path, GgufAllowance& allowance) {
   const MappedFile& file = parts_.emplace_back(path);
   HeaderReader reader(file, allowance);
@@ -276,7 +281,9 @@ GgufFile::Metadata GgufFile::AddPart(const std::filesystem::path& path, GgufAllo
   std::ranges::sort(table, {}, &TableEntry::offset);
   for (auto& [name, matrix, offset] : table) {
     if (offset != RoundUp(end, alignment)) reader.Fail(fmt::format("tensor {} overlaps another or leaves a gap", name));
-    matrix.data = reinterpret_cast<const std::byte*>(file.Slice(data_start + offset, matrix.bytes()).data());
+    if (has_data_) {
+      matrix.data = reinterpret_cast<const std::byte*>(file.Slice(data_start + offset, matrix.bytes()).data());
+    }
     end = offset + matrix.bytes();
     if (!tensors_.try_emplace(std::string(name), matrix).second) {
       reader.Fail(fmt::format("tensor {} comes twice", name));

@@ -32,6 +32,8 @@ class GgufFile final : public Checkpoint {
 
   // `path` may be any of the parts.
   explicit GgufFile(const std::filesystem::path& path);
+  // The header of one part, whose file may end there. Throws TruncatedFile if it ends earlier.
+  static GgufFile OpenHeader(const std::filesystem::path& path) { return {path, HeaderOnly()}; }
 
   [[nodiscard]] const std::filesystem::path& path() const { return parts_.front().path(); }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
@@ -64,17 +66,25 @@ class GgufFile final : public Checkpoint {
   // The token that tokenizer.ggml.ROLE_token_id names, or `fallback` without that key. -1 stands for none.
   [[nodiscard]] int32_t TokenId(std::string_view role, int32_t fallback = -1) const;
 
-  [[nodiscard]] Strings Settings() const override { return headers_; }
+  // All that precedes the tensors' data, in each part.
+  [[nodiscard]] const Strings& headers() const { return headers_; }
+  [[nodiscard]] bool has_data() const { return has_data_; }
+
+  [[nodiscard]] const std::list<MappedFile>& Files() const override { return parts_; }
   [[nodiscard]] std::vector<std::string> Names() const override;
   [[nodiscard]] bool Has(const std::string& name) const override { return tensors_.contains(name); }
   [[nodiscard]] std::span<const std::byte> Bytes(const std::string& name) const override;
   [[nodiscard]] HostMatrix Get(const std::string& name, const std::vector<int64_t>& shape) const override;
 
  private:
+  struct HeaderOnly {};
+
+  GgufFile(const std::filesystem::path& path, HeaderOnly /*tag*/);
   Metadata AddPart(const std::filesystem::path& path, GgufAllowance& allowance);
 
   std::list<MappedFile> parts_;
-  Strings headers_;  // All that precedes the tensors' data, in each part.
+  bool has_data_ = true;
+  Strings headers_;
   Metadata metadata_;
   std::map<std::string, HostMatrix> tensors_;
 };

@@ -15,6 +15,7 @@
 #include "model/formats/hub_cache.h"
 #include "model/formats/hub_client.h"
 #include "model/formats/safetensors.h"
+#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {
@@ -59,9 +60,13 @@ std::optional<HubName> ParseHubName(std::string name) {
   return parsed;
 }
 
-bool IsOffline() {
-  const std::string value = AsciiLowerCase(EnvironmentVariable("HF_HUB_OFFLINE"));
-  return value == "1" || value == "true" || value == "yes" || value == "on";
+// The variable that forbids downloads, or null.
+const char* OfflineVariable() {
+  for (const char* name : {"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
+    const std::string value = AsciiLowerCase(EnvironmentVariable(name));
+    if (value == "1" || value == "true" || value == "yes" || value == "on") return name;
+  }
+  return nullptr;
 }
 
 std::vector<std::string> MissingShards(const fs::path& folder) {
@@ -78,54 +83,57 @@ bool HasWeights(const fs::path& folder) {
 
 class HubModel {
  public:
-  HubModel(HubName name, ModelFiles files, const DownloadProgress& progress)
+  HubModel(HubName name, ModelFiles files, DownloadProgress progress, ModelJudge judge)
       : name_(std::move(name)),
-        needs_weights_(files == ModelFiles::kAll),
-        progress_(progress ? progress : [](std::string_view, uint64_t, uint64_t) {}),
+        needs_weights_(files != ModelFiles::kWithoutWeights),
+        updates_(files == ModelFiles::kNewest && OfflineVariable() == nullptr),
+        progress_(std::move(progress)),
+        judge_(std::move(judge)),
         cache_(name_.repository) {}
 
   ModelLocation Locate() {
-    const std::optional<std::string> cached = cache_.FindCommit(name_.revision);
-    if (!name_.gguf.empty()) return LocateGguf(cached);
+    const bool is_folder = name_.gguf.empty();
+    const std::string first_file = is_folder ? kConfigFile : GgufParts(name_.gguf).front().string();
+    const std::optional<std::string> cached = cache_.FindCommit(name_.revision, first_file);
     const bool is_usable = cached && HasRequiredFiles(*cached);
-    if (is_usable && UnknownFiles(*cached).empty()) return Location(*cached);
-
-    RemoteFile config;
-    try {
-      config = FindFirst(kConfigFile);
-    } catch (const Error&) {
-      // Another tool filled the cache, and left no record of which files the repository lacks.
-      if (!is_usable) throw;
-      spdlog::warn("the cached {} may be incomplete, and the hub cannot be asked; going on without {}",
-                   name_.repository, fmt::join(UnknownFiles(*cached), ", "));
+    if (is_usable && !updates_) {
+      if (is_folder) Complete(*cached);
       return Location(*cached);
     }
-    FetchSmallFiles(config);
-    if (needs_weights_) FetchWeights(config.commit);
-    cache_.RecordCommit(name_.revision, config.commit);
-    return Location(config.commit);
+
+    RemoteFile first;
+    try {
+      first = FindFirst(first_file, updates_ ? std::nullopt : cached);
+    } catch (const SystemError& error) {
+      if (!is_usable) throw;
+      spdlog::warn("{}; keeping the cached model", error.what());
+      return Location(*cached);
+    }
+    is_folder ? FetchFolder(first) : FetchGguf(first.commit);
+    if (updates_ || !cached) {
+      cache_.MoveRevision(name_.revision, first.commit);
+    } else if (first.commit != *cached) {
+      cache_.Pin(name_.revision, first_file, first.commit);
+    }
+    return Location(first.commit);
   }
 
  private:
-  ModelLocation LocateGguf(std::optional<std::string> commit) {
-    const std::vector<fs::path> parts = GgufParts(name_.gguf);
-    const auto is_cached = [&](const fs::path& part) { return FileExists(cache_.Snapshot(*commit) / part); };
-    if (!commit || !std::ranges::all_of(parts, is_cached)) {
-      commit = FindFirst(name_.gguf).commit;
-      for (const fs::path& part : parts) {
-        if (is_cached(part) || Fetch(*commit, part)) continue;
-        throw ModelError(fmt::format("{} lacks {}, a part of {}", name_.repository, part.string(), name_.gguf));
-      }
-      cache_.RecordCommit(name_.revision, *commit);
-    }
-    return {cache_.Snapshot(*commit), *commit, cache_.Snapshot(*commit) / parts.front()};
-  }
+  // What the hub says of the optional files that a snapshot lacks.
+  struct SmallFiles {
+    std::vector<RemoteFile> present;
+    std::vector<std::string> absent;
+  };
 
-  [[nodiscard]] ModelLocation Location(const std::string& commit) const { return {cache_.Snapshot(commit), commit}; }
+  [[nodiscard]] ModelLocation Location(const std::string& commit) const {
+    const fs::path folder = cache_.Snapshot(commit);
+    return {folder, commit, name_.gguf.empty() ? fs::path() : folder / GgufParts(name_.gguf).front()};
+  }
 
   [[nodiscard]] bool HasRequiredFiles(const std::string& commit) const {
     const fs::path folder = cache_.Snapshot(commit);
-    return FileExists(folder / kConfigFile) && (!needs_weights_ || HasWeights(folder));
+    if (name_.gguf.empty()) return FileExists(folder / kConfigFile) && (!needs_weights_ || HasWeights(folder));
+    return std::ranges::all_of(GgufParts(name_.gguf), [&](const fs::path& part) { return FileExists(folder / part); });
   }
 
   // The optional files that are neither cached nor known to be absent. Asking for each by name needs no listing, which
@@ -134,53 +142,114 @@ class HubModel {
     std::vector<std::string> unknown;
     for (const std::string file : kSettingsFiles) {
       if (file == kConfigFile || FileExists(cache_.Snapshot(commit) / file)) continue;
-      if (!cache_.IsKnownAbsent(commit, file)) unknown.push_back(file);
+      if (updates_ || !cache_.IsKnownAbsent(commit, file)) unknown.push_back(file);
     }
     return unknown;
   }
 
-  // The first request. Its answer fixes the commit that every other file comes from.
-  RemoteFile FindFirst(const std::string& file) {
-    if (IsOffline()) {
-      throw ModelError(fmt::format("{}@{} is not wholly in the cache, and HF_HUB_OFFLINE is set; unset it to download",
-                                   name_.repository, name_.revision));
+  HubClient& Client() {
+    if (const char* variable = OfflineVariable()) {
+      throw ModelError(fmt::format("{}@{} is not wholly in the cache, and {} is set; unset it to download",
+                                   name_.repository, name_.revision, variable));
     }
-    client_.emplace(name_.repository, HubTokenFile());
-    if (auto found = client_->Find(name_.revision, file)) return *found;
-    throw ModelError(fmt::format("the hub has no {} for {}@{} (HTTP 404); check the name and the revision", file,
-                                 name_.repository, name_.revision));
+    return client_ ? *client_ : client_.emplace(name_.repository, HubTokenFile());
   }
 
-  // The config comes last, so that a snapshot that was cut off lacks a required file.
-  void FetchSmallFiles(const RemoteFile& config) {
-    std::vector<std::string> absent;
-    for (const std::string& file : UnknownFiles(config.commit)) {
-      if (!Fetch(config.commit, file, kMaxFileBytes)) absent.push_back(file);
+  // Its commit is the one that every other file comes from: the cached one, unless the file is newer than that.
+  RemoteFile FindFirst(const std::string& file, const std::optional<std::string>& cached) {
+    if (const auto found = cached ? Client().Find(*cached, file).file : std::nullopt) return *found;
+    if (!cached || !FileExists(cache_.Snapshot(*cached) / file)) {
+      if (const auto found = Client().Find(name_.revision, file).file) return *found;
     }
-    if (!FileExists(cache_.Snapshot(config.commit) / kConfigFile)) Store(config, kMaxFileBytes);
-    // Only now is it clear that the endpoint serves this commit, and that its 404s were about the files.
-    for (const std::string& file : absent) cache_.RecordAbsent(config.commit, file);
+    throw ModelError(fmt::format("the hub has no {} for {}@{} (HTTP 404); check the name and the revision{}", file,
+                                 name_.repository, cached.value_or(name_.revision), cached ? ", or use rote pull" : ""));
   }
 
-  void FetchWeights(const std::string& commit) {
-    const fs::path folder = cache_.Snapshot(commit);
-    if (HasWeights(folder) || Fetch(commit, std::string(kWeightsFile))) return;
-    if (!Fetch(commit, std::string(kShardIndexFile), kMaxFileBytes)) {
+  SmallFiles FindSmallFiles(const std::string& commit) {
+    SmallFiles files;
+    for (const std::string& name : UnknownFiles(commit)) {
+      const HubClient::Answer answer = Client().Find(commit, name);
+      if (answer.file) files.present.push_back(*answer.file);
+      if (answer.is_known_absent) files.absent.push_back(name);
+    }
+    return files;
+  }
+
+  void StoreSmallFiles(const std::string& commit, const SmallFiles& files) {
+    for (const RemoteFile& file : files.present) Store(file, kMaxFileBytes);
+    for (const std::string& name : files.absent) cache_.RecordAbsent(commit, name);
+  }
+
+  // Another tool may have left no record of which files the repository lacks, and a mirror may give none.
+  void Complete(const std::string& commit) {
+    std::vector<std::string> unknown = UnknownFiles(commit);
+    if (unknown.empty()) return;
+    SmallFiles files;
+    try {
+      Client().StopRetrying();
+      files = FindSmallFiles(commit);
+    } catch (const Error& error) {
+      const bool has_tokenizer = FileExists(cache_.Snapshot(commit) / "tokenizer.json") ||
+                                 FileExists(cache_.Snapshot(commit) / "tokenizer.model");
+      if (has_tokenizer && std::ranges::count(unknown, "tokenizer_config.json") > 0) {
+        throw ModelError(fmt::format("the cached {} lacks tokenizer_config.json: {}", name_.repository, error.what()));
+      }
+      // Few repositories have these two, and not every tool asks for them.
+      std::erase_if(unknown, [](const std::string& name) { return name == kAdapterFile || name == kToolTemplateFile; });
+      if (unknown.empty()) return;
+      spdlog::warn("the cached {} may be incomplete, and the hub cannot be asked; going on without {}",
+                   name_.repository, fmt::join(unknown, ", "));
+    }
+    StoreSmallFiles(commit, files);
+  }
+
+  // The config is the last of the small files, so that a snapshot that was cut off lacks a required one.
+  void FetchFolder(const RemoteFile& config) {
+    const fs::path folder = cache_.Snapshot(config.commit);
+    StoreSmallFiles(config.commit, FindSmallFiles(config.commit));
+    if (!FileExists(folder / kConfigFile)) Store(config, kMaxFileBytes);
+    if (!needs_weights_ || HasWeights(folder)) return;
+    judge_(Location(config.commit));
+    if (Fetch(config.commit, std::string(kWeightsFile))) return;
+    if (!Fetch(config.commit, std::string(kShardIndexFile), kMaxFileBytes)) {
       throw ModelError(fmt::format("{} has neither {} nor {}, and rote reads no other weights", name_.repository,
                                    kWeightsFile, kShardIndexFile));
     }
-    cache_.RecordAbsent(commit, std::string(kWeightsFile));
     for (const std::string& shard : MissingShards(folder)) {
-      if (Fetch(commit, shard)) continue;
+      if (Fetch(config.commit, shard)) continue;
       throw ModelError(fmt::format("{} lacks {}, which its {} lists", name_.repository, shard, kShardIndexFile));
+    }
+  }
+
+  void FetchGguf(const std::string& commit) {
+    for (const fs::path& part : GgufParts(name_.gguf)) {
+      if (FileExists(cache_.Snapshot(commit) / part)) continue;
+      const std::optional<RemoteFile> file = Client().Find(commit, part).file;
+      if (!file) {
+        throw ModelError(fmt::format("{} lacks {}, a part of {}", name_.repository, part.string(), name_.gguf));
+      }
+      cache_.Fetch(*file, Client(), progress_, [&](const fs::path& start) { return JudgeHeader(start, part); });
+    }
+  }
+
+  // False if the header is not all there.
+  [[nodiscard]] bool JudgeHeader(const fs::path& start, const fs::path& part) const {
+    try {
+      judge_({.folder = start.parent_path(), .gguf = start});
+      return true;
+    } catch (const TruncatedFile&) {
+      return false;
+    } catch (const ModelError& error) {
+      throw ModelError(ReplaceAll(error.what(), start.string(), fmt::format("{}:{}", name_.repository, part.string())));
     }
   }
 
   // False if the commit lacks the file.
   bool Fetch(const std::string& commit, const std::string& name, std::optional<uint64_t> max_bytes = {}) {
-    const std::optional<RemoteFile> file = client_->Find(commit, name);
-    if (file) Store(*file, max_bytes);
-    return file.has_value();
+    const HubClient::Answer answer = Client().Find(commit, name);
+    if (answer.file) Store(*answer.file, max_bytes);
+    if (answer.is_known_absent) cache_.RecordAbsent(commit, name);
+    return answer.file.has_value();
   }
 
   // What is too large to read must not fill the disk first.
@@ -189,19 +258,22 @@ class HubModel {
       throw ModelError(fmt::format("{} of {} has {} bytes; the limit is {}", file.name, name_.repository, file.size,
                                    FormatBytes(*max_bytes)));
     }
-    cache_.Fetch(file, *client_, progress_);
+    cache_.Fetch(file, Client(), progress_);
   }
 
   HubName name_;
   bool needs_weights_;
+  bool updates_;
   DownloadProgress progress_;
+  ModelJudge judge_;
   HubCache cache_;
   std::optional<HubClient> client_;  // Made only when the cache falls short.
 };
 
 }  // namespace
 
-ModelLocation LocateModel(const std::string& name, ModelFiles files, const DownloadProgress& progress) {
+ModelLocation LocateModel(const std::string& name, ModelFiles files, const DownloadProgress& progress,
+                          const ModelJudge& judge) {
   if (std::error_code ignored; fs::is_directory(name, ignored)) return {name, ""};
   if (name.ends_with(".gguf") && FileExists(name)) return {fs::path(name).parent_path(), "", name};
   if (name.ends_with(".gguf") && name.find(':') == std::string::npos) {
@@ -221,7 +293,7 @@ ModelLocation LocateModel(const std::string& name, ModelFiles files, const Downl
         fmt::format("there is no model folder '{}'; it is taken as a path because {} exists here", name, first_part));
   }
   try {
-    return HubModel(*hub_name, files, progress).Locate();
+    return HubModel(*hub_name, files, progress, judge).Locate();
   } catch (const fs::filesystem_error& error) {
     throw SystemError(fmt::format("cannot write {}: {}; HF_HUB_CACHE chooses another folder", error.path1().string(),
                                   error.code().message()));

@@ -54,6 +54,42 @@ void WriteAtomically(const fs::path& path, std::string_view text) {
   fs::rename(temporary, path);
 }
 
+std::optional<std::string> ReadRef(const fs::path& path) {
+  try {
+    const std::string commit(Trimmed(ReadWholeFile(path, 2 * kSha1Digits)));
+    return IsHexDigest(commit, kSha1Digits) ? std::optional(commit) : std::nullopt;
+  } catch (const UnreadableFile&) {
+    return std::nullopt;
+  }
+}
+
+// Shows a download to its inspector each time that it has doubled.
+class Inspection {
+ public:
+  Inspection(fs::path partial, HubCache::Inspector inspect)
+      : partial_(std::move(partial)), inspect_(std::move(inspect)) {}
+
+  void Update(uint64_t done_bytes) {
+    if (done_bytes < next_look_) return;
+    next_look_ = 2 * done_bytes;
+    Look();
+  }
+
+  void Look() {
+    try {
+      if (inspect_ && inspect_(partial_)) inspect_ = nullptr;
+    } catch (const ModelError&) {
+      fs::remove(partial_);
+      throw;
+    }
+  }
+
+ private:
+  fs::path partial_;
+  HubCache::Inspector inspect_;
+  uint64_t next_look_ = 1 << 12;
+};
+
 // The lock lasts until the descriptor is closed or the process dies.
 std::unique_ptr<FileDescriptor> Lock(const fs::path& path, const std::function<void()>& on_wait) {
   fs::create_directories(path.parent_path());
@@ -107,18 +143,28 @@ HubCache::HubCache(const std::string& repository) {
 
 fs::path HubCache::Snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
 
-std::optional<std::string> HubCache::FindCommit(const std::string& revision) const {
+std::optional<std::string> HubCache::FindCommit(const std::string& revision, const std::string& model) const {
   if (IsHexDigest(revision, kSha1Digits)) return revision;
-  try {
-    const std::string commit(Trimmed(ReadWholeFile(folder_ / "refs" / revision, 2 * kSha1Digits)));
-    return IsHexDigest(commit, kSha1Digits) ? std::optional(commit) : std::nullopt;
-  } catch (const UnreadableFile&) {
-    return std::nullopt;
-  }
+  std::optional<std::string> commit = ReadRef(folder_ / "refs" / revision);
+  if (commit && FileExists(Snapshot(*commit) / model)) return commit;
+  const std::optional<std::string> pinned = ReadRef(folder_ / "rote_refs" / revision / model);
+  return pinned && FileExists(Snapshot(*pinned) / model) ? pinned : commit;
 }
 
-void HubCache::RecordCommit(const std::string& revision, const std::string& commit) const {
-  if (FindCommit(revision) != commit) WriteAtomically(folder_ / "refs" / revision, commit);
+void HubCache::MoveRevision(const std::string& revision, const std::string& commit) const {
+  const std::optional<std::string> earlier = ReadRef(folder_ / "refs" / revision);
+  if (revision == commit || earlier == commit) return;
+  if (earlier && FileExists(Snapshot(*earlier))) {
+    for (const fs::path& file : fs::recursive_directory_iterator(Snapshot(*earlier))) {
+      const fs::path model = file.lexically_relative(Snapshot(*earlier));
+      if (model == "config.json" || model.extension() == ".gguf") Pin(revision, model, *earlier);
+    }
+  }
+  WriteAtomically(folder_ / "refs" / revision, commit);
+}
+
+void HubCache::Pin(const std::string& revision, const std::string& model, const std::string& commit) const {
+  WriteAtomically(folder_ / "rote_refs" / revision / model, commit);
 }
 
 bool HubCache::IsKnownAbsent(const std::string& commit, const std::string& name) const {
@@ -132,10 +178,14 @@ bool HubCache::IsKnownAbsent(const std::string& commit, const std::string& name)
 }
 
 void HubCache::RecordAbsent(const std::string& commit, const std::string& name) const {
-  WriteAtomically(folder_ / ".no_exist" / commit / name, "");
+  const fs::path mark = folder_ / ".no_exist" / commit / name;
+  std::error_code ignored;
+  fs::create_directories(mark.parent_path(), ignored);
+  const FileDescriptor file(mark, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK);
 }
 
-void HubCache::Fetch(const RemoteFile& file, HubClient& client, const DownloadProgress& progress) const {
+void HubCache::Fetch(const RemoteFile& file, HubClient& client, const DownloadProgress& progress,
+                     const Inspector& inspect) const {
   const fs::path blob = folder_ / "blobs" / file.etag;
   const fs::path partial = folder_ / "blobs" / (file.etag + ".incomplete");
   const fs::path link = Snapshot(file.commit) / file.name;
@@ -149,13 +199,19 @@ void HubCache::Fetch(const RemoteFile& file, HubClient& client, const DownloadPr
 
   if (!Holds(blob, file)) {
     fs::create_directories(blob.parent_path());
-    DownloadVerified(file, partial, client, progress);
+    Inspection inspection(partial, inspect);
+    DownloadVerified(file, partial, client, [&](std::string_view name, uint64_t done_bytes, uint64_t total_bytes) {
+      inspection.Update(done_bytes);
+      progress(name, done_bytes, total_bytes);
+    });
+    inspection.Look();
     fs::rename(partial, blob);
   }
   if (!FileExists(link)) {
     fs::create_directories(link.parent_path());
     fs::remove(link);  // It may be a link to nothing.
     fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
+    fs::remove(folder_ / ".no_exist" / file.commit / file.name);
   }
   progress(file.name, file.size, file.size);
 }

@@ -2,6 +2,7 @@
 #define ROTE_MODEL_FORMATS_HUB_CACHE_H_
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -20,6 +21,7 @@ std::filesystem::path HubTokenFile();
 //                     refs/REVISION          a commit
 //                     .no_exist/COMMIT/FILE  empty: the commit lacks the file
 //                     trees/COMMIT.json      all the commit's files; rote only reads it
+//                     rote_refs/REVISION/FILE  rote's own: the commit of a model that refs/REVISION lacks
 //   .locks/models--ORG--NAME/ETAG.lock
 //
 // Names must be safe in a path. Failed writes throw SystemError or std::filesystem::filesystem_error.
@@ -29,14 +31,22 @@ class HubCache {
 
   [[nodiscard]] std::filesystem::path Snapshot(const std::string& commit) const;
 
-  [[nodiscard]] std::optional<std::string> FindCommit(const std::string& revision) const;
-  void RecordCommit(const std::string& revision, const std::string& commit) const;
+  // A repository may hold several models, each known by its first file: config.json or a GGUF file.
+  [[nodiscard]] std::optional<std::string> FindCommit(const std::string& revision, const std::string& model) const;
+  // The models that were cached for the revision stay at their commit.
+  void MoveRevision(const std::string& revision, const std::string& commit) const;
+  void Pin(const std::string& revision, const std::string& model, const std::string& commit) const;
 
   [[nodiscard]] bool IsKnownAbsent(const std::string& commit, const std::string& name) const;
+  // It only saves asking again, so a cache that cannot be written is no fault.
   void RecordAbsent(const std::string& commit, const std::string& name) const;
 
+  // Sees ever more of a download until it returns true. If it throws ModelError, the download is discarded.
+  using Inspector = std::function<bool(const std::filesystem::path& start)>;
+
   // Puts the file in its snapshot, downloading what its blob lacks.
-  void Fetch(const RemoteFile& file, HubClient& client, const DownloadProgress& progress) const;
+  void Fetch(const RemoteFile& file, HubClient& client, const DownloadProgress& progress,
+             const Inspector& inspect = nullptr) const;
 
  private:
   std::filesystem::path folder_;

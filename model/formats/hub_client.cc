@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <ctime>
 #include <thread>
 #include <utility>
 
@@ -21,18 +23,36 @@ namespace {
 
 constexpr int kMaxRedirects = 10;
 
+// From Retry-After, which is seconds or a date, or else from the reset time in a 429's `RateLimit: "api";r=0;t=55`.
+std::optional<int64_t> SecondsAsked(const HttpResponse& response) {
+  const std::string retry_after = response.Header("retry-after");
+  if (const auto seconds = ParseWhole<uint32_t>(retry_after)) return seconds;
+  if (std::tm date = {}; strptime(retry_after.c_str(), "%a, %d %b %Y %T GMT", &date) != nullptr) {
+    return std::max<int64_t>(timegm(&date) - std::time(nullptr), 0);
+  }
+  std::string limit = response.Header("ratelimit");
+  std::erase(limit, ' ');
+  const size_t reset = limit.find(";t=");
+  if (response.status != 429 || reset == std::string::npos) return std::nullopt;
+  limit.erase(0, reset + 3);
+  return ParseWhole<uint32_t>(limit.substr(0, limit.find_first_of(";,")));
+}
+
 class Backoff {
  public:
-  // Waits twice as long as the last time, or returns false if the tries are used up.
-  bool Wait() {
-    if (failures_ == kRetries) return false;
-    std::this_thread::sleep_for(kFirstWait * (1 << failures_++));
+  // Waits as long as the hub asks, or else twice as long as the last time. False if it is time to give up.
+  bool Wait(const HttpResponse& response) {
+    const std::chrono::seconds asked(SecondsAsked(response).value_or(0));
+    if (!response.may_recover || failures_ == kRetries || asked > kLongestWait) return false;
+    if (asked.count() > 0) spdlog::warn("the hub answers HTTP {}; waiting {} s, as it asks", response.status, asked.count());
+    std::this_thread::sleep_for(std::max<std::chrono::milliseconds>(asked, kFirstWait * (1 << failures_++)));
     return true;
   }
 
  private:
   static constexpr int kRetries = 4;
   static constexpr std::chrono::milliseconds kFirstWait{250};
+  static constexpr std::chrono::hours kLongestWait{1};
   int failures_ = 0;
 };
 
@@ -74,8 +94,9 @@ std::string ReadEndpoint() {
 }
 
 std::string ReadToken(const std::filesystem::path& token_file) {
-  std::string token(Trimmed(EnvironmentVariable("HF_TOKEN")));
-  const std::string source = token.empty() ? token_file.string() : "HF_TOKEN";
+  const char* variable = Trimmed(EnvironmentVariable("HF_TOKEN")).empty() ? "HUGGING_FACE_HUB_TOKEN" : "HF_TOKEN";
+  std::string token(Trimmed(EnvironmentVariable(variable)));
+  const std::string source = token.empty() ? token_file.string() : variable;
   if (token.empty() && FileExists(token_file)) token = Trimmed(ReadWholeFile(token_file));
   if (!token.empty() && !IsWord(token, "-._~+/=:")) {
     throw InputError(fmt::format("{} holds characters that a token cannot have", source));
@@ -114,13 +135,15 @@ HubClient::HubClient(std::string repository, const std::filesystem::path& token_
       token_(ReadToken(token_file)),
       http_(ReadStallSeconds()) {}
 
-std::optional<RemoteFile> HubClient::Find(const std::string& revision, const std::string& name) {
+HubClient::Answer HubClient::Find(const std::string& revision, const std::string& name) {
   const HttpRequest request = {.url = Url(revision, name)};
   HttpResponse response = FollowRedirects(request);
-  for (Backoff backoff; response.may_recover && backoff.Wait();) response = FollowRedirects(request);
+  for (Backoff backoff; retries_ && backoff.Wait(response);) response = FollowRedirects(request);
 
   const std::string error_code = response.Header("x-error-code");  // Mirrors may leave it out.
-  if (response.status == 404 && (error_code.empty() || error_code == "EntryNotFound")) return std::nullopt;
+  if (response.status == 404 && (error_code.empty() || error_code == "EntryNotFound")) {
+    return {.is_known_absent = !error_code.empty()};
+  }
   if (!response.failure.empty() || (response.status != 200 && response.redirect.empty())) {
     Fail(response, revision, name);
   }
@@ -136,7 +159,7 @@ std::optional<RemoteFile> HubClient::Find(const std::string& revision, const std
   if (IsHexDigest(revision, kSha1Digits) && commit != revision) throw bad_answer("the commit that was asked for");
   if (!IsHexDigest(etag, kSha1Digits) && !IsHexDigest(etag, kSha256Digits)) throw bad_answer("a hash as its ETag");
   if (!size) throw bad_answer("a size");
-  return RemoteFile{name, commit, etag, *size};
+  return {.file = RemoteFile{name, commit, etag, *size}};
 }
 
 void HubClient::Download(const RemoteFile& file, const std::filesystem::path& partial,
@@ -161,7 +184,7 @@ void HubClient::Download(const RemoteFile& file, const std::filesystem::path& pa
       response.may_recover = true;
     }
     if (output.size() > request.first_byte) backoff = {};  // A link that often drops still gets there.
-    if (!response.may_recover || !backoff.Wait()) Fail(response, file.commit, file.name);
+    if (!backoff.Wait(response)) Fail(response, file.commit, file.name);
   }
   output.Sync();
 }
@@ -197,9 +220,10 @@ HttpResponse HubClient::FollowRedirects(HttpRequest request) {
 void HubClient::Fail(const HttpResponse& response, const std::string& revision, const std::string& name) const {
   const std::string what = fmt::format("cannot download {} of {} from {}", name, repository_, endpoint_);
   if (!response.failure.empty()) throw SystemError(fmt::format("{}: {}", what, response.failure));
-  const auto refusal = [&](std::string_view advice) {
-    return ModelError(fmt::format("{}: HTTP {}; {}", what, response.status, advice));
-  };
+  const std::string message = response.Header("x-error-message");
+  const std::string answer =
+      fmt::format("{}: HTTP {}{}", what, response.status, message.empty() ? "" : fmt::format(" ({:.400})", message));
+  const auto refusal = [&](std::string_view advice) { return ModelError(fmt::format("{}; {}", answer, advice)); };
   switch (response.status) {
     case 401:  // The hub does not tell a private repository from none.
       throw refusal(token_.empty() ? "check the name, or set HF_TOKEN if the model is private or gated"
@@ -207,9 +231,11 @@ void HubClient::Fail(const HttpResponse& response, const std::string& revision, 
     case 403:
       throw refusal("access is denied; for a gated model, accept its terms on the hub and set HF_TOKEN");
     case 404:
-      throw refusal(fmt::format("check the name and the revision, {}", revision));
+      throw refusal(fmt::format("check the name and the revision, {}{}", revision,
+                                IsHexDigest(revision, kSha1Digits) ? "; rote pull moves on from a commit that is gone" : ""));
     default:
-      throw SystemError(fmt::format("{}: HTTP {}; try again later", what, response.status));
+      const std::optional<int64_t> seconds = SecondsAsked(response);
+      throw SystemError(fmt::format("{}; try again {}", answer, seconds ? fmt::format("in {} s", *seconds) : "later"));
   }
 }
 

@@ -24,8 +24,14 @@ class HubClient {
  public:
   HubClient(std::string repository, const std::filesystem::path& token_file);
 
-  // Nothing if the revision lacks the file.
-  std::optional<RemoteFile> Find(const std::string& revision, const std::string& name);
+  struct Answer {
+    std::optional<RemoteFile> file;  // Empty after a 404.
+    bool is_known_absent = false;    // The hub itself said so. A bare 404 may be a proxy's passing fault.
+  };
+
+  Answer Find(const std::string& revision, const std::string& name);
+  // For questions that can go unanswered.
+  void StopRetrying() { retries_ = false; }
 
   // Adds to `partial` what it lacks of the file's size.
   void Download(const RemoteFile& file, const std::filesystem::path& partial, const DownloadProgress& progress);
@@ -39,6 +45,7 @@ class HubClient {
   std::string endpoint_;  // With no final slash.
   std::string token_;
   HttpClient http_;
+  bool retries_ = true;
 };
 
 }  // namespace rote

@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <span>
@@ -11,84 +14,39 @@
 #include <vector>
 
 #include "kernels/error.h"
+#include "model/formats/ascii.h"
 #include "model/formats/file.h"
+#include "model/formats/json_events.h"
 
 namespace rote {
 namespace {
 
-// The place of the quote that closes the string, or the text's size.
-size_t EndOfString(std::string_view text, size_t opening_quote) {
-  const size_t first = text.find('"', opening_quote + 1);
-  if (first != std::string_view::npos && text[first - 1] != '\\') return first;
-  for (size_t at = opening_quote + 1; at < text.size(); ++at) {
-    if (text[at] == '"') return at;
-    if (text[at] == '\\') ++at;
-  }
-  return text.size();
-}
-
-// Copying and printing a value recurse, and an item of three bytes can take a hundred in memory. This pass bounds both
-// before anything is allocated.
-void CheckLimits(std::string_view text, size_t max_items) {
-  int64_t depth = 0;
-  size_t items = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char byte = text[i];
-    const bool opens = byte == '[' || byte == '{';
-    if (byte == '"') {
-      i = EndOfString(text, i);
-    } else if (byte == ']' || byte == '}') {
-      --depth;
-    } else if (opens && ++depth > kMaxJsonDepth) {
-      throw InputError(fmt::format("JSON is nested over {} levels deep", kMaxJsonDepth));
-    } else if ((opens || byte == ',' || byte == ':') && ++items > max_items) {
-      throw InputError(fmt::format("JSON has over {} keys and values", max_items));
-    }
-  }
-}
-
-// For each key, where it first appears. Sorting by hash seldom reads the keys, and stays quick if their hashes collide.
-std::vector<size_t> FirstPlaces(std::span<const std::string> keys) {
-  std::vector<std::tuple<size_t, std::string_view, size_t>> sorted;  // Hash, key and place.
-  sorted.reserve(keys.size());
-  for (const std::string& key : keys) sorted.emplace_back(std::hash<std::string>()(key), key, sorted.size());
-  std::ranges::sort(sorted);
-
-  std::vector<size_t> first_places(keys.size());
-  const auto* first = sorted.data();
-  for (const auto& entry : sorted) {
-    const auto& [hash, key, place] = entry;
-    if (hash != std::get<0>(*first) || key != std::get<1>(*first)) first = &entry;
-    first_places[place] = std::get<2>(*first);
-  }
-  return first_places;
-}
-
-// Makes a value from the parser's events. The library's own builder takes quadratic time, as it searches an object for
-// each new key.
-class Builder final : public Json::json_sax_t {
+// A sink that makes a value. Adding keys to an object one by one would take quadratic time, as each is searched for.
+class Builder {
  public:
+  explicit Builder(bool exact_integers) : exact_integers_(exact_integers) {}
+
   Json TakeResult() { return std::move(open_.front().values.front()); }
 
-  bool null() override { return Add(nullptr); }
-  bool boolean(bool value) override { return Add(value); }
-  bool number_integer(int64_t value) override { return Add(value); }
-  bool number_unsigned(uint64_t value) override { return Add(value); }
-  bool number_float(double value, const std::string& /*text*/) override { return Add(value); }
-  bool string(std::string& value) override { return Add(value); }
-  bool binary(Json::binary_t& /*value*/) override { return false; }  // JSON text has none.
-  bool start_array(size_t /*size*/) override { return Open(); }
-  bool end_array() override { return Add(Close().values); }
-  bool start_object(size_t /*size*/) override { return Open(); }
+  void Open(char /*bracket*/) { open_.emplace_back(); }
+  void Key(std::string_view name) { open_.back().keys.emplace_back(name); }
+  void String(std::string_view text) { open_.back().values.emplace_back(text); }
+  void Literal(std::string_view text) { open_.back().values.push_back(LiteralValue(text)); }
 
-  bool key(std::string& name) override {
-    open_.back().keys.push_back(name);
-    return true;
+  void Close(char bracket) {
+    Container container = std::move(open_.back());
+    open_.pop_back();
+    open_.back().values.push_back(bracket == ']' ? Json(std::move(container.values)) : ObjectOf(container));
   }
 
-  // As in Python, a repeated key keeps its first place and its last value.
-  bool end_object() override {
-    auto [keys, values] = Close();
+ private:
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  static Json ObjectOf(Container& container) {
+    auto& [keys, values] = container;
     const std::vector<size_t> first_places = FirstPlaces(keys);
     for (size_t i = 0; i < keys.size(); ++i) {
       if (first_places[i] != i) values[first_places[i]] = std::move(values[i]);
@@ -98,40 +56,21 @@ class Builder final : public Json::json_sax_t {
     for (size_t i = 0; i < keys.size(); ++i) {
       if (first_places[i] == i) members.emplace_back(std::move(keys[i]), std::move(values[i]));
     }
-    return Add(std::move(members));
+    return members;
   }
 
-  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
-    std::string_view reason = error.what();
-    reason.remove_prefix(reason.find("] ") + 2);
-    // The library goes on to quote what it read, which may be long, or not be text.
-    constexpr size_t kMaxLength = 300;
-    throw InputError(
-        fmt::format("not valid JSON: {}", reason.substr(0, std::min(reason.find("; last read"), kMaxLength))));
+  [[nodiscard]] Json LiteralValue(std::string_view text) const {
+    if (text == "null") return nullptr;
+    if (text == "true" || text == "false") return text == "true";
+    if (const auto natural = ParseWhole<uint64_t>(text)) return *natural;
+    if (const auto negative = ParseWhole<int64_t>(text)) return *negative;
+    if (exact_integers_ && text.find_first_not_of("-0123456789") == std::string_view::npos) {
+      throw InputError(fmt::format("the integer {:.40} does not fit in 64 bits; write it as a string", text));
+    }
+    return std::strtod(std::string(text).c_str(), nullptr);
   }
 
- private:
-  struct Container {
-    std::vector<std::string> keys;
-    Json::array_t values;
-  };
-
-  bool Add(Json value) {
-    open_.back().values.push_back(std::move(value));
-    return true;
-  }
-
-  bool Open() {
-    open_.emplace_back();
-    return true;
-  }
-
-  Container Close() {
-    Container container = std::move(open_.back());
-    open_.pop_back();
-    return container;
-  }
-
+  bool exact_integers_;
   std::vector<Container> open_ = std::vector<Container>(1);  // The first receives the whole value.
 };
 
@@ -173,10 +112,26 @@ Json StartOf(const Json& value, size_t& room) {
 
 }  // namespace
 
-Json ParseJson(std::string_view text, size_t max_items) {
-  CheckLimits(text, max_items);
-  Builder builder;
-  Json::sax_parse(text, &builder);
+// Sorting by hash seldom reads the keys, and stays quick if their hashes collide.
+std::vector<size_t> FirstPlaces(std::span<const std::string> keys) {
+  std::vector<std::tuple<size_t, std::string_view, size_t>> sorted;  // Hash, key and place.
+  sorted.reserve(keys.size());
+  for (const std::string& key : keys) sorted.emplace_back(std::hash<std::string>()(key), key, sorted.size());
+  std::ranges::sort(sorted);
+
+  std::vector<size_t> first_places(keys.size());
+  const auto* first = sorted.data();
+  for (const auto& entry : sorted) {
+    const auto& [hash, key, place] = entry;
+    if (hash != std::get<0>(*first) || key != std::get<1>(*first)) first = &entry;
+    first_places[place] = std::get<2>(*first);
+  }
+  return first_places;
+}
+
+Json ParseJson(std::string_view text, const JsonRules& rules) {
+  Builder builder(rules.exact_integers);
+  JsonEvents(text, rules, builder).Read();
   return builder.TakeResult();
 }
 
@@ -186,27 +141,28 @@ JsonSize SizeOf(const Json& value) {
   return size;
 }
 
-void MakeRoom(Json& object, size_t count) {
-  if (object.is_null()) object = Json::object();
-  auto& members = object.get_ref<Json::object_t&>();
-  Json::object_t roomy;
-  roomy.reserve(members.size() + count);
-  for (auto& [key, value] : members) roomy.emplace_back(key, std::move(value));
-  members.swap(roomy);
-}
-
 std::string DumpJson(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 std::string AbridgeJson(const Json& value) {
+  if (value.is_number_float() && !std::isfinite(value.get<double>())) {
+    return std::isnan(value.get<double>()) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
+  }
   constexpr size_t kMaxLength = 100;
   size_t room = 2 * kMaxLength;  // The cut may split a character, so it must lie beyond what is shown.
   const std::string text = StartOf(value, room).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
   return text.size() <= kMaxLength ? text : text.substr(0, kMaxLength) + "...";
 }
 
+Json FloatJson(float value) {
+  std::array<char, 32> digits = {};
+  double shortest = 0;
+  std::from_chars(digits.begin(), std::to_chars(digits.begin(), digits.end(), value).ptr, shortest);
+  return shortest;
+}
+
 Json ReadModelJsonObject(const std::filesystem::path& path, size_t max_bytes) {
   try {
-    Json value = ParseJson(ReadWholeFile(path, max_bytes));
+    Json value = ParseJson(ReadWholeFile(path, max_bytes), {.non_finite = true});
     if (!value.is_object()) throw InputError("expected a JSON object");
     return value;
   } catch (const InputError& error) {

@@ -34,7 +34,7 @@ struct StoredTensor {
 
 Json ParseObject(const std::filesystem::path& path, std::string_view text) {
   try {
-    Json value = ParseJson(text);
+    Json value = ParseJson(text, {.non_finite = true});
     if (!value.is_object()) throw InputError("expected a JSON object");
     return value;
   } catch (const InputError& error) {
@@ -151,6 +151,7 @@ class SafetensorsCheckpoint final : public Checkpoint {
     return names;
   }
 
+  [[nodiscard]] const std::list<MappedFile>& Files() const override { return files_; }
   [[nodiscard]] bool Has(const std::string& name) const override { return tensors_.contains(name); }
 
   [[nodiscard]] std::span<const std::byte> Bytes(const std::string& name) const override {

@@ -66,11 +66,15 @@ ImageFile ReadDataUrl(std::string_view url) {
   return file;
 }
 
-ImageFile ReadFile(const std::filesystem::path& path) {
-  const std::string name = ShortLine(path.native(), 400);
-  if (path.native().find('\0') != std::string::npos) throw InvalidImage(name, "its path has a NUL character");
+ImageFile ReadFile(std::string_view source, const ImageAccess& access) {
+  const std::string name = ShortLine((access.folder / source).native(), 400);
+  if (source.find('\0') != std::string_view::npos) throw InvalidImage(name, "its path has a NUL character");
+  const std::optional<std::filesystem::path> path = access.Find(source);
+  if (!path) {
+    throw InvalidImage(name, "it is outside the request file's folder and the working directory; add --image-root");
+  }
   try {
-    return {name, ReadWholeFile(path)};
+    return {name, ReadWholeFile(*path)};
   } catch (const UnreadableFile& error) {
     throw InvalidImage(name, error.reason());
   }
@@ -78,13 +82,24 @@ ImageFile ReadFile(const std::filesystem::path& path) {
 
 }  // namespace
 
-ImageFile ReadImageSource(std::string_view source, const std::filesystem::path& base_folder) {
+std::optional<std::filesystem::path> ImageAccess::Find(std::string_view path) const {
+  if (roots.empty()) return folder / path;
+  try {
+    const std::filesystem::path file = ResolvePath(folder / path);
+    const auto holds = [&](const std::filesystem::path& root) { return std::ranges::mismatch(root, file).in1 == root.end(); };
+    return std::ranges::any_of(roots, holds) ? std::optional(file) : std::nullopt;
+  } catch (const SystemError&) {
+    return std::nullopt;  // A message of its own would tell that the loop of links exists.
+  }
+}
+
+ImageFile ReadImageSource(std::string_view source, const ImageAccess& access) {
   if (source.empty()) throw InvalidImage("\"\"", "give a file's path or a data: URL");
   if (IsDataUrl(source)) return ReadDataUrl(source);
   if (IsUrl(source)) {
     throw InvalidImage(ShortLine(source, 100), "rote never fetches a URL; give a file's path or a data: URL");
   }
-  return ReadFile(base_folder / source);
+  return ReadFile(source, access);
 }
 
 bool IsDataUrl(std::string_view source) { return AsciiLowerCase(source.substr(0, 5)) == "data:"; }

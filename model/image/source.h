@@ -2,8 +2,10 @@
 #define ROTE_MODEL_IMAGE_SOURCE_H_
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rote {
 
@@ -12,9 +14,17 @@ struct ImageFile {
   std::string bytes;
 };
 
-// `source` is a base64 `data:` URL or the path of a regular file, which if relative starts from `base_folder`. Anything
-// else, and over 256 MiB, throws InputError with the code "invalid_image": no URL is ever fetched. Thread-safe.
-ImageFile ReadImageSource(std::string_view source, const std::filesystem::path& base_folder);
+struct ImageAccess {
+  std::filesystem::path folder;              // Where relative paths start.
+  std::vector<std::filesystem::path> roots;  // Resolved. If there are any, a file must lie under one of them.
+
+  // The file that a path leads to, whether or not it exists, if it may be read.
+  [[nodiscard]] std::optional<std::filesystem::path> Find(std::string_view path) const;
+};
+
+// `source` is a base64 `data:` URL or the path of a regular file. Anything else, and over 256 MiB, throws InputError
+// with the code "invalid_image": no URL is ever fetched. Thread-safe.
+ImageFile ReadImageSource(std::string_view source, const ImageAccess& access);
 
 bool IsDataUrl(std::string_view source);
 

@@ -3,6 +3,7 @@ package(default_visibility = ["//tools/build:model_users"])
 cc_library(
     name = "marked_text",
     hdrs = ["marked_text.h"],
+    deps = ["//model/formats:ascii"],
 )
 
 cc_library(

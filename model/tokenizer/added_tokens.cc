@@ -9,20 +9,24 @@
 namespace rote {
 namespace {
 
-std::span<const ByteSpan> UserSpansFrom(const MarkedText& text, size_t offset) {
-  return {std::ranges::upper_bound(text.user_spans, offset, {}, &ByteSpan::end), text.user_spans.end()};
+std::span<const MarkedSpan> UserSpansFrom(const MarkedText& text, size_t offset) {
+  return {std::ranges::upper_bound(text.user_spans, offset, {}, &MarkedSpan::end), text.user_spans.end()};
 }
 
-size_t BytesBeforeUserText(const MarkedText& text, size_t offset) {
-  const std::span<const ByteSpan> spans = UserSpansFrom(text, offset);
-  return (spans.empty() ? text.text.size() : std::max(spans.front().begin, offset)) - offset;
+// Whether those who wrote these bytes may spell the token.
+bool MayMatch(const AddedToken& token, const MarkedText& text, size_t offset) {
+  for (const MarkedSpan& span : UserSpansFrom(text, offset)) {
+    if (span.begin >= offset + token.content.size()) break;
+    if (token.special || (token.marks_tool && span.author == Author::kOutsider)) return false;
+  }
+  return true;
 }
 
 MarkedText Slice(const MarkedText& text, size_t begin, size_t end) {
   MarkedText slice{.text = text.text.substr(begin, end - begin)};
-  for (const ByteSpan span : UserSpansFrom(text, begin)) {
+  for (const MarkedSpan& span : UserSpansFrom(text, begin)) {
     if (span.begin >= end) break;
-    slice.user_spans.push_back({.begin = std::max(span.begin, begin) - begin, .end = std::min(span.end, end) - begin});
+    slice.user_spans.push_back({std::max(span.begin, begin) - begin, std::min(span.end, end) - begin, span.author});
   }
   return slice;
 }
@@ -70,14 +74,15 @@ AddedTokenMatcher::AddedTokenMatcher(std::vector<AddedToken> tokens) : tokens_(s
   for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<uint8_t>(token.content[0]));
 }
 
-const AddedToken* AddedTokenMatcher::LongestAt(std::string_view rest, size_t trusted_bytes) const {
+const AddedToken* AddedTokenMatcher::LongestAt(const MarkedText& text, size_t offset) const {
+  const std::string_view rest = std::string_view(text.text).substr(offset);
   const AddedToken* longest = nullptr;
   std::span<const AddedToken> candidates = tokens_;  // Those that start with the bytes read so far, and go on.
   for (size_t size = 1; size <= rest.size() && !candidates.empty(); ++size) {
     const auto last_byte = [size](const AddedToken& token) { return static_cast<uint8_t>(token.content[size - 1]); };
     candidates = std::ranges::equal_range(candidates, static_cast<uint8_t>(rest[size - 1]), {}, last_byte);
     for (; !candidates.empty() && candidates.front().content.size() == size; candidates = candidates.subspan(1)) {
-      if (!candidates.front().special || size <= trusted_bytes) longest = &candidates.front();
+      if (MayMatch(candidates.front(), text, offset)) longest = &candidates.front();
     }
   }
   return longest;
@@ -96,9 +101,7 @@ void AddedTokenMatcher::Split(const MarkedText& text, const std::function<void(i
   // As in the tokenizers library, the search resumes after the token itself, not after the space it took.
   for (size_t offset = 0; offset < bytes.size();) {
     const size_t begin = offset;
-    const AddedToken* token = first_bytes_[static_cast<uint8_t>(bytes[begin])]
-                                  ? LongestAt(bytes.substr(begin), BytesBeforeUserText(text, begin))
-                                  : nullptr;
+    const AddedToken* token = first_bytes_[static_cast<uint8_t>(bytes[begin])] ? LongestAt(text, begin) : nullptr;
     offset += token == nullptr ? 1 : token->content.size();
     if (token == nullptr || (token->single_word && TouchesWord(bytes, begin, offset))) continue;
     emit_text(token->lstrip ? SkipSpaceBackwards(bytes, begin, done) : begin);

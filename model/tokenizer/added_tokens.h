@@ -28,6 +28,7 @@ struct AddedToken {
   bool single_word = false;  // Does not match next to a word character.
   bool lstrip = false;       // Takes the white space before it.
   bool rstrip = false;       // Takes the white space after it.
+  bool marks_tool = false;   // Set for the matcher.
 };
 
 class AddedTokenMatcher {
@@ -40,8 +41,7 @@ class AddedTokenMatcher {
              const std::function<void(const MarkedText&, size_t)>& on_text) const;
 
  private:
-  // The longest token that starts `rest`. A special one must end within `trusted_bytes`.
-  [[nodiscard]] const AddedToken* LongestAt(std::string_view rest, size_t trusted_bytes) const;
+  [[nodiscard]] const AddedToken* LongestAt(const MarkedText& text, size_t offset) const;
 
   std::vector<AddedToken> tokens_;  // Sorted by content.
   std::bitset<256> first_bytes_;

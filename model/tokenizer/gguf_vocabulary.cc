@@ -20,6 +20,7 @@ using Numbers = GgufFile::Numbers;
 using Strings = GgufFile::Strings;
 
 constexpr std::string_view kModelKey = "tokenizer.ggml.model";
+constexpr std::string_view kScoresKey = "tokenizer.ggml.scores";
 constexpr std::string_view kTokensKey = "tokenizer.ggml.tokens";
 
 constexpr std::string_view kLlama3Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
@@ -30,6 +31,10 @@ constexpr std::string_view kTekkenWords =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
     R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kGpt4oWords =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 // What a name in tokenizer.ggml.pre stands for: the parts of the model's tokenizer.json that GGUF leaves out.
 struct NamedPipeline {
@@ -43,6 +48,10 @@ struct NamedPipeline {
 
 constexpr auto kPipelines = std::to_array<NamedPipeline>({
     {.name = "llama-bpe", .words = kLlama3Words, .ignore_merges = true, .adds_bos = true},
+    {.name = "llama3", .words = kLlama3Words, .ignore_merges = true, .adds_bos = true},
+    {.name = "llama-v3", .words = kLlama3Words, .ignore_merges = true, .adds_bos = true},
+    {.name = "falcon3", .words = kLlama3Words, .ignore_merges = true, .adds_bos = true},
+    {.name = "gpt-4o", .words = kGpt4oWords},  // Phi-4-mini
     {.name = "smaug-bpe", .words = kLlama3Words, .ignore_merges = true},  // SmolLM3
     {.name = "dbrx", .words = kLlama3Words},                              // Phi-4
     {.name = "tekken", .words = kTekkenWords, .ignore_merges = true, .adds_bos = true},
@@ -106,8 +115,24 @@ std::vector<AddedToken> AddedTokens(std::span<const ScoredPiece> pieces) {
   return tokens;
 }
 
+// Scores give the order of merges. A converter that has only tokenizer.json writes one score for all.
+void RefuseEqualScores(const GgufFile& file, std::span<const ScoredPiece> pieces, const Numbers& scores) {
+  std::optional<double> first;
+  bool has_equals = false;
+  for (size_t id = 0; id < pieces.size(); ++id) {
+    if (pieces[id].type != PieceType::kNormal || FirstCharacter(pieces[id].text).size == pieces[id].text.size()) continue;
+    if (first && scores[id] != first) return;
+    has_equals = std::exchange(first, scores[id]).has_value();
+  }
+  if (!has_equals) return;
+  file.Refuse(kScoresKey,
+              "all scores are equal, so the order of merges is lost; convert the model again with its tokenizer.model, "
+              "or run its safetensors");
+}
+
 TokenizerParts ReadScoredVocabulary(const GgufFile& file, std::vector<ScoredPiece> pieces) {
-  const Numbers& scores = ReadColumn(file, "tokenizer.ggml.scores", pieces.size());
+  const Numbers& scores = ReadColumn(file, kScoresKey, pieces.size());
+  RefuseEqualScores(file, pieces, scores);
   // SentencePiece wants exactly one unknown piece. Converters mark it as a control token, and padding as unknown.
   const auto by_name = std::ranges::find(pieces, "<unk>", &ScoredPiece::text);
   const int32_t unknown =

@@ -7,11 +7,14 @@
 #include <string>
 #include <string_view>
 
-#include "model/tokenizer/marked_text.h"
-
 struct pcre2_real_code_8;
 
 namespace rote {
+
+struct ByteSpan {
+  size_t begin = 0;
+  size_t end = 0;
+};
 
 // A regular expression written for Oniguruma, as tokenizer.json's are, and run by PCRE2.
 class Pattern {

@@ -19,6 +19,7 @@ AddedTokenMatcher MakeMatcher(const TokenizerParts& parts, bool normalized) {
     if (token.normalized != normalized) continue;
     CheckAtMost(token.content.size(), kMaxAddedTokenBytes, fmt::format("added token {}", token.id), "bytes");
     token.special = token.IsControl();  // Normalising may change its looks.
+    token.marks_tool = LooksLikeToolMarker(token.content);
     if (normalized) token.content = parts.normalizer.Apply({.text = token.content}).text;
     tokens.push_back(std::move(token));
   }
@@ -45,7 +46,7 @@ class Pipeline final : public Tokenizer {
         control_(parts_.token_bytes.size()) {
     for (const AddedToken& token : parts_.added_tokens) {
       if (token.special) special_[token.id] = true;
-      if (token.IsControl()) control_[token.id] = true;
+      if (token.IsControl() || LooksLikeToolMarker(token.content)) control_[token.id] = true;
     }
   }
 
@@ -109,13 +110,13 @@ MarkedText Normalizer::Apply(const MarkedText& text) const {
     done = end;
     return result.text.size();
   };
-  for (auto [begin, end] : text.user_spans) {
+  for (auto [begin, end, author] : text.user_spans) {
     if (end <= done) continue;
     // A character composed with a user's is the user's.
     while (nfc && begin > done && !IsNfcBoundary(bytes, begin)) --begin;
     while (nfc && !IsNfcBoundary(bytes, end)) ++end;
     const size_t normalized_begin = append_until(std::max(begin, done));
-    result.user_spans.push_back({.begin = normalized_begin, .end = append_until(end)});
+    result.user_spans.push_back({.begin = normalized_begin, .end = append_until(end), .author = author});
   }
   append_until(bytes.size());
   return result;

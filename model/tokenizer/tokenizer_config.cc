@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "model/formats/ascii.h"
 #include "model/tokenizer/file_limits.h"
 
@@ -9,11 +11,17 @@ namespace rote {
 namespace {
 
 void ReadNamedTokens(const Setting& file, TokenizerConfig& config) {
-  const auto read = [&](const Setting& token) { return *config.special_tokens.insert(token.Token()).first; };
+  const auto read = [&](const Setting& token) {
+    config.special_tokens.insert(token.Token());
+    return config.named_tokens.emplace_back(token.Token());
+  };
   if (!file["bos_token"].is_null()) config.bos_token = read(file["bos_token"]);
   if (!file["eos_token"].is_null()) config.eos_token = read(file["eos_token"]);
-  for (const char* role : {"unk_token", "pad_token", "sep_token", "cls_token", "mask_token"}) {
+  for (const char* role : {"unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
     if (!file[role].is_null()) read(file[role]);
+  }
+  for (const auto& [role, token] : file.Members()) {
+    if (role.ends_with("_token") && (token.is_string() || token.is_object())) read(token);
   }
   for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
     if (file[key].is_object()) {
@@ -33,6 +41,17 @@ int32_t ParseId(std::string_view key) {
   return static_cast<int32_t>(id);
 }
 
+void ReadOlderFiles(const std::filesystem::path& folder, TokenizerConfig& config) {
+  ReadSettingsIfPresent(folder / "special_tokens_map.json",
+                        [&](const Setting& file) { ReadNamedTokens(file, config); });
+  ReadSettingsIfPresent(folder / "added_tokens.json", [&](const Setting& file) {
+    for (const auto& [content, id] : file.Members()) {
+      if (content.empty()) throw ModelError("a token is empty");
+      config.added_tokens.push_back({.id = id.Id(), .content = content});
+    }
+  });
+}
+
 }  // namespace
 
 TokenizerConfig TokenizerConfig::Read(const std::filesystem::path& folder) {
@@ -49,15 +68,9 @@ TokenizerConfig TokenizerConfig::Read(const std::filesystem::path& folder) {
     if (!file["add_prefix_space"].is_null()) config.add_prefix_space = file["add_prefix_space"].Bool(true);
   });
   // As in transformers, the two older files count only where there is no added_tokens_decoder, and then they win.
-  if (!config.added_tokens.empty()) return config;
-  ReadSettingsIfPresent(folder / "special_tokens_map.json",
-                        [&](const Setting& file) { ReadNamedTokens(file, config); });
-  ReadSettingsIfPresent(folder / "added_tokens.json", [&](const Setting& file) {
-    for (const auto& [content, id] : file.Members()) {
-      if (content.empty()) throw ModelError("a token is empty");
-      config.added_tokens.push_back({.id = id.Id(), .content = content});
-    }
-  });
+  config.added_tokens_have_flags = !config.added_tokens.empty();
+  if (config.added_tokens.empty()) ReadOlderFiles(folder, config);
+  std::ranges::stable_sort(config.added_tokens, {}, &AddedToken::id);
   return config;
 }
 

@@ -18,10 +18,12 @@ struct TokenizerConfig {
 
   std::string bos_token;  // Empty if not named.
   std::string eos_token;
-  std::set<std::string> special_tokens;  // All that are named for a role, or listed as special.
+  std::set<std::string> special_tokens;   // All that are named for a role, or listed as special.
+  std::vector<std::string> named_tokens;  // The former, in the order in which transformers adds those that are new.
+  std::vector<AddedToken> added_tokens;   // By id.
+  bool added_tokens_have_flags = false;
 
   // The rest applies to tokenizer.model only: tokenizer.json describes itself.
-  std::vector<AddedToken> added_tokens;
   bool add_bos_token = true;
   bool add_eos_token = false;
   bool legacy = false;  // Prefixes every stretch between added tokens, not only the first.

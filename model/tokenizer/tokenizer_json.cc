@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
-#include <set>
 #include <utility>
 
 #include "model/tokenizer/bpe.h"
@@ -127,21 +127,35 @@ std::shared_ptr<const Bpe> ReadBpe(const Setting& model, BpeTables& tables) {
   return std::make_shared<const Bpe>(std::move(vocabulary), tables.merges, options);
 }
 
-// The tokenizers library ignores the ids in the list and counts for itself. Where the two disagree, neither is safe.
+// The file's own list, then what only the config files have. As in the tokenizers library, a token that the vocabulary
+// lacks takes the next free id, whatever id it is listed with. Where tokenizer.json disagrees with that, neither is safe.
 std::vector<AddedToken> ReadAddedTokens(const Setting& list, const Vocabulary& vocabulary,
                                         const TokenizerConfig& config) {
   std::vector<AddedToken> tokens;
-  std::set<std::string> seen;
+  std::map<std::string, size_t> places;
   auto next_id = static_cast<int32_t>(vocabulary.tokens().size());
-  for (const Setting& item : list.Items()) {
-    AddedToken token = ReadAddedToken(item, item["id"].Id());
-    if (!seen.insert(token.content).second) item["content"].Refuse("which is listed twice");
+  const auto add_if_new = [&](AddedToken token) {
+    if (token.content.empty() || !places.emplace(token.content, tokens.size()).second) return false;
     const int32_t known_id = vocabulary.Find(token.content);
-    const int32_t id = known_id == kNoToken ? next_id++ : known_id;
-    if (token.id != id) item["id"].Refuse(fmt::format("but the vocabulary gives {} id {}", Quote(token.content), id));
-    token.special |= config.special_tokens.contains(token.content);
+    token.id = known_id == kNoToken ? next_id++ : known_id;
     tokens.push_back(std::move(token));
+    return true;
+  };
+  for (const Setting& item : list.Items()) {
+    if (!add_if_new(ReadAddedToken(item, item["id"].Id()))) item["content"].Refuse("which is listed twice");
+    if (const AddedToken& token = tokens.back(); token.id != item["id"].Id()) {
+      item["id"].Refuse(fmt::format("but the vocabulary gives {} id {}", Quote(token.content), token.id));
+    }
   }
+  for (AddedToken token : config.added_tokens) {
+    if (add_if_new(token) || !config.added_tokens_have_flags) continue;
+    AddedToken& listed = tokens[places[token.content]];
+    token.id = listed.id;
+    token.special |= listed.special;
+    listed = std::move(token);
+  }
+  for (const std::string& name : config.named_tokens) add_if_new({.content = name});
+  for (AddedToken& token : tokens) token.special |= config.special_tokens.contains(token.content);
   return tokens;
 }
 
@@ -226,15 +240,6 @@ void ReadPostProcessor(const Setting& stage, TokenizerParts& parts) {
   }
 }
 
-std::optional<int32_t> FindEndToken(const std::string& name, const Vocabulary& vocabulary,
-                                    std::span<const AddedToken> added) {
-  if (name.empty()) return std::nullopt;
-  const auto found = std::ranges::find(added, name, &AddedToken::content);
-  const int32_t id = found == added.end() ? vocabulary.Find(name) : found->id;
-  if (id == kNoToken) throw ModelError(fmt::format("the vocabulary lacks {}, the config's eos_token", Quote(name)));
-  return id;
-}
-
 }  // namespace
 
 // `truncation` and `padding` are left over from training. They have no effect in transformers either, unless asked for.
@@ -252,7 +257,8 @@ TokenizerParts ReadTokenizerJson(std::string_view text, const TokenizerConfig& c
       .strips_leading_space = decoder.strips_leading_space,
   };
   parts.token_bytes = DecodeTokens(bpe->vocabulary(), parts, decoder);
-  parts.end_token = FindEndToken(config.eos_token, bpe->vocabulary(), parts.added_tokens);
+  const auto end_token = std::ranges::find(parts.added_tokens, config.eos_token, &AddedToken::content);
+  if (end_token != parts.added_tokens.end()) parts.end_token = end_token->id;
   ReadPostProcessor(file["post_processor"], parts);
   return parts;
 }

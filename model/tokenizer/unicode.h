@@ -8,6 +8,8 @@
 
 namespace rote {
 
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
 struct Character {
   enum class State : uint8_t { kWhole, kCutShort, kInvalid };
 

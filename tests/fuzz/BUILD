@@ -23,7 +23,7 @@ cc_library(
 
 # Each NAME_fuzzer.cc, and the libraries that it calls.
 TARGETS = {
-    "batch_rows": ["//engine/batch:job"],
+    "batch_rows": ["//engine/rows"],
     "gguf": ["//model"],
     "jinja": ["//model/chat"],
     "journal": ["//engine/batch:job"],

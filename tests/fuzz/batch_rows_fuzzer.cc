@@ -1,43 +1,43 @@
-// The input's first line is a file extension, then optionally a space and a prompt template. The rest is the file.
+// The input's first line is a file extension, then optionally a space and a prompt template. The rest is the file,
+// which is in Windows-1252 if the template starts with "!".
 
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "engine/batch/openai.h"
-#include "engine/batch/row_identity.h"
-#include "engine/batch/row_reader.h"
-#include "engine/request_fields.h"
+#include "engine/request/settings.h"
+#include "engine/rows/row_identity.h"
+#include "engine/rows/row_reader.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace rote::fuzz {
 namespace {
 
-// What a job does with a row before it needs a model.
-void CheckFields(Json& request) {
-  Json defaults = {{"max_tokens", 1}};
-  if (IsOpenAiRow(request)) request = FromOpenAiRow(request, EndpointOf(request), defaults);
-  request.erase("n");
-  CheckedFields(request, defaults);
+// A recorded suite holds a row's settings in this way.
+void CheckRoundTrip(const RequestFields& fields) {
+  JsonObject written = SettingsJson(fields);
+  const std::string text = written.Joined().text();
+  RequestFields read;
+  TakeSettings(written, read);
+  Require(SettingsJson(read).Joined().text() == text, "settings read back as they were written");
 }
 
 // Once the reader has accepted a file, a fault may cost only its own row. Returns how many rows are sound.
 int CountSoundRows(RowReader& reader) noexcept {  // NOLINT(bugprone-exception-escape): escaping is the fault.
   int sound = 0;
   while (const std::optional<Row> row = reader.Next()) {
-    Json request = row->request;
-    Require(ParseJson(DumpJson(request)) == request, "a row holds only what JSON text can");
-    Require(request.is_object(), "a row is an object");
-    const Json id = RowId(request, row->number);
-    DeriveSeed(0, id);
+    DeriveSeed(0, row->id);
     try {
-      CheckFields(request);
-      sound += row->error ? 0 : 1;
+      if (row->error) throw InputError(*row->error);
+      CheckRoundTrip(WithDefaults(row->fields, {.max_tokens = 1}));
+      ++sound;
     } catch (const InputError& error) {
       Require(*error.what() != '\0', "a failed row has a message");
     }
     // Resuming reads the record back.
-    ParseJson(DumpJson({{"id", id}, {"metadata", RowMetadata(request)}}));
+    JsonObject record;
+    record.Read(R"({"id":)" + row->id.text() + R"(,"metadata":)" + row->metadata.text() + "}", {.non_finite = true});
+    Require(record["metadata"].text() == row->metadata.text(), "metadata stays the text that it was");
   }
   return sound;
 }
@@ -49,7 +49,9 @@ void Fuzz(std::string_view input) {
   std::string_view first_line = Cut(input, '\n');
   const std::string extension(Cut(first_line, ' '));
   if (std::ranges::count(kExtensions, extension) == 0) throw InputError("unknown extension");
-  RowReader reader(WriteFile("rows." + extension, input), {.prompt_template = std::string(first_line)});
+  const std::string encoding = first_line.starts_with('!') ? "windows-1252" : "";
+  const auto keys = extension.starts_with("json") ? RowOptions::Keys::kSettings : RowOptions::Keys::kUnsaid;
+  RowReader reader(WriteFile("rows." + extension, input), {.prompt_template = std::string(first_line), .encoding = encoding, .keys = keys});
   if (CountSoundRows(reader) == 0) throw InputError("no row is sound");
 }
 

@@ -14,7 +14,7 @@ void rote::fuzz::Fuzz(std::string_view input) {
   const auto chat = ChatTemplate::Load(WriteFile("chat_template.jinja", input).parent_path());
   const MarkedText rendered = chat->Render(messages, arguments, {});
   size_t marked_to = 0;
-  for (const auto [begin, end] : rendered.user_spans) {
+  for (const auto [begin, end, author] : rendered.user_spans) {
     Require(marked_to <= begin && begin < end && end <= rendered.text.size(), "spans are in order and in the text");
     marked_to = end;
   }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/batch/journal.h"
-#include "engine/request_fields.h"
+#include "engine/request/fields.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace rote::fuzz {
@@ -15,7 +15,7 @@ constexpr int kRows = 3;  // Their ids count from 0, and each has the request ha
 std::vector<std::optional<RecordPlace>> ClaimRows(Journal& journal) {
   journal.FindEarlierRecords();
   std::vector<std::optional<RecordPlace>> places(kRows);
-  for (int id = 0; id < kRows; ++id) places[id] = journal.Claim(id, "h");
+  for (int id = 0; id < kRows; ++id) places[id] = journal.Claim(JsonText(id), "h");
   journal.RefuseToDrop();
   return places;
 }

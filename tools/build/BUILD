@@ -1,5 +1,5 @@
-# System libraries, installed by tools/setup. Header-only ones (nlohmann-json, CLI11) need no target, nor does
-# libcurl, which is loaded at run time.
+# System libraries, installed by tools/setup. Header-only ones (nlohmann-json, RapidJSON, xxHash, CLI11) need no
+# target, nor does libcurl, which is loaded at run time.
 
 package(default_visibility = ["//visibility:public"])
 

@@ -1,14 +1,18 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <limits>
 #include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "engine/batch/job.h"
+#include "model/formats/ascii.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
+#include "tools/cli/output_file.h"
 #include "tools/cli/progress.h"
 #include "tools/cli/runtime.h"
 #include "tools/cli/signals.h"
@@ -76,14 +80,50 @@ std::string ModelName(const std::string& given, const ModelLocation& location) {
   return (location.gguf.empty() ? fs::weakly_canonical(location.folder) : location.gguf).filename().string();
 }
 
+// Results are JSON Lines, which a name with one of these endings would hide from every reader.
+void RefuseOtherFormats(const fs::path& output) {
+  constexpr auto kOtherFormats = std::to_array<std::string_view>(
+      {".arrow", ".avro", ".bz2", ".csv", ".db", ".feather", ".gz", ".html", ".json", ".ods", ".orc", ".parquet", ".pkl",
+       ".sqlite", ".tab", ".tsv", ".xls", ".xlsx", ".xml", ".xz", ".yaml", ".yml", ".zip", ".zst"});
+  const std::string extension = AsciiLowerCase(output.extension().string());
+  if (std::ranges::count(kOtherFormats, extension) == 0) return;
+  const bool was_written = FileExists(output) || FileExists(output.string() + ".partial");
+  throw InputError(fmt::format("results are JSON Lines, not {}; name the output {}{}", extension,
+                               fs::path(output).replace_extension(".jsonl").string(),
+                               was_written ? ", and to resume an earlier job rename its files to match" : ""));
+}
+
+// Where the records go: to a journal, or else to a stream.
+struct Output {
+  Output(const BatchOptions& options, const fs::path& input) {
+    if (options.output == "") throw InputError("--output is empty; expected a file name");
+    const bool is_stdout = !options.output || options.output == "-";
+    const std::string path = is_stdout ? "/dev/stdout" : options.output.value_or("");
+    if (!is_stdout && !IsStream(path)) {
+      if (std::error_code ignored; !fs::equivalent(path, input, ignored)) RefuseOtherFormats(path);
+      journal.emplace(path, input, options.overwrite).FindEarlierRecords();
+      return;
+    }
+    if (std::error_code ignored; fs::is_regular_file(input, ignored) && fs::equivalent(input, path, ignored)) {
+      throw InputError(fmt::format("{} is the input, which rote never writes over; choose another output", is_stdout ? "stdout" : path));
+    }
+    if (!is_stdout) named_stream.emplace(path);
+  }
+
+  void Write(std::string_view line) { named_stream ? named_stream->Write(line) : WriteStdout(line); }
+
+  std::optional<Journal> journal;
+  std::optional<OutputFile> named_stream;
+};
+
 // Makes the seed a number. A job that drew its seed goes on with it.
-JournalHeader SettleSeed(Json& defaults, const Journal* journal) {
-  const bool drawn = defaults["seed"] == "random";
+JournalHeader SettleSeed(RequestFields& defaults, const Journal* journal) {
+  const bool drawn = defaults.seed && defaults.seed->is_random;
   if (drawn && journal != nullptr && journal->earlier_header() && journal->earlier_header()->seed_was_drawn) {
-    defaults["seed"] = journal->earlier_header()->seed;
+    defaults.seed = Seed{journal->earlier_header()->seed};
   }
   DrawSeed(defaults);
-  return {.seed = defaults["seed"], .seed_was_drawn = drawn};
+  return {.seed = defaults.seed.value_or(Seed()).value, .seed_was_drawn = drawn};
 }
 
 void StartJournal(JournalHeader header, const Runtime& runtime, Journal& journal) {
@@ -115,57 +155,50 @@ void Summarise(const JobCounts& counts, int64_t tokens, double seconds, bool can
 }  // namespace
 
 int Batch(const BatchOptions& options) {
-  Json defaults = RequestDefaults(options.request);
-  defaults.emplace("max_tokens", kDefaultMaxTokens);
-  defaults.emplace("seed", 0);
+  RequestFields defaults = RowDefaults(options.request);
   const Shard shard = ParseShard(options.shard);
-  const int samples = options.samples ? ParseInteger(*options.samples, 1, kMaxSamples, "--samples") : 0;
-  if (options.output == "") throw InputError("--output is empty; expected a file name");
+  if (options.samples) defaults.samples = ParseInteger(*options.samples, 1, kMaxSamples, "--samples");
+  const ImageAccess access = ImageAccessOf(options.input);
 
-  auto reader = std::make_unique<RowReader>(options.input, options.rows);
-  const fs::path input = options.input == "-" ? "/dev/stdin" : options.input;
-  std::optional<Journal> owned_journal;
-  Journal* journal = nullptr;
-  std::error_code ignored;
-  if (options.output && options.output != "-") {
-    journal = &owned_journal.emplace(*options.output, input, options.overwrite);
-    journal->FindEarlierRecords();
-  } else if (fs::is_regular_file(input, ignored) && fs::equivalent(input, "/dev/stdout", ignored)) {
-    throw InputError("stdout is the input, which rote never writes over; choose another output");
-  }
-  std::optional<JobSurvey> survey;
-  if (reader->can_rewind()) survey = SurveyRows(*reader, shard);
+  const fs::path input = options.input.path == "-" ? "/dev/stdin" : options.input.path;
+  const std::optional<FileStamp> input_stamp = FileStamp::Of(input);
+  auto reader = std::make_unique<RowReader>(options.input.path, options.input.rows);
+  const std::optional<RowSurvey> survey = reader->survey();
+  Output output(options, input);
+  Journal* journal = output.journal ? &*output.journal : nullptr;
   const JournalHeader header = SettleSeed(defaults, journal);
 
   const Stopwatch load_time;
   const Runtime runtime = OpenRuntime(options.engine);
-  const JobSettings settings{.model = &runtime.model,
-                             .model_name = ModelName(options.engine.model, runtime.model.location),
-                             .fingerprint = Fingerprint(runtime.model),
-                             .defaults = &defaults,
-                             .context = runtime.context,
-                             .samples = samples,
-                             .shard = shard,
-                             .image_folder = ImageFolder(options.input)};
+  Fingerprint fingerprint(runtime.model, FingerprintThreads(options.engine));
+  if (survey && !survey->sets_sampling) CheckSampling(defaults, runtime.model.defaults);  // Or every row would fail.
+  const RowImages images(options.input.rows, access, runtime.model.connector != nullptr, defaults.images.has_value());
+  JobSettings settings{.model = &runtime.model,
+                       .model_name = ModelName(options.engine.model.name, runtime.model.location),
+                       .defaults = defaults,
+                       .context = runtime.context,
+                       .shard = shard,
+                       .images = &images};
+  JobSize size{.requests = std::numeric_limits<int>::max(), .longest_request = runtime.context};
+  if (survey) size = SizeFor(*survey, settings);
+  Engine engine(runtime.model, *runtime.backend, options.engine.options, size);
+  settings.fingerprint = fingerprint.Get();
   if (survey && journal != nullptr && journal->may_refuse()) {
     ClaimRecords(*reader, settings, *journal);
     journal->RefuseToDrop();
   }
-  JobSize size{.requests = std::numeric_limits<int>::max(), .longest_request = runtime.context};
-  if (survey) size = SizeFor(*survey, settings);
-  Engine engine(runtime.model, *runtime.backend, options.engine.options, size);
   const double load_seconds = load_time.seconds();
 
-  AnnounceJob(options.engine.model, runtime, defaults);
+  AnnounceJob(runtime, defaults, images.Describe(survey));
   for (const std::string& warning : reader->warnings()) Log(LogLevel::kWarning, warning);
   if (journal != nullptr) StartJournal(header, runtime, *journal);
 
   // A stream has nothing to save, and its reader may never make room, so there a signal ends the process at once.
   std::optional<DeferredSignals> deferred_signals;
   if (journal != nullptr) deferred_signals.emplace();
-  std::optional<Display> display(std::in_place, survey ? survey->rows : 0,
+  std::optional<Display> display(std::in_place, survey ? shard.ShareOf(survey->rows) : 0,
                                  journal != nullptr || !IsTerminal(STDOUT_FILENO));
-  RecordStream stream(WriteStdout, /*ordered=*/!options.unordered);
+  RecordStream stream([&](std::string_view line) { output.Write(line); }, /*ordered=*/!options.unordered);
   Job job(settings, journal, &stream, [&](const std::string& message) { display->Warn(message); });
   const Stopwatch job_time;
   try {
@@ -173,6 +206,8 @@ int Batch(const BatchOptions& options) {
       ThrowIfInterrupted();
       display->Update(job.counts(), engine.counters().generated_tokens, job_time.seconds());
     });
+    // An editor may have put a new file in its place, which the reader cannot see.
+    if (survey && input_stamp && input_stamp->is_regular() && !input_stamp->IsUnchangedAt(input)) throw ChangedFile(input);
     if (journal != nullptr) journal->Commit();
   } catch (...) {
     display.reset();
@@ -185,6 +220,10 @@ int Batch(const BatchOptions& options) {
   const double job_seconds = job_time.seconds();
   display.reset();
 
+  if (journal != nullptr && journal->dropped() > 0) {
+    Log(LogLevel::kWarning, fmt::format("{} finished records match no row, and were added to {}", journal->dropped(),
+                                        journal->dropped_path().string()));
+  }
   Summarise(job.counts(), engine.counters().generated_tokens, job_seconds, /*can_repair=*/journal != nullptr);
   if (options.engine.stats) {
     PrintLoadStats(*runtime.backend, load_seconds);

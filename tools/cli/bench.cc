@@ -34,7 +34,7 @@ int Bench(const BenchOptions& options) {
     throw InputError(fmt::format("the benchmark needs {} tokens of context and has {}; lower --prompt or --depth",
                                  longest, runtime.context));
   }
-  AnnounceDevice(runtime);
+  AnnounceRuntime(runtime);
 
   const Ceilings ceilings = MeasureCeilings(backend, model);
   WriteStdout(

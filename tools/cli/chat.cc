@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "engine/request_fields.h"
-#include "engine/request_json.h"
-#include "engine/text_input.h"
+#include "engine/request/prompt.h"
+#include "engine/request/resolver.h"
+#include "engine/rows/encoding.h"
 #include "model/image/source.h"
 #include "tools/cli/answer.h"
 #include "tools/cli/commands.h"
@@ -22,7 +22,7 @@ namespace {
 // Each turn submits all messages again, and the prefix cache spares the work for the earlier ones.
 class Conversation {
  public:
-  Conversation(const Runtime& runtime, const EngineFlags& flags, Json defaults)
+  Conversation(const Runtime& runtime, const EngineFlags& flags, RequestFields defaults)
       : runtime_(&runtime),
         prints_stats_(flags.stats),
         defaults_(std::move(defaults)),
@@ -48,8 +48,8 @@ class Conversation {
     parts.push_back({{"type", "text"}, {"text", text}});
     messages.push_back({{"role", "user"}, {"content", parts.size() > 1 ? parts : Json(text)}});
     // With one seed, every answer would start with the same noise.
-    const uint64_t seed = (defaults_["seed"].get<uint64_t>() + messages_.size() / 2) % kSeedLimit;
-    const Request request = resolver_.Resolve({{"messages", messages}, {"seed", seed}}, defaults_);
+    const uint64_t seed = (defaults_.seed.value_or(Seed()).value + messages_.size() / 2) % kSeedLimit;
+    const Request request = resolver_.Resolve({.messages = std::make_shared<const Json>(messages), .seed = Seed{seed}}, defaults_);
     messages.push_back({{"role", "assistant"}, {"content", StreamAnswer(request)}});
     messages_ = std::move(messages);
   }
@@ -82,7 +82,7 @@ class Conversation {
 
   const Runtime* runtime_;
   bool prints_stats_;
-  Json defaults_;
+  RequestFields defaults_;
   Json messages_ = Json::array();
   Json image_parts_ = Json::array();  // For the next turn.
   RequestResolver resolver_;
@@ -119,23 +119,26 @@ bool Converse(LineReader& reader, Conversation& conversation) {
 }  // namespace
 
 int Chat(const ChatCommandOptions& options) {
-  Json defaults = {{"seed", "random"}, {"date", "today"}};
-  defaults.update(RequestDefaults(options.request));
-  const Json first_images = defaults.value("images", Json());
-  defaults.erase("images");
+  std::vector<GivenFlag> flags = {{&SettingNamed("seed"), "random"}, {&SettingNamed("date"), "today"}};
+  flags.insert(flags.end(), options.request.begin(), options.request.end());
+  RequestFields defaults = RequestDefaults(flags);
+  const auto first_images = std::exchange(defaults.images, std::nullopt).value_or(std::vector<std::string>());
 
   const Stopwatch load_time;
   const Runtime runtime = OpenRuntime(options.engine);
   if (runtime.model.chat_template == nullptr) {
     throw ModelError(
-        fmt::format("{} has no chat template; `rote run` can continue text with it", options.engine.model));
+        fmt::format("{} has no chat template; `rote run` can continue text with it", options.engine.model.name));
   }
-  // Flags that the template refuses should fail now, not at every turn.
-  RenderPrompt({{"prompt", "Hello"}}, defaults, runtime.model.chat_template.get(), runtime.model.connector.get());
+  // Flags that the model refuses should fail now, not at every turn.
+  RequestFields greeting = WithDefaults({.prompt = "Hello"}, defaults);
+  ImageLoader no_images(runtime.model.connector.get());
+  RenderPrompt(greeting, runtime.model.chat_template.get(), {greeting, {}}, no_images);
+  CheckSampling(defaults, runtime.model.defaults);
   DrawSeed(defaults);
   Conversation conversation(runtime, options.engine, defaults);
-  for (const Json& source : first_images) conversation.AddImage(source);
-  AnnounceDevice(runtime);
+  for (const std::string& source : first_images) conversation.AddImage(source);
+  AnnounceRuntime(runtime);
   if (options.engine.stats) PrintLoadStats(*runtime.backend, load_time.seconds());
 
   LineReader reader;

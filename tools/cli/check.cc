@@ -28,18 +28,18 @@ float ParseTolerance(const std::optional<std::string>& given) {
 
 bool IsSameFile(const std::string& a, const std::string& b) {
   std::error_code ignored;
-  return fs::path(a).lexically_normal() == fs::path(b).lexically_normal() || fs::equivalent(a, b, ignored);
+  return (ResolvePath(a) == ResolvePath(b) && !IsStream(a)) || (fs::is_regular_file(a, ignored) && fs::equivalent(a, b, ignored));
 }
 
 // A suite may be recorded over itself, since the new file keeps all that the old one had.
 void CheckOutputNames(const CheckOptions& options) {
-  if (options.record) {
+  if (options.record && !IsStream(*options.record)) {
     const std::string extension = AsciiLowerCase(fs::path(*options.record).extension().string());
     if (extension != ".jsonl") throw InputError("--record writes JSON Lines, so its file's name must end in .jsonl");
   }
   if (!options.junit) return;
   if (options.junit == "" || options.junit == "-") throw InputError("--junit needs a file's name");
-  if (IsSameFile(*options.junit, options.suite) || (options.record && IsSameFile(*options.junit, *options.record))) {
+  if (IsSameFile(*options.junit, options.suite.path) || (options.record && IsSameFile(*options.junit, *options.record))) {
     throw InputError(fmt::format("--junit would write over the suite {}; choose another file", *options.junit));
   }
 }
@@ -81,14 +81,14 @@ int64_t Report(std::span<const CaseRun> runs, float tolerance) {
   return failed;
 }
 
-void Record(const Suite& suite, std::span<const CaseRun> runs, const Json& defaults, const CheckSettings& settings,
+void Record(const Suite& suite, std::span<const CaseRun> runs, const RequestFields& defaults, const CheckSettings& settings,
             const fs::path& folder, OutputFile& file) {
   if (std::ranges::any_of(runs, [](const CaseRun& run) { return run.result.error.has_value(); })) {
     return Log(LogLevel::kError, "nothing was recorded, because some cases have no answer");
   }
   for (size_t i = 0; i < runs.size(); ++i) {
     file.Write(RecordedRow(suite.cases[i], defaults, runs[i].request, runs[i].result, settings.platform,
-                           settings.image_folder, folder));
+                           settings.images.folder, folder));
   }
   file.Commit();
   if (std::ranges::any_of(runs, [](const CaseRun& run) { return run.request.sampling.temperature != 0; })) {
@@ -99,18 +99,21 @@ void Record(const Suite& suite, std::span<const CaseRun> runs, const Json& defau
 }  // namespace
 
 int Check(const CheckOptions& options) {
-  Json defaults = RequestDefaults(options.request);
-  defaults.emplace("max_tokens", kDefaultMaxTokens);
-  defaults.emplace("seed", 0);
+  RequestFields defaults = RowDefaults(options.request);
   const float tolerance = ParseTolerance(options.tolerance);
   CheckOutputNames(options);
   DrawSeed(defaults);
-  const Suite suite = ReadSuite(options.suite, options.rows, defaults, options.record.has_value());
+  const ImageAccess access = ImageAccessOf(options.suite);
+  const std::optional<FileStamp> earlier_record = options.record ? FileStamp::Of(*options.record) : std::nullopt;
+  Suite suite = ReadSuite(options.suite.path, options.suite.rows, defaults, options.record.has_value());
 
   const Stopwatch load_time;
   Runtime runtime = OpenRuntime(options.engine);
   const double load_seconds = load_time.seconds();
   runtime.model.defaults.sample = false;
+  runtime.model.defaults.unapplied.clear();
+  const RowImages images(options.suite.rows, access, runtime.model.connector != nullptr, defaults.images.has_value());
+  AddImages(images, suite);
   std::optional<OutputFile> record;
   std::optional<OutputFile> junit;
   if (options.record) record.emplace(*options.record);
@@ -119,8 +122,8 @@ int Check(const CheckOptions& options) {
                                .context = runtime.context,
                                .platform = {.build = BuildName(), .device = runtime.device_name},
                                .tolerance = tolerance,
-                               .image_folder = ImageFolder(options.suite)};
-  AnnounceJob(options.engine.model, runtime, defaults);
+                               .images = access};
+  AnnounceJob(runtime, defaults, images.Describe(suite.survey));
   for (const std::string& warning : suite.warnings) Log(LogLevel::kWarning, warning);
 
   std::optional<Progress> progress(std::in_place);
@@ -135,11 +138,16 @@ int Check(const CheckOptions& options) {
       });
   progress.reset();
 
-  if (record) Record(suite, runs, defaults, settings, fs::path(*options.record).parent_path(), *record);
+  if (record) {
+    // A suite is often recorded over itself, and may have been edited meanwhile.
+    const fs::path path = *options.record;
+    if (earlier_record && !IsStream(path) && !earlier_record->IsUnchangedAt(path)) throw ChangedFile(path);
+    Record(suite, runs, defaults, settings, IsStream(path) ? "" : path.parent_path(), *record);
+  }
   if (junit) {
     std::vector<Verdict> verdicts(runs.size());
     std::ranges::transform(runs, verdicts.begin(), &CaseRun::verdict);
-    junit->Write(JunitXml(fs::path(options.suite).stem().string(), verdicts));
+    junit->Write(JunitXml(fs::path(options.suite.path).stem().string(), verdicts));
     junit->Commit();
   }
   if (options.engine.stats) {

@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "model/formats/ascii.h"
+#include "engine/check/checker.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/streams.h"
@@ -32,7 +33,7 @@ Exit codes: 0 done; 1 done, but a part failed; 2 bad flags or input; 3 the model
 constexpr const char* kRunNotes = R"(
 Sampling follows the model's generation_config.json, and is greedy without one. --temperature, --top-k, --top-p and
 --min-p turn it on; penalties apply to greedy decoding too. With no PROMPT, a pipe or file on stdin is the prompt.
-Text from stdin may be UTF-8 or UTF-16; CRLF becomes LF, and the last line break is dropped.
+In text from stdin CRLF becomes LF, and the last line break is dropped.
 
 Examples:
   rote run "Why is the sky blue?"
@@ -74,7 +75,7 @@ Examples:
 
 constexpr const char* kScoreNotes = R"(
 Prints token_ids, logprobs (null for the first token) and perplexity. The text gets the tokenizer's BOS and no chat
-template. It may be UTF-8 or UTF-16, and CRLF becomes LF; to score exact bytes, pass ids from `rote tokenize`.
+template. CRLF becomes LF; to score exact bytes, pass ids from `rote tokenize`.
 
 Examples:
   rote score essay.txt
@@ -101,13 +102,14 @@ Examples:
   rote info -m HuggingFaceTB/SmolLM2-135M-Instruct)";
 
 constexpr const char* kPullNotes = R"(
-Files go to the Hugging Face cache, and an interrupted download resumes. HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN
-and HF_HUB_OFFLINE apply.
+Files go to the Hugging Face cache, and an interrupted download resumes. A cached model moves on to the hub's newest
+commit, which no other command does. HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE apply.
 
 Examples:
   rote pull HuggingFaceTB/SmolLM2-135M-Instruct
   rote pull org/name@revision)";
 
+using enum SettingFlag::Group;
 using TextHandler = std::function<void(const std::string& text)>;
 
 // `take` is called each time that the flag is given.
@@ -136,15 +138,22 @@ CLI::App& AddCommand(CLI::App& app, const char* name, const char* summary, const
   return command;
 }
 
-void AddModelFlag(CLI::App& command, std::string& model) {
+void AddModelFlag(CLI::App& command, ModelChoice& model) {
   const std::string help =
       fmt::format("A folder, a .gguf file or org/name[@revision][:file.gguf] (default: $ROTE_MODEL{}{})",
-                  model.empty() ? "" : ", else ", model);
-  if (const std::string name = EnvironmentVariable("ROTE_MODEL"); !name.empty()) model = name;
+                  model.name.empty() ? "" : ", else ", model.name);
+  if (const std::string name = EnvironmentVariable("ROTE_MODEL"); !name.empty()) {
+    model = {name, ModelChoice::Source::kEnvironment};
+  }
   AddValue(command, "-m,--model", "MODEL", help, [&model](const std::string& text) {
     if (text.empty()) throw InputError("--model is empty; expected a folder or org/name");
-    model = text;
+    model = {text, ModelChoice::Source::kFlag};
   });
+}
+
+void AddEncodingFlag(CLI::App& command, std::string& encoding) {
+  AddValue(command, "--encoding", "NAME", "The character set of text without a byte-order mark (default: UTF-8)",
+           [&encoding](const std::string& text) { encoding = text; });
 }
 
 void AddEngineFlags(CLI::App& command, EngineFlags& flags) {
@@ -181,13 +190,15 @@ void AddEngineFlags(CLI::App& command, EngineFlags& flags) {
   AddSwitch(command, "--stats", "Print times, speeds and memory counters on stderr", flags.stats);
 }
 
-void AddRequestFlags(CLI::App& command, const char* group, std::span<const RequestFlag> flags,
+void AddRequestFlags(CLI::App& command, const char* group, SettingFlag::Group flags,
                      std::vector<GivenFlag>& given) {
   command.option_defaults()->group(group);
-  for (const RequestFlag& flag : flags) {
+  for (const RequestSetting& setting : RequestSettings()) {
+    const SettingFlag& flag = setting.flag;
+    if (flag.group != flags) continue;
     const std::string names = fmt::format("{}{}{}", flag.short_name, flag.short_name.empty() ? "" : ",", flag.name);
-    const auto take = [&flag, &given](const std::string& text) { given.push_back({&flag, text}); };
-    if (flag.type == RequestFlag::Type::kSwitch) {
+    const auto take = [&setting, &given](const std::string& text) { given.push_back({&setting, text}); };
+    if (flag.type == SettingFlag::Type::kSwitch) {
       command.add_flag_callback(names, [take] { take(""); }, std::string(flag.help));
     } else {
       AddValue(command, names, flag.placeholder, flag.help, take);
@@ -204,43 +215,56 @@ CLI::App& AddRun(CLI::App& app, RunOptions& options) {
                             ->expected(kUnreachableCount, -1);
   AddText(command, "--token-ids", "1,2,...", "The prompt as token ids", options.token_ids)->excludes(prompt);
   AddSwitch(command, "--json", "Print one result object in place of the text", options.json);
+  AddEncodingFlag(command, options.encoding);
   AddEngineFlags(command, options.engine);
-  AddRequestFlags(command, "Prompt", PromptFlags(), options.request);
-  AddRequestFlags(command, "Answer", GenerationFlags(), options.request);
+  AddRequestFlags(command, "Prompt", kPrompt, options.request);
+  AddRequestFlags(command, "Answer", kAnswer, options.request);
   return command;
 }
 
 CLI::App& AddChat(CLI::App& app, ChatCommandOptions& options) {
   CLI::App& command = AddCommand(app, "chat", "Hold a conversation", kChatNotes);
   AddEngineFlags(command, options.engine);
-  AddRequestFlags(command, "Prompt", PromptFlags(), options.request);
-  AddRequestFlags(command, "Answer", GenerationFlags(), options.request);
+  AddRequestFlags(command, "Prompt", kPrompt, options.request);
+  AddRequestFlags(command, "Answer", kAnswer, options.request);
   for (const char* name : {"--raw", "--logprobs"}) command.remove_option(command.get_option(name));
   return command;
 }
 
-void AddRequestFile(CLI::App& command, const char* name, std::string& path, RowOptions& rows) {
+void AddRequestFile(CLI::App& command, const char* name, RequestFile& file) {
   const auto store = [](std::string& value) { return [&value](const std::string& text) { value = text; }; };
-  AddValue(command, name, "", "The requests", store(path))
+  RowOptions& rows = file.rows;
+  AddValue(command, name, "", "The requests", store(file.path))
       ->required()
       ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
   AddValue(command, "--column", "NAME", "The column or key that holds the prompt", store(rows.column));
   AddValue(command, "--prompt-template", "TEXT", "Build prompts from columns or keys, as in 'Summarise: {text}'",
            store(rows.prompt_template));
+  AddValue(command, "--row-keys", "data|settings", "What a JSON row's other keys are, with either of those two flags",
+           [&rows](const std::string& text) {
+             if (text != "data" && text != "settings") {
+               throw InputError(fmt::format("--row-keys is \"{}\"; expected data or settings", text));
+             }
+             rows.keys = text == "data" ? RowOptions::Keys::kData : RowOptions::Keys::kSettings;
+           });
+  AddEncodingFlag(command, rows.encoding);
+  AddText(command, "--image-column", "NAME", "The column or key that names a row's image (default: image)", rows.image_column);
+  AddValue(command, "--image-root", "DIR", "One more folder that rows may read images from; repeatable",
+           [&file](const std::string& text) { file.image_roots.push_back(text); });
 }
 
 void AddRowDefaults(CLI::App& command, std::vector<GivenFlag>& given) {
-  AddRequestFlags(command, "Prompt", PromptFlags(), given);
-  AddRequestFlags(command, "Answer", GenerationFlags(), given);
+  AddRequestFlags(command, "Prompt", kPrompt, given);
+  AddRequestFlags(command, "Answer", kAnswer, given);
   command.get_option("--max-tokens")->description("The longest answer (default: 1024)");
 }
 
 CLI::App& AddBatch(CLI::App& app, BatchOptions& options) {
   CLI::App& command = AddCommand(app, "batch", "Run a file of requests", kBatchNotes);
-  AddRequestFile(command, "IN", options.input, options.rows);
+  AddRequestFile(command, "IN", options.input);
   CLI::Option* output =
       AddText(command, "-o,--output", "OUT", "The results, as JSON Lines (default: stdout)", options.output);
-  AddSwitch(command, "--overwrite", "Allow dropping finished records that no row matches", options.overwrite)
+  AddSwitch(command, "--overwrite", "Move finished records that no row matches to OUT.dropped", options.overwrite)
       ->needs(output);
   AddSwitch(command, "--unordered", "Print records as they finish", options.unordered)->excludes(output);
   AddText(command, "--samples", "N", "Answer each row N times", options.samples);
@@ -252,7 +276,7 @@ CLI::App& AddBatch(CLI::App& app, BatchOptions& options) {
 
 CLI::App& AddCheck(CLI::App& app, CheckOptions& options) {
   CLI::App& command = AddCommand(app, "check", "Run a file of requests with expectations", kCheckNotes);
-  AddRequestFile(command, "SUITE", options.suite, options.rows);
+  AddRequestFile(command, "SUITE", options.suite);
   AddText(command, "--record", "FILE.jsonl", "Write a suite that also expects today's tokens", options.record);
   AddText(command, "--junit", "FILE", "Write JUnit XML", options.junit);
   AddText(command, "--tolerance", "NATS",
@@ -271,6 +295,7 @@ CLI::App& AddScore(CLI::App& app, ScoreOptions& options) {
            [&options](const std::string& text) { options.images.push_back(text); });
   AddText(command, "--logits", "FILE.npy", "Write all logits, as float32 [tokens, vocabulary]", options.logits);
   AddSwitch(command, "--stepwise", "Feed one token a step, through the decode path", options.stepwise);
+  AddEncodingFlag(command, options.encoding);
   AddEngineFlags(command, options.engine);
   return command;
 }
@@ -282,7 +307,7 @@ CLI::App& AddTokenize(CLI::App& app, TokenizeOptions& options) {
   CLI::Option* chat = AddSwitch(command, "--chat", "Read a request object and apply the chat template", options.chat);
   AddSwitch(command, "--text", "Print the rendered prompt in place of its ids", options.text)->needs(chat);
   AddSwitch(command, "--decode", "Read ids and print their text", options.decode)->excludes(chat);
-  AddRequestFlags(command, "With --chat", PromptFlags(), options.request);
+  AddRequestFlags(command, "With --chat", kPrompt, options.request);
   return command;
 }
 
@@ -302,14 +327,14 @@ CLI::App& AddBench(CLI::App& app, BenchOptions& options) {
   return command;
 }
 
-CLI::App& AddInfo(CLI::App& app, std::string& model) {
+CLI::App& AddInfo(CLI::App& app, ModelChoice& model) {
   CLI::App& command = AddCommand(app, "info", "Describe this build, the devices and a model", kInfoNotes);
   AddModelFlag(command, model);
   return command;
 }
 
 CLI::App& AddPull(CLI::App& app, std::string& model) {
-  CLI::App& command = AddCommand(app, "pull", "Download a model and print its folder", kPullNotes);
+  CLI::App& command = AddCommand(app, "pull", "Download or update a model, and print its folder", kPullNotes);
   AddValue(command, "MODEL", "", "org/name[@revision]", [&model](const std::string& text) {
     model = text;
   })->required();
@@ -355,7 +380,7 @@ int RunCommandLine(std::span<const char* const> arguments) {
   ScoreOptions score;
   TokenizeOptions tokenize;
   BenchOptions bench;
-  std::string described_model;
+  ModelChoice described_model{.name = ""};
   std::string pulled_model;
   int exit_code = kExitDone;
   // CLI11 calls these once all arguments have been checked.
@@ -366,7 +391,7 @@ int RunCommandLine(std::span<const char* const> arguments) {
   AddScore(app, score).callback([&] { exit_code = Score(score); });
   AddTokenize(app, tokenize).callback([&] { exit_code = Tokenize(tokenize); });
   AddBench(app, bench).callback([&] { exit_code = Bench(bench); });
-  AddInfo(app, described_model).callback([&] { exit_code = Info(described_model); });
+  AddInfo(app, described_model).callback([&] { exit_code = Info(described_model.name); });
   AddPull(app, pulled_model).callback([&] { exit_code = Pull(pulled_model); });
 
   try {

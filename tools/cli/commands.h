@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/batch/row_reader.h"
 #include "tools/cli/flags.h"
+#include "tools/cli/request_file.h"
 
 // Each command is in the file of its name, and returns the exit code or throws.
 namespace rote {
@@ -24,6 +24,7 @@ struct RunOptions {
   std::vector<GivenFlag> request;
   std::vector<std::string> prompts;
   std::optional<std::string> token_ids;
+  std::string encoding;
   bool json = false;
 };
 int Run(const RunOptions& options);
@@ -34,14 +35,10 @@ struct ChatCommandOptions {
 };
 int Chat(const ChatCommandOptions& options);
 
-// For rows of a file.
-inline constexpr int kDefaultMaxTokens = 1024;
-
 struct BatchOptions {
   EngineFlags engine;
   std::vector<GivenFlag> request;
-  std::string input;
-  RowOptions rows;
+  RequestFile input;
   std::optional<std::string> output;
   std::optional<std::string> samples;
   std::optional<std::string> shard;
@@ -50,13 +47,11 @@ struct BatchOptions {
 };
 int Batch(const BatchOptions& options);
 
-inline constexpr float kDefaultTolerance = 0.25F;  // In nats.
 
 struct CheckOptions {
   EngineFlags engine;
   std::vector<GivenFlag> request;
-  std::string suite;
-  RowOptions rows;
+  RequestFile suite;
   std::optional<std::string> record;
   std::optional<std::string> junit;
   std::optional<std::string> tolerance;
@@ -69,12 +64,13 @@ struct ScoreOptions {
   std::optional<std::string> token_ids;
   std::optional<std::string> logits;
   std::vector<std::string> images;
+  std::string encoding;
   bool stepwise = false;
 };
 int Score(const ScoreOptions& options);
 
 struct TokenizeOptions {
-  std::string model{kDefaultModel};
+  ModelChoice model;
   std::vector<GivenFlag> request;
   bool no_special = false;
   bool decode = false;

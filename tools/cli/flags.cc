@@ -2,13 +2,13 @@
 
 #include <fmt/core.h>
 
-#include <array>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <nlohmann/json.hpp>
 
-#include "engine/request_fields.h"
-#include "engine/request_json.h"
+#include "engine/constraint/constraint.h"
+#include "engine/rows/encoding.h"
 #include "model/formats/ascii.h"
 #include "tools/cli/log.h"
 #include "tools/cli/streams.h"
@@ -16,33 +16,7 @@
 namespace rote {
 namespace {
 
-using enum RequestFlag::Type;
-
-constexpr auto kPromptFlags = std::to_array<RequestFlag>({
-    {"--system", "system", kText, "TEXT", "The system message"},
-    {"--image", "images", kTextList, "FILE", "A JPEG, PNG or WebP image, put before the prompt; repeatable"},
-    {"--raw", "raw", kSwitch, "", "Continue the prompt as it is, with no chat template"},
-    {"--allow-special", "allow_special", kSwitch, "", "Let control tokens in messages count as such, not as text"},
-    {"--template-arg", "template_args", kAssignments, "KEY=JSON", "A variable for the chat template; repeatable"},
-    {"--date", "date", kText, "YYYY-MM-DD|today", "The date that templates see (default: 2025-01-01; today in chat)"},
-});
-
-constexpr auto kGenerationFlags = std::to_array<RequestFlag>({
-    {"--max-tokens", "max_tokens", kNumber, "N", "The longest answer (default: until the context is full)", "-n"},
-    {"--temperature", "temperature", kNumber, "T", "0 is greedy; higher is more varied"},
-    {"--top-k", "top_k", kNumber, "K", "Sample from the K likeliest tokens; 0 keeps all"},
-    {"--top-p", "top_p", kNumber, "P", "Sample from the likeliest tokens that hold this share of the probability"},
-    {"--min-p", "min_p", kNumber, "P", "Sample from tokens at least P times as likely as the likeliest"},
-    {"--repetition-penalty", "repetition_penalty", kNumber, "R", "Above 1, discourages tokens of prompt and answer"},
-    {"--presence-penalty", "presence_penalty", kNumber, "X", "Lowers the logit of each token in the answer by X"},
-    {"--frequency-penalty", "frequency_penalty", kNumber, "X", "Lowers it by X for each time it has appeared"},
-    {"--seed", "seed", kNumber, "N|random", "The same seed gives the same answer (default: 0; random in chat)"},
-    {"--stop", "stop", kTextList, "TEXT", "End the answer before this text; repeatable"},
-    {"--ignore-eos", "ignore_eos", kSwitch, "", "Go on past end-of-text tokens"},
-    {"--logprobs", "logprobs", kNumber, "K", "Add log-probabilities to JSON results, with the K likeliest tokens'"},
-    {"--schema", "schema", kJsonFile, "FILE", "Answer with JSON that is valid against this JSON Schema"},
-    {"--choice", "choices", kTextList, "TEXT", "Answer with exactly one of these texts; repeatable"},
-});
+using enum SettingFlag::Type;
 
 // What is no number stays text, which the field's own check then takes or refuses.
 Json NumberOrText(const std::string& text) {
@@ -55,11 +29,11 @@ void Assign(const GivenFlag& given, Json& object) {
   const size_t equals = given.text.find('=');
   const auto malformed = [&] {
     return InputError(fmt::format(R"({} is {}; expected KEY=JSON, such as enable_thinking=false or 'name="Ada"')",
-                                  given.flag->name, AbridgeJson(given.text)));
+                                  given.setting->flag.name, AbridgeJson(given.text)));
   };
   if (equals == 0 || equals == std::string::npos) throw malformed();
   try {
-    object[given.text.substr(0, equals)] = ParseJson(given.text.substr(equals + 1));
+    object[given.text.substr(0, equals)] = ParseJson(given.text.substr(equals + 1), {.exact_integers = true});
   } catch (const InputError&) {
     throw malformed();
   }
@@ -68,65 +42,67 @@ void Assign(const GivenFlag& given, Json& object) {
 Json ReadJsonFile(const GivenFlag& given) {
   try {
     constexpr size_t kMaxItems = 1 << 19;  // More than the largest schema can have.
-    return ParseJson(ReadTextInput(given.text), kMaxItems);
+    return ParseJson(ReadTextInput(given.text), {.max_items = kMaxItems});
   } catch (const InputError& error) {
     const bool is_inline = given.text.starts_with('{');
-    throw InputError(fmt::format("{} {}: {}", given.flag->name, AbridgeJson(given.text),
+    throw InputError(fmt::format("{} {}: {}", given.setting->flag.name, AbridgeJson(given.text),
                                  is_inline ? "expected a file's name; save the JSON in a file" : error.what()));
   }
 }
 
+void AddValue(const GivenFlag& given, Json& value) {
+  switch (given.setting->flag.type) {
+    case kSwitch:
+      value = true;
+      break;
+    case kNumber:
+      value = NumberOrText(given.text);
+      break;
+    case kText:
+      value = given.text;
+      break;
+    case kTextList:
+      value.push_back(given.text);
+      break;
+    case kAssignments:
+      Assign(given, value);
+      break;
+    case kJsonFile:
+      value = ReadJsonFile(given);
+      break;
+  }
+}
+
 // So that a fault shows before the model loads, and not in every row.
-void CheckConstraint(const Json& defaults) {
-  if (defaults.contains("schema") && defaults.contains("choices")) {
-    throw InputError("--schema and --choice exclude each other; remove one");
-  }
-  if (const Json* source = ConstraintOf(defaults)) {
-    if (defaults.contains("stop")) throw InputError("--stop could cut a constrained answer short; remove it");
-    const Constraint compiled(*source);
-  }
+void CheckConstraint(const RequestFields& defaults) {
+  if (defaults.schema && defaults.choices) throw InputError("--schema and --choice exclude each other; remove one");
+  const Json* source = defaults.constraint();
+  if (source == nullptr) return;
+  if (defaults.stop) throw InputError("--stop could cut a constrained answer short; remove it");
+  CheckBesideConstraint(defaults);
+  const Constraint compiled(*source);
 }
 
 }  // namespace
 
-std::span<const RequestFlag> PromptFlags() { return kPromptFlags; }
-std::span<const RequestFlag> GenerationFlags() { return kGenerationFlags; }
-
-Json RequestDefaults(std::span<const GivenFlag> flags) {
-  Json defaults = Json::object();
+RequestFields RequestDefaults(std::span<const GivenFlag> flags) {
+  std::map<const RequestSetting*, Json> values;
   for (const GivenFlag& given : flags) {
-    Json& value = defaults[std::string(given.flag->key)];
-    switch (given.flag->type) {
-      case kSwitch:
-        value = true;
-        break;
-      case kNumber:
-        value = NumberOrText(given.text);
-        break;
-      case kText:
-        value = given.text;
-        break;
-      case kTextList:
-        value.push_back(given.text);
-        break;
-      case kAssignments:
-        Assign(given, value);
-        break;
-      case kJsonFile:
-        value = ReadJsonFile(given);
-        break;
-    }
-    CheckField(given.flag->key, value, given.flag->name);
+    const SettingFlag& flag = given.setting->flag;
+    if (flag.type != kJsonFile) CheckUtf8(given.text, flag.name);
+    AddValue(given, values[given.setting]);
+    given.setting->Check(values[given.setting], flag.name);
   }
+  RequestFields defaults;
+  for (auto& [setting, value] : values) setting->Set(std::move(value), setting->flag.name, defaults);
   CheckConstraint(defaults);
   return defaults;
 }
 
-void DrawSeed(Json& defaults) {
-  if (defaults.value("seed", Json()) != "random") return;
-  const uint64_t seed = RandomSeed();
-  defaults["seed"] = seed;
-  Log(LogLevel::kInfo, fmt::format("seed {}", seed));
+void DrawSeed(RequestFields& defaults) {
+  if (!defaults.seed || !defaults.seed->is_random) return;
+  defaults.seed = Seed{RandomSeed()};
+  Log(LogLevel::kInfo, fmt::format("seed {}", defaults.seed->value));
 }
 
 int ParseInteger(std::string_view text, int min, int max, std::string_view flag) {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/engine.h"
-#include "model/formats/json.h"
+#include "engine/request/settings.h"
 
 // The flags that commands share. A bad value throws InputError that names its flag.
 namespace rote {
@@ -22,8 +22,14 @@ struct DeviceChoice {
   int index = 0;
 };
 
+struct ModelChoice {
+  enum class Source : uint8_t { kDefault, kEnvironment, kFlag };
+  std::string name{kDefaultModel};
+  Source source = Source::kDefault;
+};
+
 struct EngineFlags {
-  std::string model{kDefaultModel};
+  ModelChoice model;
   DeviceChoice device;
   int threads = 0;  // 0: one for each core.
   int context = 0;  // 0: the model's own.
@@ -32,30 +38,16 @@ struct EngineFlags {
   bool stats = false;
 };
 
-// A flag that sets the request field of its own name in snake case.
-struct RequestFlag {
-  enum class Type : uint8_t { kSwitch, kNumber, kText, kTextList, kAssignments, kJsonFile };
-  std::string_view name;
-  std::string_view key;
-  Type type;
-  std::string_view placeholder;
-  std::string_view help;
-  std::string_view short_name = {};
-};
-
-std::span<const RequestFlag> PromptFlags();
-std::span<const RequestFlag> GenerationFlags();
-
 struct GivenFlag {
-  const RequestFlag* flag;
+  const RequestSetting* setting;
   std::string text;
 };
 
-// The checked object that requests take their defaults from.
-Json RequestDefaults(std::span<const GivenFlag> flags);
+// What requests take their defaults from.
+RequestFields RequestDefaults(std::span<const GivenFlag> flags);
 
-// Replaces a seed of "random" with a number, and reports it.
-void DrawSeed(Json& defaults);
+// Replaces a random seed with a number, and reports it.
+void DrawSeed(RequestFields& defaults);
 
 int ParseInteger(std::string_view text, int min, int max, std::string_view flag);
 DeviceChoice ParseDevice(std::string_view text);

@@ -5,16 +5,19 @@
 #include <unistd.h>
 
 #include "kernels/error.h"
+#include "model/formats/ascii.h"
 #include "tools/cli/streams.h"
 
 namespace rote {
 namespace {
 
-std::filesystem::path DraftPath(const std::filesystem::path& target) {
-  std::error_code ignored;
-  const std::filesystem::file_status status = std::filesystem::status(target, ignored);
-  if (exists(status) && !is_regular_file(status)) return {};
-  return fmt::format("{}.{}.tmp", target.string(), getpid());
+namespace fs = std::filesystem;
+
+// Opening one of the process's own descriptors anew would lose its position, and fails for a socket.
+int OpenStream(const fs::path& target) {
+  const std::optional<int> own = ParseWhole<int>(target.filename().string());
+  if (own && target.parent_path() == ResolvePath("/proc/self/fd")) return fcntl(*own, F_DUPFD_CLOEXEC, 0);
+  return open(target.c_str(), O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC);
 }
 
 SystemError CannotWrite(std::string_view name) {
@@ -23,12 +26,22 @@ SystemError CannotWrite(std::string_view name) {
 
 }  // namespace
 
-OutputFile::OutputFile(const std::string& path)
-    : name_(path),
-      target_(FollowLinks(path)),
-      draft_(DraftPath(target_)),
-      file_(draft_.empty() ? target_ : draft_, draft_.empty() ? O_WRONLY : O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW) {
-  if (file_.get() < 0) throw CannotWrite(name_);
+bool IsStream(const fs::path& path) {
+  std::error_code ignored;
+  const fs::file_status status = fs::symlink_status(ResolvePath(path), ignored);
+  return is_symlink(status) || is_other(status);  // The only link that is left is a descriptor.
+}
+
+OutputFile::OutputFile(const std::string& path) : name_(path), target_(ResolvePath(path)) {
+  if (std::error_code ignored; IsStream(target_) || fs::is_directory(target_, ignored)) {
+    file_.emplace(OpenStream(target_));
+  } else {
+    deferred_signals_.emplace();
+    draft_ = fmt::format("{}.{}.tmp", target_.string(), getpid());
+    file_.emplace(draft_, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW);
+  }
+  if (file_->get() < 0) throw CannotWrite(name_);
+  if (const auto earlier = FileStamp::Of(target_); earlier && !draft_.empty()) earlier->ShareAccessWith(file_->get());
 }
 
 OutputFile::~OutputFile() {
@@ -37,12 +50,12 @@ OutputFile::~OutputFile() {
 
 void OutputFile::Write(std::string_view bytes) {
   ThrowIfInterrupted();
-  WriteAll(file_.get(), bytes, name_);
+  WriteAll(file_->get(), bytes, name_);
 }
 
 void OutputFile::Commit() {
   if (draft_.empty()) return;
-  if (fsync(file_.get()) != 0 || rename(draft_.c_str(), target_.c_str()) != 0) throw CannotWrite(name_);
+  if (fsync(file_->get()) != 0 || rename(draft_.c_str(), target_.c_str()) != 0) throw CannotWrite(name_);
   draft_.clear();
 }
 

@@ -2,6 +2,7 @@
 #define ROTE_TOOLS_CLI_OUTPUT_FILE_H_
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,7 +11,11 @@
 
 namespace rote {
 
-// A file that appears whole on Commit, or not at all. A pipe or a device is written directly. Throws SystemError.
+// Whether it is a pipe, a device or an open descriptor such as /dev/stdout, which can be written to but not replaced.
+bool IsStream(const std::filesystem::path& path);
+
+// A file that appears whole on Commit, with the mode that it had, or not at all. Links are followed, and a stream is
+// written directly. Throws SystemError.
 class OutputFile {
  public:
   explicit OutputFile(const std::string& path);
@@ -23,11 +28,11 @@ class OutputFile {
   void Commit();
 
  private:
-  DeferredSignals deferred_signals_;  // So that the draft is removed.
   std::string name_;
   std::filesystem::path target_;
   std::filesystem::path draft_;  // Empty if the target is written directly.
-  FileDescriptor file_;
+  std::optional<DeferredSignals> deferred_signals_;  // So that the draft is removed.
+  std::optional<FileDescriptor> file_;
 };
 
 }  // namespace rote

@@ -5,7 +5,7 @@
 namespace rote {
 
 int Pull(const std::string& model) {
-  WriteStdout(FetchModel(model, ModelFiles::kAll).path().string() + "\n");
+  WriteStdout(FetchModel(model, ModelFiles::kNewest).path().string() + "\n");
   return kExitDone;
 }
 

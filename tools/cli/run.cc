@@ -2,11 +2,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "engine/request_json.h"
-#include "engine/result_json.h"
+#include "engine/request/resolver.h"
+#include "engine/request/result_json.h"
+#include "engine/rows/encoding.h"
+#include "model/formats/ascii.h"
 #include "tools/cli/answer.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
@@ -16,30 +19,59 @@
 namespace rote {
 namespace {
 
+// As other programs take one in this place: a hub name, a model's file or folder, or a name such as llama3.2.
+bool LooksLikeModel(const std::string& argument, bool has_prompt_after) {
+  if (argument.find_first_of(" \t\n") != std::string::npos && !FileExists(argument)) return false;
+  const std::string name = AsciiLowerCase(argument);
+  if (name.ends_with(".gguf") || (!name.empty() && FileExists(std::filesystem::path(argument) / "config.json"))) return true;
+  // Alone, "and/or" or "llama" is more likely a prompt.
+  if (!IsWord(name, "-._:/@") || name.find("://") != std::string::npos) return false;
+  if (!has_prompt_after && name.find_first_of("0123456789-:") == std::string::npos) return false;
+  const auto is_letter = [](char c) { return c >= 'a' && c <= 'z'; };
+  const std::string first_word(name.begin(), std::ranges::find_if_not(name, is_letter));
+  if (first_word.empty()) return false;
+  if (name.find('/') != std::string::npos || name.ends_with(":latest")) return true;
+  constexpr auto kFamilies = std::to_array<std::string_view>(
+      {"codegemma", "codellama", "codestral", "deepseek", "devstral", "falcon", "gemma", "glm", "gpt", "granite", "llama",
+       "llava", "magistral", "mistral", "mixtral", "olmo", "phi", "qwen", "qwq", "smollm", "smolvlm", "tinyllama"});
+  return std::ranges::count(kFamilies, first_word) > 0;
+}
+
+void RefuseModelAsPrompt(const RunOptions& options) {
+  const std::vector<std::string>& parts = options.prompts;
+  if (options.engine.model.source == ModelChoice::Source::kFlag || parts.empty()) return;
+  if (!LooksLikeModel(parts[0], parts.size() > 1 || StdinHasUnreadData())) return;
+  std::string command = "rote run -m " + parts[0];
+  for (const std::string& part : std::span(parts).subspan(1)) command += " " + (part == "-" ? part : JsonText(part).Abridged());
+  throw InputError(fmt::format("{} looks like a model, which goes after -m: {}; with -m given, it is part of the prompt", parts[0], command));
+}
+
 // Without the last line break, so that `echo TEXT |` means the same as TEXT.
-std::string ReadStdinPrompt() {
-  std::string text = ReadTextInput("-");
+std::string ReadStdinPrompt(std::string_view encoding) {
+  std::string text = ReadTextInput("-", encoding);
   if (text.ends_with('\n')) text.pop_back();
   if (text.empty()) throw InputError("stdin is empty; pipe in text, or give a prompt as in `rote run \"Hello\"`");
   return text;
 }
 
-Json ReadRequest(const RunOptions& options) {
-  if (options.token_ids) return {{"prompt_token_ids", ParseTokenIds(*options.token_ids, "--token-ids")}};
+RequestFields ReadRequest(const RunOptions& options) {
+  if (options.token_ids) return {.prompt_token_ids = ParseTokenIds(*options.token_ids, "--token-ids")};
+  RefuseModelAsPrompt(options);
   std::vector<std::string> parts = options.prompts;
   if (parts.empty()) {
     if (IsTerminal(STDIN_FILENO)) throw InputError("no prompt; try `rote run \"Hello\"` or `rote chat`");
     parts.emplace_back("-");
   }
   if (std::ranges::count(parts, "-") > 1) throw InputError("- is given twice, but stdin can be read only once");
-  if (const auto dash = std::ranges::find(parts, "-"); dash != parts.end()) *dash = ReadStdinPrompt();
-  return {{"prompt", fmt::format("{}", fmt::join(parts, "\n\n"))}};
+  if (const auto dash = std::ranges::find(parts, "-"); dash != parts.end()) *dash = ReadStdinPrompt(options.encoding);
+  return {.prompt = fmt::format("{}", fmt::join(parts, "\n\n"))};
 }
 
 // With --json a script gets the error's code too.
-Request Resolve(const Json& object, const Json& defaults, const Runtime& runtime, bool json) {
+Request Resolve(RequestFields own, const RequestFields& defaults, const Runtime& runtime, bool json) {
   try {
-    return RequestResolver(runtime.model, runtime.context).Resolve(object, defaults);
+    if (own.prompt) CheckUtf8(*own.prompt, "prompt");
+    return RequestResolver(runtime.model, runtime.context).Resolve(std::move(own), defaults);
   } catch (const Error& error) {
     if (json) WriteStdout(DumpJson(ErrorJson(error)) + "\n");
     throw;
@@ -47,9 +79,9 @@ Request Resolve(const Json& object, const Json& defaults, const Runtime& runtime
 }
 
 // The text has been streamed already.
-void FinishOutput(const Request& request, const Result& result, const Model& model, bool json) {
-  if (json) {
-    WriteStdout(DumpJson(ResultJson(request, result, RequestHash(request, Fingerprint(model)))) + "\n");
+void FinishOutput(const Request& request, const Result& result, std::optional<Fingerprint>& fingerprint) {
+  if (fingerprint) {
+    WriteStdout(DumpJson(ResultJson(request, result, RequestHash(request, fingerprint->Get()))) + "\n");
   } else if (!result.error || (result.text ? !result.text->empty() : !result.tokens.empty())) {
     WriteStdout(result.text ? "\n" : fmt::format("{}\n", fmt::join(result.tokens, ",")));
   }
@@ -58,23 +90,26 @@ void FinishOutput(const Request& request, const Result& result, const Model& mod
 }  // namespace
 
 int Run(const RunOptions& options) {
-  Json defaults = RequestDefaults(options.request);
-  const Json object = ReadRequest(options);
+  RequestFields defaults = RequestDefaults(options.request);
+  RequestFields own = ReadRequest(options);
   DrawSeed(defaults);
 
   const Stopwatch load_time;
   const Runtime runtime = OpenRuntime(options.engine);
-  const Request request = Resolve(object, defaults, runtime, options.json);
+  const Request request = Resolve(std::move(own), defaults, runtime, options.json);
+  std::optional<Fingerprint> fingerprint;  // Only a result object shows it.
+  if (options.json) fingerprint.emplace(runtime.model, FingerprintThreads(options.engine));
   Engine engine(runtime.model, *runtime.backend, options.engine.options,
                 {.longest_request = static_cast<int>(request.prompt.size()) + request.max_tokens,
                  .constrained = request.constraint != nullptr});
   const double load_seconds = load_time.seconds();
-  AnnounceDevice(runtime);
+  AnnounceRuntime(runtime);
+  if (!options.token_ids) AnnounceIfRaw(runtime.model, defaults);
   if (StdinHasUnreadData()) Log(LogLevel::kWarning, "stdin has data that rote did not read; add - to use it");
   if (request.logprobs >= 0 && !options.json) Log(LogLevel::kWarning, "--logprobs shows only with --json");
 
   const auto [result, stats] = GenerateAnswer(engine, request, options.json ? nullptr : WriteStdout);
-  FinishOutput(request, result, runtime.model, options.json);
+  FinishOutput(request, result, fingerprint);
   if (result.error) throw Error(*result.error);
   WarnIfCutShort(request, result, runtime.context);
   if (options.engine.stats) {

@@ -4,16 +4,15 @@
 #include <link.h>
 
 #include <future>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <thread>
 
-#include "engine/request_json.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/progress.h"
+#include "tools/cli/signals.h"
 
 namespace rote {
 namespace {
@@ -55,28 +54,15 @@ int AppendBuildId(dl_phdr_info* object, size_t /*size*/, void* name) {
   return 1;
 }
 
-std::string DescribeSampling(Json defaults, const Model& model) {
-  for (const char* key : {"system", "template_args", "stop", "logprobs", "images", "schema", "choices"}) {
-    defaults.erase(key);
-  }
-  const SamplingSettings used =
-      RequestResolver(model, /*context=*/2).Resolve({{"prompt_token_ids", {0}}}, defaults).sampling;
-  std::string text = used.temperature == 0 ? "greedy"
-                                           : fmt::format("temperature {}, top-k {}, top-p {}, min-p {}",
-                                                         used.temperature, used.top_k, used.top_p, used.min_p);
-  if (used.has_penalties()) {
-    text += fmt::format(", repetition penalty {}, presence penalty {}, frequency penalty {}", used.repetition_penalty,
-                        used.presence_penalty, used.frequency_penalty);
-  }
-  return fmt::format("{}, seed {}, at most {} tokens", text, DumpJson(defaults["seed"]),
-                     DumpJson(defaults["max_tokens"]));
+int ThreadCount(const EngineFlags& flags) {
+  return flags.threads > 0 ? flags.threads : static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
 }
 
 }  // namespace
 
 ModelLocation FetchModel(const std::string& name, ModelFiles files) {
   std::optional<Progress> progress;
-  return LocateModel(name, files, [&](std::string_view file, uint64_t done_bytes, uint64_t total_bytes) {
+  const auto show = [&](std::string_view file, uint64_t done_bytes, uint64_t total_bytes) {
     if (done_bytes >= total_bytes) {
       progress.reset();
       Log(LogLevel::kInfo, fmt::format("downloaded {} ({})", file, FormatBytes(total_bytes)));
@@ -85,24 +71,22 @@ ModelLocation FetchModel(const std::string& name, ModelFiles files) {
     if (!progress) progress.emplace();
     progress->Update(static_cast<double>(done_bytes) / static_cast<double>(total_bytes),
                      fmt::format("downloading {}: {} of {}", file, FormatBytes(done_bytes), FormatBytes(total_bytes)));
-  });
+  };
+  return LocateModel(name, files, show, RefuseUnlessSupported);
 }
 
 Runtime OpenRuntime(const EngineFlags& flags) {
-  const ModelLocation location = FetchModel(flags.model, ModelFiles::kAll);
+  const ModelLocation location = FetchModel(flags.model.name, ModelFiles::kAll);
   std::optional<Quantisation> quantisation;
-  if (flags.quantize) {
-    quantisation = {*flags.quantize, flags.threads > 0
-                                         ? flags.threads
-                                         : static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U))};
-  }
+  if (flags.quantize) quantisation = {*flags.quantize, ThreadCount(flags)};
   // A CUDA context takes a few tenths of a second to start, and a large tokenizer about as long to read. The files get
   // the second thread, because CUDA's choice of device holds only for the thread that made it.
   std::future<Model> model = std::async(std::launch::async, OpenModel, location, quantisation);
-  Runtime runtime;
+  Runtime runtime{.model_choice = flags.model};
   runtime.backend = MakeBackend(flags, runtime.why_not_gpu);
   runtime.device_name = DeviceName(runtime.backend->Info(), flags);
   runtime.model = model.get();
+  ExplainBusErrors(runtime.model.checkpoint->Files());
 
   const int own_context = runtime.model.spec.context;
   if (flags.context > own_context) {
@@ -118,17 +102,27 @@ std::string BuildName() {
   return name;
 }
 
-void AnnounceDevice(const Runtime& runtime) {
+void AnnounceRuntime(const Runtime& runtime) {
+  AnnounceIfDefault(runtime.model_choice);
   if (!runtime.why_not_gpu.empty()) Log(LogLevel::kInfo, fmt::format("running on the CPU: {}", runtime.why_not_gpu));
   const DeviceInfo device = runtime.backend->Info();
   Log(LogLevel::kDebug, fmt::format("model {}, device {} ({}), context {}", runtime.model.location.path().string(),
                                     device.kind, device.name, runtime.context));
 }
 
-void AnnounceJob(const std::string& model_name, const Runtime& runtime, const Json& defaults) {
-  AnnounceDevice(runtime);
-  Log(LogLevel::kInfo,
-      fmt::format("model {} on {}; {}", model_name, runtime.device_name, DescribeSampling(defaults, runtime.model)));
+void AnnounceIfDefault(const ModelChoice& model) {
+  if (model.source != ModelChoice::Source::kDefault) return;
+  Log(LogLevel::kInfo, fmt::format("using the default model, {}; -m chooses another", model.name));
+}
+
+void AnnounceIfRaw(const Model& model, const RequestFields& defaults) {
+  if (model.chat_template != nullptr || defaults.raw == true) return;
+  Log(LogLevel::kInfo, kNoTemplateNote);
+}
+
+int FingerprintThreads(const EngineFlags& flags) {
+  constexpr int kThreadsThatFillMemoryBus = 16;
+  return std::min(ThreadCount(flags), kThreadsThatFillMemoryBus);
 }
 
 }  // namespace rote

@@ -5,16 +5,20 @@
 #include <string>
 
 #include "kernels/backend.h"
+#include "model/fingerprint.h"
 #include "model/model.h"
 #include "tools/cli/flags.h"
 
 namespace rote {
+
+inline constexpr const char* kNoTemplateNote = "the model has no chat template, so a prompt is continued as raw text";
 
 // LocateModel, with downloads shown on stderr.
 ModelLocation FetchModel(const std::string& name, ModelFiles files);
 
 // An opened model and the device that it will run on. No weights are loaded yet.
 struct Runtime {
+  ModelChoice model_choice;
   Model model;
   std::unique_ptr<Backend> backend;
   std::string device_name;  // With the flags that change how it rounds.
@@ -28,9 +32,11 @@ Runtime OpenRuntime(const EngineFlags& flags);
 std::string BuildName();
 
 // Call it once the work is known to be possible, so that a failure stays the only line on stderr.
-void AnnounceDevice(const Runtime& runtime);
-// The same, and the model and the sampling settings of a file's rows.
-void AnnounceJob(const std::string& model_name, const Runtime& runtime, const Json& defaults);
+void AnnounceRuntime(const Runtime& runtime);
+void AnnounceIfDefault(const ModelChoice& model);
+void AnnounceIfRaw(const Model& model, const RequestFields& defaults);
+
+int FingerprintThreads(const EngineFlags& flags);
 
 }  // namespace rote
 

@@ -4,8 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "engine/request_json.h"
-#include "engine/result_json.h"
+#include "engine/request/resolver.h"
 #include "engine/scorer.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output_file.h"
@@ -23,7 +22,7 @@ std::string ReadText(const ScoreOptions& options) {
   if (options.logits && std::filesystem::equivalent(path == "-" ? "/dev/stdin" : path, *options.logits, ignored)) {
     throw InputError(fmt::format("--logits would overwrite the text in {}; name another file", *options.logits));
   }
-  std::string text = ReadTextInput(path);
+  std::string text = ReadTextInput(path, options.encoding);
   if (text.empty()) throw InputError(fmt::format("{} is empty", path == "-" ? "stdin" : path));
   return text;
 }
@@ -102,7 +101,7 @@ int Score(const ScoreOptions& options) {
   CheckTokens(tokens, runtime);
   const PromptTiles tiles = images.Place(tokens);
   Scorer scorer(runtime.model, *runtime.backend, options.engine.options, static_cast<int>(tokens.size()));
-  AnnounceDevice(runtime);
+  AnnounceRuntime(runtime);
   if (options.engine.stats) PrintLoadStats(*runtime.backend, load_time.seconds());
 
   const Stopwatch score_time;

@@ -2,6 +2,9 @@
 #define ROTE_TOOLS_CLI_SIGNALS_H_
 
 #include <exception>
+#include <list>
+
+#include "model/formats/file.h"
 
 namespace rote {
 
@@ -15,6 +18,10 @@ constexpr int ExitCodeForSignal(int signal) { return 128 + signal; }
 
 // Makes SIGINT and SIGTERM end the process at once, and makes a closed pipe or a file size limit fail the write.
 void InstallSignalHandlers();
+
+// Reading a mapped file that was cut short raises SIGBUS. For these files, that then ends the process with a message
+// and exit code 3. Call it once.
+void ExplainBusErrors(const std::list<MappedFile>& files);
 
 // While one lives, SIGINT and SIGTERM only interrupt system calls and wait to be asked for. One that nobody asked for
 // takes effect when it dies.

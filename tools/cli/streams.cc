@@ -11,7 +11,7 @@
 #include <csignal>
 #include <cstdio>
 
-#include "engine/text_input.h"
+#include "engine/rows/encoding.h"
 #include "kernels/error.h"
 #include "model/formats/file.h"
 #include "model/tokenizer/unicode.h"
@@ -110,19 +110,13 @@ std::string ReadInput(const std::string& path) {
   return ReadAll(file.get(), path);
 }
 
-std::string ReadTextInput(const std::string& path) {
-  return DecodeTextFile(ReadInput(path), path == "-" ? "stdin" : path);
+std::string ReadTextInput(const std::string& path, std::optional<std::string_view> encoding) {
+  return DecodeTextFile(ReadInput(path), path == "-" ? "stdin" : path, encoding);
 }
 
 bool StdinHasUnreadData() {
   int bytes = 0;
   return !IsTerminal(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes > 0;
-}
-
-std::filesystem::path ImageFolder(const std::string& request_path) {
-  std::error_code ignored;
-  const bool is_file = request_path != "/dev/stdin" && std::filesystem::is_regular_file(request_path, ignored);
-  return is_file ? std::filesystem::path(request_path).parent_path() : "";
 }
 
 }  // namespace rote

@@ -1,7 +1,7 @@
 #ifndef ROTE_TOOLS_CLI_STREAMS_H_
 #define ROTE_TOOLS_CLI_STREAMS_H_
 
-#include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -31,13 +31,10 @@ void WriteStderr(std::string_view text);
 std::string ReadInput(const std::string& path);
 
 // The same as text: see DecodeTextFile.
-std::string ReadTextInput(const std::string& path);
+std::string ReadTextInput(const std::string& path, std::optional<std::string_view> encoding = std::nullopt);
 
 // Whether a pipe or a file on stdin has bytes that nobody read. It does not wait.
 bool StdinHasUnreadData();
-
-// Where the image paths in a request file start: its folder, or the working directory for stdin and pipes.
-std::filesystem::path ImageFolder(const std::string& request_path);
 
 }  // namespace rote
 

@@ -4,8 +4,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "engine/request_fields.h"
-#include "engine/request_json.h"
+#include "engine/request/prompt.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/runtime.h"
@@ -34,11 +33,21 @@ std::string DecodeStdin(const Tokenizer& tokenizer) {
   return Decode(tokenizer, tokens, {.keep_special = true});
 }
 
-PromptText RenderStdin(const ModelLocation& location, const Json& defaults) {
-  const Json request = ParseJson(ReadTextInput("-"));
-  PromptText prompt = RenderPrompt(request, defaults, LoadChatTemplate(location).get(), LoadConnector(location).get());
-  for (const std::string& key : OtherKeys(request)) {
-    Log(LogLevel::kWarning, fmt::format("the key {} is no setting, and has no effect", AbridgeJson(key)));
+PromptText RenderStdin(const ModelLocation& location, const RequestFields& defaults) {
+  JsonObject object;
+  object.Read(ReadTextInput("-"), {.subject = "the request", .non_finite = true});
+  for (const char* key : {"id", "metadata"}) object.Take(key);
+  RequestFields own;
+  TakeSettings(object, own);
+  const ImageOrigins origins(own, {});
+  RequestFields fields = WithDefaults(std::move(own), defaults);
+  if (fields.prompt_token_ids) throw InputError("prompt_token_ids has no text; give prompt or messages");
+  const std::unique_ptr<Connector> connector = LoadConnector(location);
+  ImageLoader images(connector.get());
+  PromptText prompt = RenderPrompt(fields, LoadChatTemplate(location).get(), origins, images);
+  if (prompt.raw && fields.raw != true) Log(LogLevel::kInfo, kNoTemplateNote);
+  for (const JsonMember& member : object.members()) {
+    Log(LogLevel::kWarning, fmt::format("the key {} is no setting, and has no effect", AbridgeJson(member.key)));
   }
   return prompt;
 }
@@ -47,10 +56,11 @@ PromptText RenderStdin(const ModelLocation& location, const Json& defaults) {
 
 int Tokenize(const TokenizeOptions& options) {
   if (!options.chat && !options.request.empty()) {
-    throw InputError(fmt::format("{} needs --chat", options.request.front().flag->name));
+    throw InputError(fmt::format("{} needs --chat", options.request.front().setting->flag.name));
   }
-  const Json defaults = RequestDefaults(options.request);
-  const ModelLocation location = FetchModel(options.model, ModelFiles::kWithoutWeights);
+  const RequestFields defaults = RequestDefaults(options.request);
+  const ModelLocation location = FetchModel(options.model.name, ModelFiles::kWithoutWeights);
+  AnnounceIfDefault(options.model);
   if (options.text) {
     PrintText(RenderStdin(location, defaults).text.text);
     return kExitDone;

@@ -3,17 +3,18 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <nlohmann/json.hpp>
 #include <thread>
 
-#include "engine/batch/row_reader.h"
+#include "engine/rows/row_reader.h"
 #include "engine/batch/task.h"
 
 namespace rote {
 namespace {
 
 // Every row arrives, in order, and the reader is never further ahead than `most_waiting`.
-Row MakeRow(int line, size_t bytes) { return {.line = line, .request = std::string(bytes, ' ')}; }
-Row MakeRowOfNumbers(int line, size_t count) { return {.line = line, .request = std::vector<int>(count)}; }
+Row MakeRow(int line, size_t bytes) { return {.line = line, .text_bytes = bytes}; }
+Row MakeRowOfNumbers(int line, size_t count) { return {.line = line, .fields = {.messages = std::make_shared<const Json>(std::vector<int>(count))}}; }
 Task MakeTask(int line, size_t bytes) { return {.line = line, .row_bytes = bytes}; }
 
 template <typename Item>

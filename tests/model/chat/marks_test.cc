@@ -52,13 +52,13 @@ struct Tally {
 void ExpectMarks(const std::string& expression, Tally& tally) {
   const Node root = Parse("{% set r = " + expression +
                           " %}{{ r|list if r is iterable and r is not string and r is not mapping else r }}");
-  const Variables variables = {{"s", Value(Decode("<|ж|> \"Яß\"\n<|\U0001F999|>", /*from_user=*/true))},
-                               {"f", Value(Decode("<|%s{}|>", /*from_user=*/true))}};
+  const Variables variables = {{"s", Value(Decode("<|ж|> \"Яß\"\n<|\U0001F999|>", Author::kCaller))},
+                               {"f", Value(Decode("<|%s{}|>", Author::kCaller))}};
   try {
     // The user has no single quotes, so an escaped one is from printing a list twice.
     const Text text = Replace(Evaluate(root, variables, std::chrono::year{2025} / 1 / 1), Decode("\\'"), {}, -1);
     ++tally.rendered;
-    EXPECT_TRUE(std::ranges::all_of(text, [](Char c) { return c.from_user || !CameFromUser(c); }))
+    EXPECT_TRUE(std::ranges::all_of(text, [](Char c) { return c.author == Author::kCaller || !CameFromUser(c); }))
         << expression << " gives " << Encode(text);
   } catch (const Failure& failure) {
     tally.unsupported += std::string_view(failure.what()).find(" method '") != kNotFound;

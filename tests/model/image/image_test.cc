@@ -23,7 +23,7 @@ namespace {
 using std::string_literals::operator""s;
 using testing::HasSubstr;
 
-std::string Load(const std::string& name) { return ReadImageSource(name, "tests/data/images").bytes; }
+std::string Load(const std::string& name) { return ReadImageSource(name, {"tests/data/images"}).bytes; }
 Image Decode(const std::string& name) { return DecodeImage(Load(name), name); }
 
 std::string Digest(const Image& image) {
@@ -154,16 +154,16 @@ TEST(ResizeTest, MatchesPillow) {
 class SourceTest : public ScratchFolderTest {
  protected:
   [[nodiscard]] std::string SourceRefusal(const std::string& source) const {
-    return ImageRefusal([&] { ReadImageSource(source, folder); });
+    return ImageRefusal([&] { ReadImageSource(source, {folder}); });
   }
 };
 
 TEST_F(SourceTest, ReadsRelativeAndAbsolutePaths) {
   Write("12:30.png", "a\0b"s);
-  const ImageFile file = ReadImageSource("12:30.png", folder);
+  const ImageFile file = ReadImageSource("12:30.png", {folder});
   EXPECT_EQ(file.name, folder / "12:30.png");
   EXPECT_EQ(file.bytes, "a\0b"s);
-  EXPECT_EQ(ReadImageSource(file.name, "elsewhere").bytes, file.bytes);
+  EXPECT_EQ(ReadImageSource(file.name, {"elsewhere"}).bytes, file.bytes);
 }
 
 TEST_F(SourceTest, ReadsDataUrls) {
@@ -172,8 +172,8 @@ TEST_F(SourceTest, ReadsDataUrls) {
       {"DATA:image/png;BASE64,Zm9vYg", "foob"},     {"data:image/png;name=a;base64,Zm9v\r\nYg==\n", "foob"},
       {"data:;base64,+/8A", "\xfb\xff\0"s},         {"data:;base64,", ""},
   };
-  for (const auto& [url, bytes] : cases) EXPECT_EQ(ReadImageSource(url, folder).bytes, bytes) << url;
-  EXPECT_LT(ReadImageSource("data:image/png;base64," + std::string(4000, 'A'), folder).name.size(), 50);
+  for (const auto& [url, bytes] : cases) EXPECT_EQ(ReadImageSource(url, {folder}).bytes, bytes) << url;
+  EXPECT_LT(ReadImageSource("data:image/png;base64," + std::string(4000, 'A'), {folder}).name.size(), 50);
 }
 
 TEST_F(SourceTest, RefusesBadUrls) {

@@ -1,0 +1,59 @@
+#include "engine/request/fields.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "engine/request/settings.h"
+#include "model/formats/ascii.h"
+
+namespace rote {
+
+const Json* RequestFields::constraint() const {
+  static const Json kAnyObject = {{"type", "object"}};
+  if (schema) return schema.get();
+  if (choices) return choices.get();
+  if (!response_format || (*response_format)["type"] == "text") return nullptr;
+  return (*response_format)["type"] == "json_object" ? &kAnyObject : &(*response_format)["json_schema"]["schema"];
+}
+
+RequestFields WithDefaults(RequestFields own, const RequestFields& defaults) {
+  const auto count = [](const auto&... fields) { return (int{static_cast<bool>(fields)} + ...); };
+  const int constraints = count(own.schema, own.choices, own.response_format);
+  if (constraints > 1) throw InputError("a request takes only one of schema, choices and response_format");
+  if (count(own.prompt, own.messages, own.prompt_token_ids) != 1) {
+    throw InputError("a request needs exactly one of prompt, messages and prompt_token_ids");
+  }
+  const std::string first_role = own.messages ? AsciiLowerCase((*own.messages)[0]["role"].get<std::string>()) : "";
+  if (first_role == "system" && own.system) {
+    throw InputError("the request has both system and a system message; remove one");
+  }
+
+  RequestFields inherited = defaults;
+  if (constraints == 1) inherited.schema = inherited.choices = inherited.response_format = nullptr;
+  if (first_role == "system" || first_role == "developer") inherited.system.reset();
+  for (const RequestSetting& setting : RequestSettings()) setting.field.inherit(inherited, own);
+  if (own.logprobs == -1) own.logprobs.reset();
+  CheckBesideConstraint(own);
+  return own;
+}
+
+void CheckBesideConstraint(const RequestFields& fields) {
+  if (fields.constraint() == nullptr) return;
+  const auto refuse_if = [](bool is_set, std::string_view fault) {
+    if (is_set) throw InputError(fmt::format("{}; remove it, or the schema or choices", fault));
+  };
+  refuse_if(fields.stop && !fields.stop->empty(), "stop could cut a constrained answer short");
+  refuse_if(fields.stop_token_ids && !fields.stop_token_ids->empty(),
+            "stop_token_ids could cut a constrained answer short");
+  refuse_if(fields.min_tokens > 0, "min_tokens cannot make a constrained answer longer");
+  refuse_if(fields.continue_final_message == true, "with continue_final_message a constraint would miss the start");
+}
+
+uint64_t RandomSeed() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>(0, kSeedLimit - 1)(device);
+}
+
+}  // namespace rote

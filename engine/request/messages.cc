@@ -1,0 +1,86 @@
+#include "engine/request/messages.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "model/formats/ascii.h"
+
+namespace rote {
+namespace {
+
+constexpr std::array kReasoningKeys = {"reasoning", "reasoning_content", "thinking"};
+
+std::string RoleFor(const std::string& given, const ChatTemplate& chat_template, const Json& arguments) {
+  const std::string role = AsciiLowerCase(given);
+  if (role == "developer" && !chat_template.KnowsRole(role, arguments)) return "system";
+  // Any other may be a speaker's name, which the template prints.
+  return std::ranges::count(kStandardRoles, role) > 0 || chat_template.KnowsRole(role, arguments) ? role : given;
+}
+
+// Each template reads one of the names.
+void ShareReasoning(Json& message, size_t index) {
+  Json reasoning;
+  for (const char* key : kReasoningKeys) {
+    const Json value = message.value(key, Json());
+    if (value.is_null() || value == "") continue;
+    if (!reasoning.is_null() && value != reasoning) {
+      throw InputError(fmt::format("messages[{}] has two kinds of reasoning that differ, one in {}", index, key));
+    }
+    reasoning = value;
+  }
+  if (reasoning.is_null()) return;
+  for (const char* key : kReasoningKeys) message[key] = reasoning;
+}
+
+// SDKs write out the fields that are not set, and templates ask only whether a key is there.
+Json WithoutUnsetFields(const Json& message) {
+  Json::object_t kept;
+  for (const auto& [key, value] : message.items()) {
+    if (!value.is_null() && !(key == "tool_calls" && value.empty())) kept.emplace_back(key, value);
+  }
+  kept.emplace("content", "");
+  return kept;
+}
+
+}  // namespace
+
+Json TakeMessages(RequestFields& fields, const ChatTemplate& chat_template, const Json& arguments) {
+  Json messages = Json::array();
+  if (fields.system) messages.push_back({{"role", "system"}, {"content", *std::move(fields.system)}});
+  if (fields.prompt) {
+    if (fields.prompt->empty()) throw InputError("the prompt is empty");
+    messages.push_back({{"role", "user"}, {"content", *std::move(fields.prompt)}});
+    return messages;
+  }
+  for (size_t index = 0; index < fields.messages->size(); ++index) {
+    Json& message = messages.emplace_back(WithoutUnsetFields((*fields.messages)[index]));
+    message["role"] = RoleFor(message["role"], chat_template, arguments);
+    ShareReasoning(message, index);
+  }
+  return messages;
+}
+
+bool ParseToolArguments(Json& messages) {
+  bool found = false;
+  for (Json& message : messages) {
+    if (!message.contains("tool_calls")) continue;
+    for (Json& call : message["tool_calls"]) {
+      Json& function = call.contains("function") ? call["function"] : call;
+      if (!function.contains("arguments") || !function["arguments"].is_string()) continue;
+      const std::string text = function["arguments"];
+      try {
+        function["arguments"] = Trimmed(text).empty() ? Json::object() : ParseJson(text, {.exact_integers = true});
+        if (!function["arguments"].is_object()) throw InputError("expected a JSON object");
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("a tool call's arguments are {}: {}", AbridgeJson(text), error.what()));
+      }
+      found = true;
+    }
+  }
+  return found;
+}
+
+}  // namespace rote

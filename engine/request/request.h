@@ -1,0 +1,70 @@
+#ifndef ROTE_ENGINE_REQUEST_REQUEST_H_
+#define ROTE_ENGINE_REQUEST_REQUEST_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/image_span.h"
+#include "kernels/error.h"
+#include "kernels/sampling.h"
+#include "model/image/image.h"
+
+namespace rote {
+
+class Constraint;
+
+// The tiles of a prompt's images. Entry i of each list is about tile i.
+struct PromptTiles {
+  std::vector<ImageSpan> spans;
+  std::vector<std::shared_ptr<const Image>> pixels;
+};
+
+struct TokenBias {
+  int32_t token = 0;
+  float bias = 0;
+};
+
+// All that decides an answer, with every default resolved and every value checked.
+struct Request {
+  std::vector<int32_t> prompt;  // Not empty, within the vocabulary, and shorter than the context.
+  int max_tokens = 0;           // At least 1, and no more than the context has room for.
+  int min_tokens = 0;           // Nothing but the length ends a shorter answer.
+  SamplingSettings sampling;
+  std::vector<TokenBias> biases;  // In order of token, within the vocabulary, and none is 0.
+  uint64_t seed = 0;
+  std::vector<std::string> stop;  // None is empty, and there are none without a tokenizer.
+  std::vector<int32_t> stop_tokens;  // They end it as the model's end tokens do. Sorted, and within the vocabulary.
+  bool ignore_eos = false;
+  int logprobs = -1;            // As SampleRow::top_logprobs.
+  bool continues_text = false;  // The answer continues raw text, so a leading space is part of it.
+  bool continues_message = false;  // It continues the assistant's last message, with the same effect.
+  bool keeps_special = false;  // Special tokens stay in the text, except the model's end tokens.
+  PromptTiles tiles;
+  std::shared_ptr<Constraint> constraint;  // May be null. If not, there is a tokenizer, and no stop or minimum.
+  bool may_think_first = false;            // Whether thinking may come before a constrained answer.
+};
+
+enum class FinishReason : uint8_t { kStop, kLength };
+
+inline const char* NameOf(FinishReason reason) { return reason == FinishReason::kStop ? "stop" : "length"; }
+
+struct TokenLogprobs {
+  TokenLogprob chosen;
+  std::vector<TokenLogprob> top;
+};
+
+struct Result {
+  std::optional<std::string> text;       // Absent without a tokenizer.
+  std::optional<std::string> reasoning;  // Absent unless the model thought before its answer.
+  std::vector<int32_t> tokens;           // Without the end-of-text token.
+  std::vector<TokenLogprobs> logprobs;
+  FinishReason finish_reason = FinishReason::kStop;
+  std::optional<Error> error;  // If set, the fields above hold what came before it.
+};
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_REQUEST_REQUEST_H_

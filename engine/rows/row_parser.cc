@@ -1,0 +1,237 @@
+#include "engine/rows/row_parser.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "engine/request/other_keys.h"
+#include "engine/request/settings.h"
+#include "model/formats/ascii.h"
+#include "model/tokenizer/unicode.h"
+
+namespace rote {
+namespace {
+
+// A record must be read back to resume, and it may hold a row's value two levels lower, in metadata.metadata.
+constexpr JsonRules kRowRules = {
+    .subject = "the row", .max_items = 1 << 21, .max_depth = kMaxJsonDepth - 2, .non_finite = true};
+
+// A row keeps its first fault, and the rest of it is still read for the record.
+void Attempt(Row& row, const auto& step) {
+  try {
+    step();
+  } catch (const InputError& error) {
+    if (!row.error) row.error = error;
+  }
+}
+
+void RefuseNul(std::string_view text) {
+  if (text.find('\0') != std::string_view::npos) throw InputError("the row has a NUL byte, so it is not text");
+}
+
+// pandas writes NaN for an empty cell.
+bool IsMissing(const JsonText& value) { return value.is_null() || value.text() == "NaN"; }
+
+bool NamesPicture(const JsonText& value) {
+  constexpr size_t kEndBytes = 6;
+  constexpr std::array kEnds = {".jpg\"", ".jpeg\"", ".png\"", ".webp\"", ".gif\"", ".bmp\"", ".tif\"", ".tiff\""};
+  std::string_view text = value.text();
+  if (text.ends_with(']')) text.remove_suffix(1);  // A list of them.
+  const std::string end = AsciiLowerCase(text.substr(text.size() - std::min(text.size(), kEndBytes)));
+  return text.starts_with("\"data:image/") || std::ranges::any_of(kEnds, [&](const char* any) { return end.ends_with(any); });
+}
+
+// Metadata that the keys cannot join without loss moves down a level.
+void JoinMetadata(JsonObject keys, JsonText& metadata) {
+  if (keys.members().empty()) return;
+  JsonObject joined = JsonObject::Of(metadata);
+  std::set<std::string_view> names;
+  for (const JsonMember& member : keys.members()) names.insert(member.key);
+  const auto collides = [&](const JsonMember& member) { return names.contains(member.key); };
+  if (!metadata.is_null() && (!metadata.is_object() || std::ranges::any_of(joined.members(), collides))) {
+    joined = {};
+    joined.Add("metadata", std::move(metadata));
+  }
+  joined.AddAll(std::move(keys));
+  metadata = joined.Joined();
+}
+
+void MoveKey(std::string_view key, JsonObject& from, JsonObject& to) {
+  if (from.Has(key)) to.Add(std::string(key), from.Take(key));
+}
+
+void NoteOtherKeys(const JsonObject& object, Row& row) {
+  for (const JsonMember& member : object.members()) row.other_keys.push_back(member.key);
+}
+
+// Each cell under its column's name, with a number where that is missing or taken.
+JsonObject CellsByName(const std::vector<std::string>& header, const std::vector<std::string>& cells) {
+  JsonObject object;
+  std::set<std::string> taken = {""};
+  for (size_t i = 0; i < cells.size(); ++i) {
+    std::string name = i < header.size() ? header[i] : "";
+    if (name.empty() && cells[i].empty()) continue;
+    while (!taken.insert(name).second) name += fmt::format("{}column {}", name.empty() ? "" : ", ", i + 1);
+    object.Add(name, Json(cells[i]));
+  }
+  return object;
+}
+
+}  // namespace
+
+void RowParser::ReadJson(const std::string& text, Row& row) const {
+  JsonObject object;
+  const bool is_utf8 = IsUtf8(text);
+  if (!is_utf8) row.error = NotUtf8("the row", row.line);
+  Attempt(row, [&] { RefuseNul(text); });
+  // JsonText replaces the stray bytes, so that the id can still be read.
+  const std::string repaired = is_utf8 ? "" : JsonText(text).Unquoted();
+  Attempt(row, [&] { object.Read(is_utf8 ? text : repaired, kRowRules, kMaxColumns); });
+  row.is_unreadable = row.error.has_value();
+  row.text_bytes = text.size();
+
+  const bool has_prompt = object.Has("prompt") || object.Has("messages") || object.Has("prompt_token_ids");
+  if (!makes_prompts() && !has_prompt && object.Has("custom_id")) row.endpoint = Endpoint::kChat;
+  if (const JsonText& id = object[row.endpoint ? "custom_id" : "id"]; row.endpoint || !id.is_null()) row.id = id;
+  row.metadata = object["metadata"];
+  if (row.is_unreadable) return;
+
+  TakeCommandKeys(object, row);
+  if (makes_prompts()) {
+    ReadDataRow(object, row);
+  } else {
+    std::erase_if(object.members(), [](const JsonMember& any) { return any.key == "id" || any.key == "metadata"; });
+    row.endpoint ? ReadOpenAiRow(object, row) : ReadRequestRow(object, row);
+  }
+  JoinMetadata(std::move(object), row.metadata);
+}
+
+void RowParser::TakeCommandKeys(JsonObject& object, Row& row) const {
+  for (const std::string& key : options_.command_keys) MoveKey(key, object, row.command_keys);
+}
+
+// This and the next two leave in `object` what is to join the metadata.
+void RowParser::ReadOpenAiRow(JsonObject& object, Row& row) const {
+  object.Take("custom_id");
+  const JsonText url = object.Take("url");
+  const JsonText method = object.Take("method");
+  const JsonText body_text = object.Take("body");
+  Attempt(row, [&] {
+    row.endpoint = EndpointOf(url);
+    if (!method.is_null() && method.Unquoted() != "POST") {
+      throw InputError(fmt::format("method is {}; expected POST", method.Abridged()));
+    }
+    if (!body_text.is_object()) throw InputError(fmt::format("body is {}; expected an object", body_text.Abridged()));
+    JsonObject body;
+    body.Read(body_text.text(), {.subject = "the body", .non_finite = true}, kMaxColumns);
+    for (const auto& [key, value] : body.members()) {
+      if (!object.Has(key) && !(key == "metadata" && !row.metadata.is_null() && !value.is_null())) continue;
+      throw InputError(fmt::format("{} is in both the row and its body; remove one", AbridgeJson(key)));
+    }
+    if (row.metadata.is_null()) row.metadata = body.Take("metadata");
+    TakeCommandKeys(body, row);
+    TakeSettings(object, row.fields);
+    TakeOpenAiSettings(body, *row.endpoint, row.fields);
+    object.AddAll(std::move(body));
+    row.model = object.Take("model");
+  });
+  NoteOtherKeys(object, row);
+}
+
+void RowParser::ReadRequestRow(JsonObject& object, Row& row) const {
+  NoteStrayPicture(object, image_column_, row);
+  JsonObject data;
+  MoveKey(image_column_.empty() ? kDefaultImageColumn : image_column_, object, data);
+  if (!image_column_.empty() && !IsMissing(data[image_column_])) row.pictures.cell = data[image_column_];
+  Attempt(row, [&] { TakeSettings(object, row.fields); });
+  NoteOtherKeys(object, row);
+  object.AddAll(std::move(data));
+}
+
+void RowParser::ReadDataRow(JsonObject& object, Row& row) const {
+  NoteStrayPicture(object, image_column_, row);
+  if (!image_column_.empty() && !IsMissing(object[image_column_])) row.pictures.cell = object[image_column_];
+  row.pictures.may_be_data = !options_.image_column;
+  Attempt(row, [&] {
+    row.fields.prompt = template_.Fill([&](const std::string& name) {
+      if (IsMissing(object[name])) throw InputError(fmt::format("the row has no {} for its prompt", AbridgeJson(name)));
+      return object[name].Unquoted();
+    });
+    row.text_bytes = std::max(row.text_bytes, row.fields.prompt->size());
+  });
+  std::erase_if(object.members(), [](const JsonMember& any) { return any.key == "id" || any.key == "metadata"; });
+
+  // What made the prompt is data, whatever its name. So is a prompt that is replaced.
+  JsonObject data;
+  for (const std::string& name : template_.names()) MoveKey(name, object, data);
+  for (const std::string& name : {std::string("prompt"), image_column_, std::string(kDefaultImageColumn)}) {
+    MoveKey(name, object, data);
+  }
+  if (options_.keys == RowOptions::Keys::kSettings) Attempt(row, [&] { TakeSettings(object, row.fields); });
+  if (options_.keys != RowOptions::Keys::kData) NoteOtherKeys(object, row);
+  for (const auto& [key, value] : object.members()) {
+    const bool is_unsaid = options_.keys == RowOptions::Keys::kUnsaid && !value.is_null();
+    if (!is_unsaid || (FindSetting(key) == nullptr && !FaultAsOtherKey(key))) continue;
+    throw InputError(fmt::format(
+        "the key {} could be data or a setting; add --row-keys data or --row-keys settings to say which the keys are",
+        AbridgeJson(key)));
+  }
+  data.AddAll(std::move(object));
+  object = std::move(data);
+}
+
+void RowParser::NoteStrayPicture(const JsonObject& object, std::string_view image_key, Row& row) const {
+  if (options_.image_column == "") return;
+  const auto stray = std::ranges::find_if(object.members(), [&](const JsonMember& member) {
+    const bool is_setting = FindSetting(member.key) != nullptr && !makes_prompts();
+    return member.key != image_key && member.key != "images" && !is_setting && NamesPicture(member.value);
+  });
+  if (stray != object.members().end()) row.pictures.stray = *stray;
+}
+
+void RowParser::ReadCells(const Sheet& sheet, const SheetRow& cells, Row& row) const {
+  const auto cell = [&](std::string_view name) {
+    const std::optional<size_t> column = name.empty() ? std::nullopt : sheet.FindColumn(name);
+    return column ? std::string_view(cells.cells[*column]) : "";
+  };
+  if (const std::string_view id = Trimmed(cell("id")); !id.empty()) row.id = JsonText(id);
+  const JsonObject by_name = CellsByName(sheet.header(), cells.cells);
+  row.metadata = by_name.Joined();
+  if (const std::string_view image = Trimmed(cell(image_column_)); !image.empty()) row.pictures.cell = JsonText(image);
+  row.pictures.may_be_data = !options_.image_column;
+  const std::optional<size_t> image_column = sheet.FindColumn(image_column_);
+  NoteStrayPicture(by_name, image_column ? sheet.header()[*image_column] : "", row);
+
+  Attempt(row, [&] {
+    if (!cells.fault.empty()) throw InputError(cells.fault);
+    for (const std::string& text : cells.cells) RefuseNul(text);
+    const std::vector<std::string>& names = template_.names();
+    if (!names.empty() && std::ranges::all_of(names, [&](const std::string& name) { return Trimmed(cell(name)).empty(); })) {
+      throw InputError(fmt::format("the prompt is empty: there is nothing in the column {}", AbridgeJson(names[0])));
+    }
+    row.fields.prompt = template_.Fill([&](const std::string& name) { return std::string(cell(name)); });
+    row.text_bytes = row.fields.prompt->size();
+  });
+  row.is_unreadable = row.error.has_value();
+  row.text_bytes = std::max(row.text_bytes, row.metadata.text().size());
+}
+
+void RowParser::ReadLine(const std::string& text, Row& row) const {
+  const JsonText trimmed(Trimmed(text));
+  if (!options_.image_column.value_or("").empty()) {
+    row.pictures.cell = trimmed;
+    row.metadata = JsonText(Json::object({{image_column_, Trimmed(text)}}));
+  } else if (!options_.image_column && NamesPicture(trimmed)) {
+    row.pictures.stray = {"text", trimmed};
+  }
+  Attempt(row, [&] {
+    RefuseNul(text);
+    row.fields.prompt = template_.Fill([&](const std::string& /*name*/) { return text; });
+    row.text_bytes = row.fields.prompt->size();
+  });
+}
+
+}  // namespace rote

@@ -1,0 +1,54 @@
+#include "tools/cli/request_file.h"
+
+#include <fmt/core.h>
+
+#include "engine/request/resolver.h"
+#include "tools/cli/log.h"
+
+namespace rote {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string DescribeSampling(const RequestFields& defaults, const Model& model) {
+  const SamplingSettings used = ResolveSampling(defaults, model.defaults);
+  std::string text = used.temperature == 0 ? "greedy"
+                                           : fmt::format("temperature {}, top-k {}, top-p {}, min-p {}",
+                                                         used.temperature, used.top_k, used.top_p, used.min_p);
+  if (used.has_penalties()) {
+    text += fmt::format(", repetition penalty {}, presence penalty {}, frequency penalty {}", used.repetition_penalty,
+                        used.presence_penalty, used.frequency_penalty);
+  }
+  return fmt::format("{}, seed {}, at most {} tokens", text, defaults.seed.value_or(Seed()).value,
+                     defaults.max_tokens.value_or(0));
+}
+
+}  // namespace
+
+RequestFields RowDefaults(std::span<const GivenFlag> flags) {
+  RequestFields defaults = RequestDefaults(flags);
+  if (!defaults.max_tokens) defaults.max_tokens = kDefaultMaxTokens;
+  if (!defaults.seed) defaults.seed = Seed();
+  return defaults;
+}
+
+ImageAccess ImageAccessOf(const RequestFile& file) {
+  std::error_code ignored;
+  const bool is_file = file.path != "/dev/stdin" && fs::is_regular_file(file.path, ignored);
+  ImageAccess access{.folder = is_file ? fs::path(file.path).parent_path() : ""};
+  access.roots = {ResolvePath("."), ResolvePath("." / access.folder)};
+  for (const std::string& root : file.image_roots) {
+    if (!fs::is_directory(root, ignored)) throw InputError(fmt::format("--image-root is \"{}\"; expected a folder", root));
+    access.roots.push_back(ResolvePath(root));
+  }
+  return access;
+}
+
+void AnnounceJob(const Runtime& runtime, const RequestFields& defaults, const std::string& images) {
+  Log(LogLevel::kInfo, fmt::format("model {} on {}; {}{}{}", runtime.model_choice.name, runtime.device_name,
+                                   DescribeSampling(defaults, runtime.model), images.empty() ? "" : "; ", images));
+  AnnounceRuntime(runtime);
+  if (runtime.model.tokenizer != nullptr) AnnounceIfRaw(runtime.model, defaults);
+}
+
+}  // namespace rote
