@@ -8,16 +8,19 @@ import itertools
 import json
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 EXIT_DONE, EXIT_SOME_FAILED, EXIT_BAD_INPUT, EXIT_FAILED = range(4)
 PR_SET_PDEATHSIG = 1
 LOCK_PATIENCE_SECONDS = 60
+OTHER_FORMATS = {".csv", ".tsv", ".json", ".xlsx", ".xls", ".parquet", ".arrow", ".feather", ".gz", ".zst", ".zip"}
 
 
 class Failure(Exception):
@@ -51,6 +54,34 @@ def read_rows(path: Path) -> Iterator[tuple[bytes, bool]]:
         yield b"".join(records), failed
 
 
+def results_in(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Each line that is not an error record, after what tells it from other results."""
+    with path.open("rb") as file:
+        for line in file:
+            try:
+                record = json.loads(line)
+            except ValueError:
+                record = None
+            if not isinstance(record, dict) or not record.keys() & {"request_hash", "error"}:
+                yield hash(line), line
+            elif record.get("error") is None:
+                yield hash((str(record.get("custom_id", record.get("id"))), str(record.get("request_hash")))), line
+
+
+def keep_dropped(earlier: Path, draft: Path) -> None:
+    """Adds the results that the new file lacks to OUT.dropped, as rote does."""
+    kept = {key for key, _ in results_in(draft)}
+    lines = (line for key, line in results_in(earlier) if key not in kept and line.strip())
+    if (first := next(lines, None)) is None:
+        return
+    path, mode = f"{earlier}.dropped", earlier.stat().st_mode & 0o666 | 0o600
+    with open(path, "ab", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, mode)) as file:
+        file.writelines(line.rstrip(b"\n") + b"\n" for line in itertools.chain([first], lines))
+        file.flush()
+        os.fsync(file.fileno())
+    print(f"what only the earlier {earlier.name} held was added to {path}", file=sys.stderr)
+
+
 def join(output: Path, count: int) -> int:
     """Deals the shards' rows back into input order. The shards stay, so that running them again repairs the job."""
     paths = shard_paths(output, count)
@@ -64,6 +95,8 @@ def join(output: Path, count: int) -> int:
     failures = 0
     try:
         with draft.open("wb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
             shards = [read_rows(path) for path in paths]
             for index in itertools.cycle(range(count)):
                 if (row := next(shards[index], None)) is None:
@@ -75,6 +108,8 @@ def join(output: Path, count: int) -> int:
                     raise Failure(f"{path} has too many rows for {paths[index]}; run all shards on the same input")
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            keep_dropped(target, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
@@ -95,7 +130,7 @@ def wait_for_lock(journal: Path) -> None:
 
 
 def run_shard(command: list[str], output: Path, folder: Path) -> int:
-    """The Ray task. It raises ChildProcessError, and is then tried again, if a signal ended rote."""
+    """The Ray task. It raises ChildProcessError if a signal ended rote."""
     worker, prctl = os.getpid(), ctypes.CDLL(None).prctl
 
     def die_with_worker() -> None:
@@ -122,6 +157,24 @@ def check_job(source: Path, output: Path, flags: list[str]) -> None:
         raise Failure(f"{flag} is set for each shard; remove it from rote's flags")
 
 
+def run_with_retries(start: Callable[[int], Any], count: int, retries: int) -> list[int]:
+    """Each shard's exit code. Ray's own retries would not do: it does not count those of a task killed for memory."""
+    import ray
+
+    exit_codes = [EXIT_FAILED] * count
+    running = {start(index): (index, retries) for index in range(count)}
+    while running:
+        [ended], _ = ray.wait(list(running))
+        index, retries_left = running.pop(ended)
+        try:
+            exit_codes[index] = ray.get(ended)
+        except ray.exceptions.RayError as error:
+            print(f"shard {index}, with {retries_left} retries left: {error}", file=sys.stderr)
+            if retries_left > 0:
+                running[start(index)] = (index, retries_left - 1)
+    return exit_codes
+
+
 def run(options: argparse.Namespace, flags: list[str]) -> int:
     check_job(options.input, options.output, flags)
     import ray  # Only here, so that joining needs nothing installed.
@@ -142,20 +195,12 @@ def run(options: argparse.Namespace, flags: list[str]) -> int:
     usual = ["--device", "cuda"] if gpus else ["--threads", str(threads)]
     usual += ["--model", model] if (model := os.environ.get("ROTE_MODEL")) else []
     batch = [options.rote, "batch", str(options.input.absolute()), *usual, *flags]
-    task = ray.remote(run_shard).options(
-        num_cpus=threads, num_gpus=min(gpus, 1), max_retries=options.retries, retry_exceptions=[ChildProcessError]
-    )
-    tasks = [
-        task.remote([*batch, "--shard", f"{index}/{count}", "-o", str(path)], path, Path.cwd())
-        for index, path in enumerate(paths)
-    ]
-    exit_codes = []
-    for index, pending in enumerate(tasks):
-        try:
-            exit_codes.append(ray.get(pending))
-        except ray.exceptions.RayError as error:
-            print(f"shard {index}: {error}", file=sys.stderr)
-            exit_codes.append(EXIT_FAILED)
+    task = ray.remote(run_shard).options(num_cpus=threads, num_gpus=min(gpus, 1), max_retries=0)
+
+    def start(index: int) -> Any:
+        return task.remote([*batch, "--shard", f"{index}/{count}", "-o", str(paths[index])], paths[index], Path.cwd())
+
+    exit_codes = run_with_retries(start, count, options.retries)
     if unfinished := [str(index) for index, code in enumerate(exit_codes) if code > EXIT_SOME_FAILED]:
         raise Failure(
             f"these shards did not finish: {', '.join(unfinished)}; the same command resumes", max(exit_codes)
@@ -176,7 +221,7 @@ def main(arguments: list[str]) -> int:
     runner.add_argument("input", type=Path)
     runner.add_argument("--address", default="auto", help="the Ray cluster (default: the one this machine is in)")
     runner.add_argument("--rote", default=str(Path(__file__).resolve().parents[2] / "bazel-bin/rote"), help="its path")
-    runner.add_argument("--retries", type=lambda text: count_from(0, text), default=3, help="for each lost shard")
+    runner.add_argument("--retries", type=lambda text: count_from(0, text), default=3, help="for each shard")
     joiner = commands.add_parser("join", help="join OUTPUT.shard-I-of-N into OUTPUT")
     for command in (runner, joiner):
         command.add_argument("-o", "--output", type=Path, required=True)
@@ -184,6 +229,8 @@ def main(arguments: list[str]) -> int:
     split = arguments.index("--") if "--" in arguments and arguments[0] == "run" else len(arguments)
     options = parser.parse_args(arguments[:split])
     try:
+        if options.output.suffix.lower() in OTHER_FORMATS:
+            raise Failure(f"results are JSON Lines; name the output {options.output.with_suffix('.jsonl')}")
         return (
             run(options, arguments[split + 1 :]) if options.command == "run" else join(options.output, options.shards)
         )
