@@ -1,3 +1,5 @@
+exports_files(["docs/examples/recorded.jsonl"])
+
 cc_binary(
     name = "rote",
     # A bundle keeps its libraries in ../lib. Unlike RUNPATH, RPATH also serves the libraries that they load.

@@ -144,7 +144,8 @@ void Generation::AddText(int32_t token) {
     return;
   }
   if (matcher_ && !is_thinking_) matcher_->Feed(bytes);
-  const bool is_hidden = tokenizer_->IsSpecial(token) && (!keeps_special_ || std::ranges::count(model_end_tokens_, token) > 0);
+  const bool is_hidden =
+      tokenizer_->IsSpecial(token) && (!keeps_special_ || std::ranges::count(model_end_tokens_, token) > 0);
   std::string text = is_hidden ? "" : decoder_->Push(token);
   if (skips_line_breaks_) {
     text.erase(0, text.find_first_not_of('\n'));

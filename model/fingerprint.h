@@ -13,8 +13,8 @@
 
 namespace rote {
 
-// A digest of every byte of the files that decide a model's tokens, wherever they are. The weights are hashed on threads
-// of its own, so that they can load meanwhile.
+// A digest of every byte of the files that decide a model's tokens, wherever they are. The weights are hashed on
+// threads of its own, so that they can load meanwhile.
 class Fingerprint {
  public:
   // The model's checkpoint must outlive it. The model itself may move.

@@ -60,7 +60,8 @@ JobSize SizeFor(const RowSurvey& survey, const JobSettings& settings) {
   constexpr int kSlack = 256;
   int64_t prompt = static_cast<int64_t>(survey.longest_row_bytes) + TemplateTokens(settings) + kSlack;
   // An image's tokens are not known until it is read.
-  if ((survey.has_image_cells || survey.has_other_images) && settings.model->connector != nullptr) prompt = settings.context;
+  if ((survey.has_image_cells || survey.has_other_images) && settings.model->connector != nullptr)
+    prompt = settings.context;
   const RequestFields& defaults = settings.defaults;
   const int64_t answer = std::max(survey.longest_answer, defaults.max_tokens.value_or(0));
   return {.requests = settings.shard.ShareOf(survey.rows) * defaults.samples.value_or(1) + survey.samples_in_rows,

@@ -192,7 +192,8 @@ std::optional<RecordPlace> Journal::Claim(const JsonText& id, std::string_view r
 
 void Journal::RefuseToDrop() const {
   if (overwrite_ || unclaimed() == 0) return;
-  const RecordPlace& place = std::ranges::find_if(saved_, [](const auto& any) { return !any.second.claimed; })->second.place;
+  const RecordPlace& place =
+      std::ranges::find_if(saved_, [](const auto& any) { return !any.second.claimed; })->second.place;
   throw InputError(fmt::format(
       "this job would drop {} of the finished records, such as id {} in {}, because their rows, the settings or the "
       "model changed; add --overwrite to move them to {}, or choose another output",

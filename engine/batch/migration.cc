@@ -41,10 +41,10 @@ std::string OldFingerprint(const Model& model, const GgufFile* gguf) {
 
 std::string OldRequestHash(const Request& request, std::string_view fingerprint) {
   const SamplingSettings& sampling = request.sampling;
-  Json members = Json::array({request.prompt, request.max_tokens, request.seed, request.stop, request.ignore_eos,
-                              request.logprobs, request.continues_text, sampling.temperature, sampling.top_k,
-                              sampling.top_p, sampling.min_p, sampling.repetition_penalty, sampling.presence_penalty,
-                              sampling.frequency_penalty});
+  Json members =
+      Json::array({request.prompt, request.max_tokens, request.seed, request.stop, request.ignore_eos, request.logprobs,
+                   request.continues_text, sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
+                   sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty});
   for (const ImageSpan& span : request.tiles.spans) members.push_back(span.digest);
   if (request.constraint) members.push_back(Json::array({request.constraint->digest(), request.may_think_first}));
   return Sha256({fingerprint, DumpJson(members)});
@@ -68,13 +68,15 @@ bool ReadsTheSame(const JsonObject& record, Request request, const Model& model)
   const Json tokens = record["token_ids"].Parse();
   if (model.tokenizer == nullptr || tokens.empty()) return true;
   // White space alone was cut off by a stop before thinking could open.
-  if (model.thinking && !request.continues_text && !record.Has("reasoning") && Trimmed(record["text"].Unquoted()).empty()) {
+  if (model.thinking && !request.continues_text && !record.Has("reasoning") &&
+      Trimmed(record["text"].Unquoted()).empty()) {
     return false;
   }
   request.max_tokens = static_cast<int>(tokens.size());
   request.logprobs = -1;
   request.constraint = nullptr;  // Only the engine's thread may match it.
-  Generation generation(request, model.tokenizer.get(), model.defaults.end_tokens, std::numeric_limits<int>::max() - 1, nullptr);
+  Generation generation(request, model.tokenizer.get(), model.defaults.end_tokens, std::numeric_limits<int>::max() - 1,
+                        nullptr);
   if (model.thinking) generation.SeparateThinking(request, *model.thinking, nullptr);
   for (const Json& token : tokens) {
     if (!token.is_number_unsigned() || generation.Accept(token.get<int32_t>(), nullptr)) break;
@@ -94,16 +96,19 @@ bool OpenAiRecordIsSound(const JsonObject& record, const Request& request, const
   for (int32_t token = 0; !request.stop.empty() && token < tokenizer.size(); ++token) {
     if (!tokenizer.IsSpecial(token)) continue;
     if (!request.ignore_eos && std::ranges::count(model.defaults.end_tokens, token) > 0) continue;
-    const auto spells_it = [&](const std::string& stop) { return stop.find(tokenizer.TokenBytes(token)) != std::string::npos; };
+    const auto spells_it = [&](const std::string& stop) {
+      return stop.find(tokenizer.TokenBytes(token)) != std::string::npos;
+    };
     if (std::ranges::any_of(request.stop, spells_it)) return false;
   }
   if (!model.thinking || request.continues_text) return true;
   const Json choices = JsonObject::Of(JsonObject::Of(record["response"])["body"])["choices"].Parse();
   return !ThoughtUnnoticed(model) && std::all_of(choices.begin(), choices.end(), [](const Json& choice) {
-           const Json::json_pointer content("/message/content");
-           if (!choice.contains(content) || !choice[content].is_string()) return false;
-           return choice["message"].contains("reasoning") || choice[content].get<std::string>().find_first_not_of(" \t\r\n") == 0;
-         });
+    const Json::json_pointer content("/message/content");
+    if (!choice.contains(content) || !choice[content].is_string()) return false;
+    return choice["message"].contains("reasoning") ||
+           choice[content].get<std::string>().find_first_not_of(" \t\r\n") == 0;
+  });
 }
 
 }  // namespace

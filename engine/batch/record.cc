@@ -28,8 +28,9 @@ JsonObject OwnRecord(const Task& task) {
 }
 
 JsonText Body(const Task& task, Endpoint endpoint, std::string_view digest, const JobSettings& settings) {
-  JsonObject body = task.saved ? JsonObject::Of(JsonObject::Of(task.saved->ReadRecord()["response"])["body"])
-                               : JsonObject::Of(OpenAiBody(endpoint, task.requests[0], task.results, *settings.model->tokenizer));
+  JsonObject body =
+      task.saved ? JsonObject::Of(JsonObject::Of(task.saved->ReadRecord()["response"])["body"])
+                 : JsonObject::Of(OpenAiBody(endpoint, task.requests[0], task.results, *settings.model->tokenizer));
   body.Set("id", JsonText(OpenAiId(endpoint, digest)));
   body.Set("model", JsonText(settings.model_name));
   return body.Joined();

@@ -27,7 +27,8 @@ RecordFile::RecordFile(const std::filesystem::path& path, int open_flags) : path
 }
 
 RecordPlace RecordFile::Append(std::string line) {
-  const RecordPlace place{.file = this, .offset = end_, .size = std::ssize(line), .checksum = std::hash<std::string>()(line)};
+  const RecordPlace place{
+      .file = this, .offset = end_, .size = std::ssize(line), .checksum = std::hash<std::string>()(line)};
   line += '\n';
   if (!file_.WriteAt(end_, line)) throw Failure("write to");
   end_ += std::ssize(line);

@@ -25,7 +25,8 @@ void SeedAndHash(Task& task, int samples, std::string_view fingerprint) {
 
 std::string Task::RecordHash(const std::string& first_hash) const {
   if (!endpoint) return first_hash;
-  return HexDigest(HashFunction::kSha256, {first_hash, fmt::format(" {} {}", static_cast<int>(*endpoint), requests.size())});
+  return HexDigest(HashFunction::kSha256,
+                   {first_hash, fmt::format(" {} {}", static_cast<int>(*endpoint), requests.size())});
 }
 
 void TaskMaker::Add(Row row, const std::function<void(Task task)>& take) {
@@ -69,7 +70,8 @@ Request TaskMaker::Resolve(Row& row) {
     throw InputError(fmt::format("n is {}; expected an integer from 1 to {}", fields.samples.value_or(1), kMaxChoices));
   }
   if (!row.model.is_null() && row.model.Unquoted() != settings_->model_name) {
-    WarnOnce(fmt::format("rows that name the model {} are answered by {}", row.model.Abridged(), settings_->model_name));
+    WarnOnce(
+        fmt::format("rows that name the model {} are answered by {}", row.model.Abridged(), settings_->model_name));
   }
   if (!fields.seed) fields.seed = Seed{DeriveSeed(settings_->defaults.seed.value_or(Seed()).value, row.id)};
   if (fields.seed->is_random) {

@@ -47,8 +47,8 @@ void JudgeRecording(const Recording& recording, const CheckSettings& settings, c
     fail("sampled tokens hold only for the build and device that recorded them");
   } else {
     try {
-      // Sound weights pass the recorded tokens even if the engine is broken. The scorer shares neither its scheduler nor
-      // its caches, so it can judge today's tokens too.
+      // Sound weights pass the recorded tokens even if the engine is broken. The scorer shares neither its scheduler
+      // nor its caches, so it can judge today's tokens too.
       const Gap recorded = WidestGap(run.request, recording.tokens, "the recorded answer", model, scorer());
       const Gap todays = WidestGap(run.request, run.result.tokens, "today's answer", model, scorer());
       const bool todays_is_wider = todays.nats > recorded.nats;
@@ -118,8 +118,9 @@ void RunGroup(std::span<const Case> cases, const Model& model, Backend& backend,
 
 }  // namespace
 
-std::vector<CaseRun> RunCases(std::span<const Case> cases, const RequestFields& defaults, const Model& model, Backend& backend,
-                              const CheckSettings& settings, const std::function<void(size_t answered)>& on_progress) {
+std::vector<CaseRun> RunCases(std::span<const Case> cases, const RequestFields& defaults, const Model& model,
+                              Backend& backend, const CheckSettings& settings,
+                              const std::function<void(size_t answered)>& on_progress) {
   std::vector<CaseRun> runs(cases.size());
   RequestResolver resolver(model, settings.context, settings.images);
   for (size_t done = 0; done < cases.size();) {

@@ -30,8 +30,9 @@ struct CheckSettings {
 };
 
 // Answers and judges each case. `on_progress` gets the number answered after each step.
-std::vector<CaseRun> RunCases(std::span<const Case> cases, const RequestFields& defaults, const Model& model, Backend& backend,
-                              const CheckSettings& settings, const std::function<void(size_t answered)>& on_progress);
+std::vector<CaseRun> RunCases(std::span<const Case> cases, const RequestFields& defaults, const Model& model,
+                              Backend& backend, const CheckSettings& settings,
+                              const std::function<void(size_t answered)>& on_progress);
 
 }  // namespace rote
 

@@ -22,7 +22,8 @@ bool KeepAllowed(const TokenMask& mask, std::span<const int32_t> given, std::spa
 
 }  // namespace
 
-Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, const Model& model, Scorer& scorer) {
+Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, const Model& model,
+              Scorer& scorer) {
   const auto impossible = [&] { return InputError(fmt::format("{} goes on past this request's end", name)); };
   if (std::ssize(answer) > request.max_tokens) throw impossible();
   CheckVocabulary(answer, model.spec);
@@ -32,8 +33,8 @@ Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::stri
   // It follows the answer, to know the penalties and the end.
   Request without_logprobs = request;
   without_logprobs.logprobs = -1;
-  Generation generation(without_logprobs, model.tokenizer.get(), model.defaults.end_tokens, static_cast<int>(tokens.size()) + 1,
-                        nullptr);
+  Generation generation(without_logprobs, model.tokenizer.get(), model.defaults.end_tokens,
+                        static_cast<int>(tokens.size()) + 1, nullptr);
   const std::span<const int32_t> end_tokens = generation.end_tokens();
   if (model.thinking) generation.SeparateThinking(request, *model.thinking, nullptr);
   std::optional<TokenIndex> token_index;
@@ -53,7 +54,8 @@ Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::stri
     const std::span<const int32_t> given = at_end ? end_tokens : answer.subspan(position, 1);
     if (given.empty()) throw InputError(fmt::format("{} ends before this request can", name));
     const Allowed allowed = generation.NextAllowed();
-    if (token_index && allowed.constraint && !KeepAllowed(token_index->MaskOf(token_index->Find(allowed)), given, logits)) {
+    if (token_index && allowed.constraint &&
+        !KeepAllowed(token_index->MaskOf(token_index->Find(allowed)), given, logits)) {
       throw InputError(fmt::format("{} breaks the schema or choices", name));
     }
 

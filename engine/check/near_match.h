@@ -20,7 +20,8 @@ struct Gap {
 // Feeds `answer` after the request's prompt and gives its widest gap, after penalties and the constraint. Unless the
 // length or a stop string ends it, the end-of-text token must be near the best too. Throws InputError, which calls the
 // answer `name`, if the request could not give this answer on any device.
-Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, const Model& model, Scorer& scorer);
+Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, const Model& model,
+              Scorer& scorer);
 
 }  // namespace rote
 

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "engine/rows/row_reader.h"
 #include "engine/check/expectations.h"
 #include "engine/request/request.h"
 #include "engine/rows/row_images.h"
+#include "engine/rows/row_reader.h"
 
 namespace rote {
 

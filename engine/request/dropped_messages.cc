@@ -77,8 +77,9 @@ void RefuseIfDropped(const ChatTemplate& chat_template, Json messages, Json argu
   for (size_t i = 0; i < messages.size(); ++i) {
     const std::string role = AbridgeJson(messages[i]["role"]);
     PlantInMessage(messages[i],
-                   i < unlisted ? fmt::format("the {} message", role)
-                                : fmt::format("message {} (messages[{}], role {})", i - unlisted + 1, i - unlisted, role),
+                   i < unlisted
+                       ? fmt::format("the {} message", role)
+                       : fmt::format("message {} (messages[{}], role {})", i - unlisted + 1, i - unlisted, role),
                    tracers);
   }
   if (arguments.contains("tools")) {

@@ -55,7 +55,8 @@ Endpoint EndpointOf(const JsonText& url) {
 
 void TakeOpenAiSettings(JsonObject& body, Endpoint endpoint, RequestFields& fields) {
   std::erase_if(body.members(), [](const JsonMember& member) {
-    return member.value.is_null() || AsksForNothing(member) || (member.key == "stream" && member.value.text() == "false");
+    return member.value.is_null() || AsksForNothing(member) ||
+           (member.key == "stream" && member.value.text() == "false");
   });
   if (endpoint == Endpoint::kChat) {
     const JsonText wanted = body.Take("logprobs");

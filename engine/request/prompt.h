@@ -13,8 +13,8 @@ struct PromptText {
   bool raw = false;  // No template made it, so the tokenizer adds its BOS.
 };
 
-// The text of fields that have their defaults, and a prompt or messages. It takes the texts out of them, as those may be
-// too large to copy, and adds their images to `images`. `chat_template` may be null. Faults throw InputError.
+// The text of fields that have their defaults, and a prompt or messages. It takes the texts out of them, as those may
+// be too large to copy, and adds their images to `images`. `chat_template` may be null. Faults throw InputError.
 PromptText RenderPrompt(RequestFields& fields, const ChatTemplate* chat_template, const ImageOrigins& origins,
                         ImageLoader& images);
 

@@ -35,13 +35,13 @@ struct Request {
   SamplingSettings sampling;
   std::vector<TokenBias> biases;  // In order of token, within the vocabulary, and none is 0.
   uint64_t seed = 0;
-  std::vector<std::string> stop;  // None is empty, and there are none without a tokenizer.
+  std::vector<std::string> stop;     // None is empty, and there are none without a tokenizer.
   std::vector<int32_t> stop_tokens;  // They end it as the model's end tokens do. Sorted, and within the vocabulary.
   bool ignore_eos = false;
-  int logprobs = -1;            // As SampleRow::top_logprobs.
-  bool continues_text = false;  // The answer continues raw text, so a leading space is part of it.
+  int logprobs = -1;               // As SampleRow::top_logprobs.
+  bool continues_text = false;     // The answer continues raw text, so a leading space is part of it.
   bool continues_message = false;  // It continues the assistant's last message, with the same effect.
-  bool keeps_special = false;  // Special tokens stay in the text, except the model's end tokens.
+  bool keeps_special = false;      // Special tokens stay in the text, except the model's end tokens.
   PromptTiles tiles;
   std::shared_ptr<Constraint> constraint;  // May be null. If not, there is a tokenizer, and no stop or minimum.
   bool may_think_first = false;            // Whether thinking may come before a constrained answer.

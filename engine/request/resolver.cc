@@ -43,7 +43,8 @@ void ResolveLength(const RequestFields& fields, const GenerationDefaults& defaul
                      "context_length_exceeded");
   }
   request.max_tokens = std::min(fields.max_tokens.value_or(context), context - static_cast<int>(prompt_tokens));
-  request.min_tokens = fields.min_tokens.value_or(request.constraint ? 0 : std::min(defaults.min_tokens, request.max_tokens));
+  request.min_tokens =
+      fields.min_tokens.value_or(request.constraint ? 0 : std::min(defaults.min_tokens, request.max_tokens));
   if (request.min_tokens > request.max_tokens) {
     throw InputError(fmt::format("min_tokens is {}, but max_tokens and the context allow only {}", request.min_tokens,
                                  request.max_tokens));
@@ -57,7 +58,8 @@ void CheckHasLogit(int32_t token, std::string_view key, const Model& model) {
 
 std::vector<TokenBias> ResolveBiases(const RequestFields& fields, const Model& model) {
   std::map<int32_t, float> by_token;
-  for (const int32_t token : model.defaults.suppressed_tokens) by_token[token] = -std::numeric_limits<float>::infinity();
+  for (const int32_t token : model.defaults.suppressed_tokens)
+    by_token[token] = -std::numeric_limits<float>::infinity();
   for (const auto [token, bias] : fields.logit_bias.value_or(std::vector<TokenBias>())) {
     CheckHasLogit(token, "logit_bias", model);
     by_token[token] = bias;

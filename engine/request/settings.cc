@@ -315,7 +315,8 @@ void TakeSettings(JsonObject& object, RequestFields& fields, bool is_openai) {
     try {
       if (setting != kSettings.end()) {
         setting->Read(member, is_openai, fields);
-      } else if (const std::optional<std::string> fault = FaultAsOtherKey(member.key); fault && !member.value.is_null()) {
+      } else if (const std::optional<std::string> fault = FaultAsOtherKey(member.key);
+                 fault && !member.value.is_null()) {
         throw InputError(*fault);
       }
     } catch (const InputError& error) {

@@ -37,8 +37,8 @@ struct RequestSetting {
   FieldAccess field;
   std::string_view expected;
   bool (*accepts)(const Json& value);
-  // What it came to, for the hash: null if that changes nothing, so that a new setting leaves stored hashes as they are.
-  // One that only shapes the prompt has none.
+  // What it came to, for the hash: null if that changes nothing, so that a new setting leaves stored hashes as they
+  // are. One that only shapes the prompt has none.
   Json (*outcome)(const Request& request) = nullptr;
   SettingFlag flag = {};
   std::string_view openai_key = {};           // Another name that a body may give it.
@@ -56,8 +56,8 @@ std::span<const RequestSetting> RequestSettings();
 const RequestSetting* FindSetting(std::string_view key);  // Null if there is none.
 const RequestSetting& SettingNamed(std::string_view key);
 
-// Moves an object's settings into `fields`, and leaves its other keys. After that it throws InputError for the first bad
-// value, near miss of a setting, or setting that rote lacks.
+// Moves an object's settings into `fields`, and leaves its other keys. After that it throws InputError for the first
+// bad value, near miss of a setting, or setting that rote lacks.
 void TakeSettings(JsonObject& object, RequestFields& fields, bool is_openai = false);
 
 // What TakeSettings would read these fields from.

@@ -37,7 +37,8 @@ void Transcoder::Open(std::string_view encoding) {
   // After a slash, iconv takes options that drop or replace characters.
   iconv_t converter = iconv_open("UTF-8", name.find('/') == std::string::npos ? name.c_str() : "none");
   if (reinterpret_cast<intptr_t>(converter) == -1) {
-    throw InputError(fmt::format("the character set \"{}\" is unknown; `iconv -l` lists those for --encoding", encoding));
+    throw InputError(
+        fmt::format("the character set \"{}\" is unknown; `iconv -l` lists those for --encoding", encoding));
   }
   converter_.reset(converter, iconv_close);
 }
@@ -45,8 +46,9 @@ void Transcoder::Open(std::string_view encoding) {
 std::string Transcoder::Convert(std::string_view bytes, bool last) {
   held_ += bytes;
   if (!has_started_) {
-    const auto* mark = std::ranges::find_if(
-        kMarks, [&](const auto& any) { return held_.starts_with(any.first) || (!last && any.first.starts_with(held_)); });
+    const auto* mark = std::ranges::find_if(kMarks, [&](const auto& any) {
+      return held_.starts_with(any.first) || (!last && any.first.starts_with(held_));
+    });
     if (mark != kMarks.end() && held_.size() < mark->first.size()) return "";
     if (mark != kMarks.end()) Open(mark->second);
     has_started_ = true;
@@ -60,7 +62,7 @@ std::string Transcoder::Convert(std::string_view bytes, bool last) {
   size_t in_left = held_.size();
   size_t out_left = text.size();
   const bool has_stopped = iconv(converter_.get(), &in, &in_left, &out, &out_left) == static_cast<size_t>(-1);
-  const bool is_invalid = has_stopped && (errno != EINVAL || last);  // EINVAL: a character is cut short.
+  const bool is_invalid = has_stopped && (errno != EINVAL || last);      // EINVAL: a character is cut short.
   if (last) iconv(converter_.get(), nullptr, nullptr, &out, &out_left);  // It may be waiting for an accent.
   text.resize(text.size() - out_left);
   line_ += std::ranges::count(text, '\n');

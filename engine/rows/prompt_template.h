@@ -26,7 +26,8 @@ class PromptTemplate {
   std::vector<std::string> names_;
 };
 
-inline constexpr const char* kConstantTemplateFault = "--prompt-template has no {name}, so all prompts would be the same";
+inline constexpr const char* kConstantTemplateFault =
+    "--prompt-template has no {name}, so all prompts would be the same";
 
 }  // namespace rote
 

@@ -41,7 +41,8 @@ bool NamesPicture(const JsonText& value) {
   std::string_view text = value.text();
   if (text.ends_with(']')) text.remove_suffix(1);  // A list of them.
   const std::string end = AsciiLowerCase(text.substr(text.size() - std::min(text.size(), kEndBytes)));
-  return text.starts_with("\"data:image/") || std::ranges::any_of(kEnds, [&](const char* any) { return end.ends_with(any); });
+  return text.starts_with("\"data:image/") ||
+         std::ranges::any_of(kEnds, [&](const char* any) { return end.ends_with(any); });
 }
 
 // Metadata that the keys cannot join without loss moves down a level.
@@ -209,7 +210,8 @@ void RowParser::ReadCells(const Sheet& sheet, const SheetRow& cells, Row& row) c
     if (!cells.fault.empty()) throw InputError(cells.fault);
     for (const std::string& text : cells.cells) RefuseNul(text);
     const std::vector<std::string>& names = template_.names();
-    if (!names.empty() && std::ranges::all_of(names, [&](const std::string& name) { return Trimmed(cell(name)).empty(); })) {
+    if (!names.empty() &&
+        std::ranges::all_of(names, [&](const std::string& name) { return Trimmed(cell(name)).empty(); })) {
       throw InputError(fmt::format("the prompt is empty: there is nothing in the column {}", AbridgeJson(names[0])));
     }
     row.fields.prompt = template_.Fill([&](const std::string& name) { return std::string(cell(name)); });

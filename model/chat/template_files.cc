@@ -33,8 +33,8 @@ void AddSpecialTokens(const Setting& config, TemplateFiles& files) {
 
 TemplateFiles TemplateFiles::Read(const std::filesystem::path& folder) {
   TemplateFiles files;
-  for (const auto& [name, file] : {std::pair{"default", folder / "chat_template.jinja"},
-                                   std::pair{"tool_use", folder / kToolTemplateFile}}) {
+  for (const auto& [name, file] :
+       {std::pair{"default", folder / "chat_template.jinja"}, std::pair{"tool_use", folder / kToolTemplateFile}}) {
     if (IsPresent(file)) files.templates[name] = {file, ReadWholeFile(file)};
   }
   if (const std::filesystem::path file = folder / "chat_template.json"; files.templates.empty()) {

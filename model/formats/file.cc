@@ -78,7 +78,9 @@ bool FileStamp::IsSameFile(const FileStamp& other) const {
 }
 
 bool FileStamp::IsUnchanged(const FileStamp& later) const {
-  const auto equal = [](const timespec& a, const timespec& b) { return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec; };
+  const auto equal = [](const timespec& a, const timespec& b) {
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+  };
   const struct stat& now = later.status_;
   // A writer can set the modification time back, but not the change time, which a new mode or link moves too.
   const bool status_explains = status_.st_mode != now.st_mode || status_.st_nlink != now.st_nlink;

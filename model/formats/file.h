@@ -24,8 +24,8 @@ bool FileExists(const std::filesystem::path& path);
 // Whether `folder / name` is an entry of that folder, and the name can be printed on one line.
 bool IsPlainFileName(std::string_view name);
 
-// The absolute path with no links, "." or ".." in it. What does not exist is taken as spelt, so a link to a file that is
-// yet to be made leads to that file. A descriptor in /proc/PID/fd is not followed. Throws SystemError for a loop.
+// The absolute path with no links, "." or ".." in it. What does not exist is taken as spelt, so a link to a file that
+// is yet to be made leads to that file. A descriptor in /proc/PID/fd is not followed. Throws SystemError for a loop.
 std::filesystem::path ResolvePath(const std::filesystem::path& path);
 
 // What errno says.

@@ -162,7 +162,8 @@ class HubModel {
       if (const auto found = Client().Find(name_.revision, file).file) return *found;
     }
     throw ModelError(fmt::format("the hub has no {} for {}@{} (HTTP 404); check the name and the revision{}", file,
-                                 name_.repository, cached.value_or(name_.revision), cached ? ", or use rote pull" : ""));
+                                 name_.repository, cached.value_or(name_.revision),
+                                 cached ? ", or use rote pull" : ""));
   }
 
   SmallFiles FindSmallFiles(const std::string& commit) {

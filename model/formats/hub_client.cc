@@ -44,7 +44,8 @@ class Backoff {
   bool Wait(const HttpResponse& response) {
     const std::chrono::seconds asked(SecondsAsked(response).value_or(0));
     if (!response.may_recover || failures_ == kRetries || asked > kLongestWait) return false;
-    if (asked.count() > 0) spdlog::warn("the hub answers HTTP {}; waiting {} s, as it asks", response.status, asked.count());
+    if (asked.count() > 0)
+      spdlog::warn("the hub answers HTTP {}; waiting {} s, as it asks", response.status, asked.count());
     std::this_thread::sleep_for(std::max<std::chrono::milliseconds>(asked, kFirstWait * (1 << failures_++)));
     return true;
   }
@@ -231,8 +232,9 @@ void HubClient::Fail(const HttpResponse& response, const std::string& revision, 
     case 403:
       throw refusal("access is denied; for a gated model, accept its terms on the hub and set HF_TOKEN");
     case 404:
-      throw refusal(fmt::format("check the name and the revision, {}{}", revision,
-                                IsHexDigest(revision, kSha1Digits) ? "; rote pull moves on from a commit that is gone" : ""));
+      throw refusal(
+          fmt::format("check the name and the revision, {}{}", revision,
+                      IsHexDigest(revision, kSha1Digits) ? "; rote pull moves on from a commit that is gone" : ""));
     default:
       const std::optional<int64_t> seconds = SecondsAsked(response);
       throw SystemError(fmt::format("{}; try again {}", answer, seconds ? fmt::format("in {} s", *seconds) : "later"));

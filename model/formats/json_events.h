@@ -30,6 +30,11 @@ namespace rote {
 inline constexpr unsigned kJsonReaderFlags =
     rapidjson::kParseNumbersAsStringsFlag | rapidjson::kParseNanAndInfFlag | rapidjson::kParseStopWhenDoneFlag;
 
+inline const char* DescribeJsonFault(rapidjson::ParseErrorCode code) {
+  if (code != rapidjson::kParseErrorStringEscapeInvalid) return rapidjson::GetParseError_En(code);
+  return "A string is not closed on its line, or has a bare tab or a wrong escape.";  // It has one code for them all.
+}
+
 // For each key, where it first appears. As in Python, a repeated key keeps its first place and its last value.
 std::vector<size_t> FirstPlaces(std::span<const std::string> keys);
 
@@ -44,7 +49,7 @@ class JsonEvents : public rapidjson::BaseReaderHandler<> {
   void Read() {
     if (text_.starts_with(kByteOrderMark)) stream_.src_ += kByteOrderMark.size();
     const rapidjson::ParseResult result = rapidjson::Reader().Parse<kJsonReaderFlags>(stream_, *this);
-    if (result.IsError()) Fail(rapidjson::GetParseError_En(result.Code()), result.Offset());
+    if (result.IsError()) Fail(DescribeJsonFault(result.Code()), result.Offset());
     const size_t rest = text_.find_first_not_of(" \t\r\n", stream_.Tell());
     if (rest != std::string_view::npos) Fail("Other text follows the value.", rest);
   }

@@ -212,9 +212,9 @@ std::optional<std::string> SkipJsonValue(const std::function<std::string_view()>
   rapidjson::BaseReaderHandler<> ignore;
   // Without recursion, so that a value that is too deep can be passed over.
   const rapidjson::ParseResult result =
-      rapidjson::Reader().Parse<kJsonReaderFlags | rapidjson::kParseIterativeFlag>(stream, ignore);
+      rapidjson::Reader().Parse < kJsonReaderFlags | rapidjson::kParseIterativeFlag > (stream, ignore);
   stream.UseUp();
-  return result.IsError() ? std::optional<std::string>(rapidjson::GetParseError_En(result.Code())) : std::nullopt;
+  return result.IsError() ? std::optional<std::string>(DescribeJsonFault(result.Code())) : std::nullopt;
 }
 
 }  // namespace rote

@@ -18,9 +18,19 @@ inline constexpr const char* kToolTemplateFile = "additional_chat_templates/tool
 
 // All else that rote reads from a folder. The order is part of a model's fingerprint.
 inline constexpr std::array kSettingsFiles = {
-    "added_tokens.json",       "chat_template.jinja",      "chat_template.json",    "config.json",  //
-    "generation_config.json",  "tokenizer.json",           "tokenizer.model",       "tokenizer_config.json",
-    "special_tokens_map.json", "preprocessor_config.json", "processor_config.json", kToolTemplateFile, kAdapterFile,
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "config.json",  //
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    kToolTemplateFile,
+    kAdapterFile,
 };
 
 // Each shard's file name, which is a plain one, with the tensors that the index places there. Throws ModelError.

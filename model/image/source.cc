@@ -86,7 +86,9 @@ std::optional<std::filesystem::path> ImageAccess::Find(std::string_view path) co
   if (roots.empty()) return folder / path;
   try {
     const std::filesystem::path file = ResolvePath(folder / path);
-    const auto holds = [&](const std::filesystem::path& root) { return std::ranges::mismatch(root, file).in1 == root.end(); };
+    const auto holds = [&](const std::filesystem::path& root) {
+      return std::ranges::mismatch(root, file).in1 == root.end();
+    };
     return std::ranges::any_of(roots, holds) ? std::optional(file) : std::nullopt;
   } catch (const SystemError&) {
     return std::nullopt;  // A message of its own would tell that the loop of links exists.

@@ -51,7 +51,7 @@ constexpr auto kPipelines = std::to_array<NamedPipeline>({
     {.name = "llama3", .words = kLlama3Words, .ignore_merges = true, .adds_bos = true},
     {.name = "llama-v3", .words = kLlama3Words, .ignore_merges = true, .adds_bos = true},
     {.name = "falcon3", .words = kLlama3Words, .ignore_merges = true, .adds_bos = true},
-    {.name = "gpt-4o", .words = kGpt4oWords},  // Phi-4-mini
+    {.name = "gpt-4o", .words = kGpt4oWords},                             // Phi-4-mini
     {.name = "smaug-bpe", .words = kLlama3Words, .ignore_merges = true},  // SmolLM3
     {.name = "dbrx", .words = kLlama3Words},                              // Phi-4
     {.name = "tekken", .words = kTekkenWords, .ignore_merges = true, .adds_bos = true},
@@ -120,7 +120,8 @@ void RefuseEqualScores(const GgufFile& file, std::span<const ScoredPiece> pieces
   std::optional<double> first;
   bool has_equals = false;
   for (size_t id = 0; id < pieces.size(); ++id) {
-    if (pieces[id].type != PieceType::kNormal || FirstCharacter(pieces[id].text).size == pieces[id].text.size()) continue;
+    if (pieces[id].type != PieceType::kNormal || FirstCharacter(pieces[id].text).size == pieces[id].text.size())
+      continue;
     if (first && scores[id] != first) return;
     has_equals = std::exchange(first, scores[id]).has_value();
   }

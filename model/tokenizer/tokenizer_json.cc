@@ -128,7 +128,8 @@ std::shared_ptr<const Bpe> ReadBpe(const Setting& model, BpeTables& tables) {
 }
 
 // The file's own list, then what only the config files have. As in the tokenizers library, a token that the vocabulary
-// lacks takes the next free id, whatever id it is listed with. Where tokenizer.json disagrees with that, neither is safe.
+// lacks takes the next free id, whatever id it is listed with. Where tokenizer.json disagrees with that, neither is
+// safe.
 std::vector<AddedToken> ReadAddedTokens(const Setting& list, const Vocabulary& vocabulary,
                                         const TokenizerConfig& config) {
   std::vector<AddedToken> tokens;

@@ -130,6 +130,14 @@ def default_model():
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def outside():
+    folder = os.environ.get("ROTE_OUTSIDE_DATA")
+    if not folder:
+        pytest.skip("ROTE_OUTSIDE_DATA is not set")
+    return Path(folder)
+
+
 @pytest.fixture
 def make_job(rote, tiny_llama, tmp_path):
     return lambda rows, *flags, model=tiny_llama: Job(rote, model, tmp_path, rows, *flags)

@@ -118,7 +118,6 @@ def convert_rope(config, keys, tensors):
     elif rope["rope_type"] != "default":
         keys |= {"rope.scaling.type": rope["rope_type"], "rope.scaling.factor": rope["factor"]}
         keys |= {f"rope.scaling.yarn_{key}": rope.get(key) for key in ("beta_fast", "beta_slow", "truncate")}
-        keys["rope.scaling.yarn_attn_factor"] = rope.get("attention_factor")
 
 
 def convert_vocabulary(tokenizer, pre):

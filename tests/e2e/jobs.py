@@ -1,6 +1,7 @@
 """A batch job's files and command, for the tests of `rote batch`."""
 
 import json
+import subprocess
 import time
 
 TIMEOUT_SECONDS = 120
@@ -19,6 +20,10 @@ def prompts(count, **fields):
     return [{"id": f"r{index}", "prompt": f"Say {index}."} | fields for index in range(count)]
 
 
+def openai_row(name, url, **body):
+    return {"custom_id": name, "method": "POST", "url": url, "body": {"model": "any"} | body}
+
+
 def wait_until(condition):
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
@@ -30,7 +35,7 @@ class Job:
     def __init__(self, rote, model, folder, rows, *flags):
         self.rote = rote
         self.input, self.output = folder / "in.jsonl", folder / "out.jsonl"
-        self.journal = folder / "out.jsonl.partial"
+        self.journal, self.dropped = folder / "out.jsonl.partial", folder / "out.jsonl.dropped"
         self.flags = ["-m", model, "--threads", 1, "-n", 6, "--temperature", 1, *flags]
         self.write(rows)
 
@@ -47,6 +52,19 @@ class Job:
         """Runs, and returns how many records were generated, were kept and failed."""
         stats = self.run(*flags, **options).stats()
         return tuple(int(stats[f"{kind}_records"]) for kind in ("generated", "kept", "failed"))
+
+    def start_on_stdin(self, rows, *flags):
+        """The process, once it has journalled these rows and waits for more."""
+        process = self.rote.start("batch", "-", "-o", self.output, *self.flags, *flags, stdin=subprocess.PIPE)
+        process.stdin.write(lines(rows).encode())
+        process.stdin.flush()
+        wait_until(lambda: len(self.journalled()) == len(rows) or process.poll() is not None)
+        assert process.poll() is None, process.stderr.read()
+        return process
+
+    def leave_journal(self, rows, *flags):
+        with self.start_on_stdin(rows, *flags) as process:
+            process.kill()
 
     def stream(self, *flags, **options):
         """What a fresh run without -o prints."""

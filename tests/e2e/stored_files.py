@@ -1,6 +1,6 @@
 """Makes the files that a release's users have stored, for tests/data/stored/VERSION. Run it once, with that release:
 
-    PYTHONPATH=. python tests/e2e/stored_files.py RELEASED_ROTE tests/data/stored/0.1.0
+PYTHONPATH=. python tests/e2e/stored_files.py RELEASED_ROTE tests/data/stored/0.1.0
 """
 
 import base64
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from checkpoints import END, add_tokens, make_reciting_model
 from gguf_files import convert
-from jobs import lines, wait_until
+from jobs import lines, openai_row, wait_until
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 MODEL = DATA / "models/tiny-idefics3"
@@ -21,10 +21,6 @@ FLAGS = ["-n", "6", "--seed", "3"]
 JOURNALLED_ROWS = 9
 PICTURE = DATA / "images/rgb8.png"
 SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
-
-
-def openai_row(name, url, **body):
-    return {"custom_id": name, "method": "POST", "url": url, "body": {"model": "any"} | body}
 
 
 def rows():

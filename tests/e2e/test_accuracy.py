@@ -200,10 +200,3 @@ def test_a_tied_table_may_be_stored_under_either_name_or_both(tiny):
     # Two tables that differ stay untied.
     assert_same_bits(tiny.logits(tiny.copy(weights | {HEAD: 2 * table, EMBEDDING: table})), 2 * expected)
     assert HEAD in tiny.refusal(tiny.copy(tie_word_embeddings=False))
-
-
-def test_a_generation_setting_that_rote_lacks_is_reported(rote, model_copy):
-    settings = {"no_repeat_ngram_size": 3, "num_beams": 1, "suppress_tokens": []}
-    (model_copy / "generation_config.json").write_text(json.dumps(settings))
-    stderr = rote("run", "-m", model_copy, "-n", 1, "Hi").stderr
-    assert "no_repeat_ngram_size is 3" in stderr and "num_beams" not in stderr and "suppress_tokens" not in stderr

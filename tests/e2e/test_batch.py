@@ -57,7 +57,7 @@ def test_bad_rows_neither_stop_the_job_nor_shift_results(make_job):
         ({"n": 0}, "n is 0"),
         ({"n": "2"}, 'n is "2"'),
         ({"seed": "random"}, "--seed random"),
-        ({"logit_bias": {"1": 2}}, "logit_bias"),
+        ({"logit_bias": [1, 2]}, "logit_bias"),
     ],
 )
 def test_a_setting_that_cannot_be_honoured_fails_its_row(make_job, fields, named):
@@ -178,15 +178,14 @@ def test_answers_end_at_1024_tokens_and_memory_is_sized_for_the_job(rote, model_
 
 @pytest.mark.parametrize("colon", [":", " \t: "])
 def test_memory_is_sized_by_a_rows_settings_however_they_are_spaced(rote, model_copy, tmp_path, colon):
-    row = {"prompt": "Sing.", "stop": "la", "n": 3, "max_tokens": 900}
+    row = {"prompt": "Sing.", "stop": "la", "n": 3, "temperature": 1, "max_tokens": 900}
     (tmp_path / "in.jsonl").write_text(json.dumps(row, separators=(",", colon)))
     outcome = rote("batch", tmp_path / "in.jsonl", "-m", make_endless_model(model_copy), "-n", 1, "--stats")
     assert int(outcome.stats()["kv_tokens"]) > 3 * 900
 
 
 def test_a_setting_whose_key_is_escaped_still_counts(rote, model_copy, tmp_path):
-    """The first pass over the file does not see it, so the job has to grow."""
-    (tmp_path / "in.jsonl").write_text('{"prompt": "Sing.", "\\u006e": 2, "max_t\\u006fkens": 900}\n')
+    (tmp_path / "in.jsonl").write_text('{"prompt": "Sing.", "\\u006e": 2, "temperature": 1, "max_t\\u006fkens": 900}\n')
     outcome = rote("batch", tmp_path / "in.jsonl", "-m", make_endless_model(model_copy), "--threads", 1, "-n", 1)
     assert [record["text"] for record in parse(outcome.stdout)] == ["la" * 900] * 2
 

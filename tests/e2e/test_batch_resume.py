@@ -13,21 +13,6 @@ import pytest
 from jobs import lines, parse, prompts, wait_until
 
 
-def start_on_stdin(rote, job, rows, *flags):
-    """A job that has journalled these rows and waits for more."""
-    process = rote.start("batch", "-", "-o", job.output, *job.flags, *flags, stdin=subprocess.PIPE)
-    process.stdin.write(lines(rows).encode())
-    process.stdin.flush()
-    wait_until(lambda: len(job.journalled()) == len(rows) or process.poll() is not None)
-    assert process.poll() is None, process.stderr.read()
-    return process
-
-
-def leave_journal(rote, job, rows, *flags):
-    with start_on_stdin(rote, job, rows, *flags) as process:
-        process.kill()
-
-
 def test_twenty_kills_lose_and_repeat_nothing(rote, make_job):
     """Rows go in through stdin, which stays open, so that no kill comes too late."""
     rows = prompts(420, logprobs=1)
@@ -54,7 +39,7 @@ def test_twenty_kills_lose_and_repeat_nothing(rote, make_job):
 def test_a_signal_after_40_of_100_rows(rote, make_job, signum, code):
     rows = prompts(100)
     job = make_job(rows)
-    with start_on_stdin(rote, job, rows[:40]) as process:
+    with job.start_on_stdin(rows[:40]) as process:
         process.send_signal(signum)
         assert process.wait(60) == code
     header = json.loads(job.journal.read_bytes().split(b"\n")[0])
@@ -127,7 +112,7 @@ def test_damaged_journals_cost_only_the_damaged_rows(rote, make_job):
     rows = prompts(4)
     job = make_job(rows)
     job.journal.write_text('{"rote_jour')
-    leave_journal(rote, job, rows)
+    job.leave_journal(rows)
     header, *records = job.journal.read_bytes().splitlines(keepends=True)
     job.journal.write_bytes(b"".join([header, records[0], b"\0" * 50 + records[1][50:], *records[2:]]))
     assert job.counts() == (1, 3, 0) and job.text() == job.stream()
@@ -139,7 +124,7 @@ def test_damaged_journals_cost_only_the_damaged_rows(rote, make_job):
 def test_a_journal_with_a_bad_header_is_not_trusted(rote, make_job, change):
     rows = prompts(2)
     job = make_job(rows)
-    leave_journal(rote, job, rows[:1])
+    job.leave_journal(rows[:1])
     header, record = parse(job.journal.read_text())
     job.journal.write_text(lines([header | change, record]))
     assert "not a journal header" in rote.error(*job.arguments(), code=2)
@@ -153,7 +138,7 @@ def test_a_journal_with_a_bad_header_is_not_trusted(rote, make_job, change):
 )
 def test_a_doubtful_record_runs_again(rote, make_job, damage):
     job = make_job(prompts(1))
-    leave_journal(rote, job, prompts(1))
+    job.leave_journal(prompts(1))
     header, record = job.journal.read_text().splitlines()
     job.journal.write_text(damage.format(header=header, record=record, hash=json.loads(record)["request_hash"]))
     assert job.counts("--overwrite") == (1, 0, 0) and job.text() == job.stream()
@@ -191,7 +176,7 @@ def test_outputs_that_cannot_be_written(rote, make_job, tmp_path):
 def test_a_second_job_is_kept_off_the_output(rote, make_job):
     rows = prompts(2)
     job = make_job(rows)
-    with start_on_stdin(rote, job, rows[:1]) as process:
+    with job.start_on_stdin(rows[:1]) as process:
         assert "another job" in rote.error(*job.arguments("--overwrite"), code=2)
         process.kill()
     assert job.counts() == (1, 1, 0)
@@ -200,7 +185,7 @@ def test_a_second_job_is_kept_off_the_output(rote, make_job):
 def test_a_drawn_seed_survives_a_kill(rote, make_job):
     rows = prompts(4)
     job = make_job(rows)
-    leave_journal(rote, job, rows[:2], "--seed", "random")
+    job.leave_journal(rows[:2], "--seed", "random")
     seed = parse(job.journal.read_text())[0]["seed"]
     assert seed != 0 and job.counts("--seed", "random") == (2, 2, 0)
     assert job.text() == job.stream("--seed", seed)
@@ -210,7 +195,7 @@ def test_a_drawn_seed_survives_a_kill(rote, make_job):
 def test_another_build_or_device_continues_with_a_warning(rote, make_job, key):
     rows = prompts(2)
     job = make_job(rows)
-    leave_journal(rote, job, rows[:1])
+    job.leave_journal(rows[:1])
     header, record = job.journal.read_text().split("\n")[:2]
     job.journal.write_text(lines([json.loads(header) | {key: "elsewhere"}, record]))
     outcome = job.run()

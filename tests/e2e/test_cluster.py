@@ -74,11 +74,17 @@ def test_join_takes_only_whole_shards(tmp_path, files, cause):
     assert outcome.returncode == (2 if cause else 0) and (cause or "joined") in outcome.stderr
     assert output.read_text() == ("earlier" if cause else '{"id":1}\n{"id":2}\n')
     assert not list(tmp_path.glob("*.tmp"))
+    assert cause or Path(f"{output}.dropped").read_text() == "earlier\n"
+
+
+def test_the_manuals_slurm_script_does_not_fall_back_to_the_cpu():
+    script = (DRIVER.parents[2] / "docs/cluster.md").read_text().partition("#SBATCH")[2].partition("```")[0]
+    assert "--gpus" in script and "--device cuda" in script
 
 
 @pytest.fixture
-def cluster(rote):
-    """The environment that names a new cluster on the loopback address."""
+def cluster(rote, request):
+    """The environment that names a new cluster on the loopback address. The parameter holds Ray's variables."""
     pytest.importorskip("ray")
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as home:  # Socket paths must be short.
         # Without this file Ray asks cloud metadata services where it runs, even with usage statistics off.
@@ -86,6 +92,7 @@ def cluster(rote):
         env = {name: value for name, value in rote.env.items() if not name.startswith("RAY_")}
         env |= {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token"}
         env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, this keeps Ray to the loopback address.
+        env |= getattr(request, "param", {})
         command = [sys.executable, "-c", CLUSTER, home]
         with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as head:
             address = head.stdout.readline().strip()
@@ -124,3 +131,21 @@ def test_ray_job_survives_a_killed_worker(rote, tiny_llama, tmp_path, cluster):
     output.unlink()
     refused = subprocess.run([*command, "--", *flags, "--top-p", "7"], env=cluster)
     assert refused.returncode == 2 and not output.exists()
+
+
+ALWAYS_SHORT_OF_MEMORY = {
+    "RAY_memory_usage_threshold": "0.001",
+    "RAY_min_memory_free_bytes": "-1",
+    "RAY_memory_monitor_refresh_ms": "100",
+}
+
+
+@pytest.mark.parametrize("cluster", [ALWAYS_SHORT_OF_MEMORY], indirect=True)
+def test_retries_bound_a_task_that_is_killed_for_memory(tmp_path, cluster):
+    sleeper = tmp_path / "rote"
+    sleeper.write_text("#!/bin/sh\nexec sleep 100\n")
+    sleeper.chmod(0o755)
+    command = [sys.executable, DRIVER, "run", write_job(tmp_path / "in.jsonl", 1), "-o", tmp_path / "out.jsonl"]
+    command += ["--shards", "1", "--retries", "1", "--rote", sleeper]
+    outcome = subprocess.run(command, env=cluster, capture_output=True, text=True, timeout=90)
+    assert outcome.returncode == 3 and outcome.stderr.count("retries left") == 2 and "memory" in outcome.stderr

@@ -1,17 +1,15 @@
 """GGUF files against the folders they were made from, and against files that others made; --quantize."""
 
 import json
-import os
 import random
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
 from checkpoints import update_json, write_weights
 from gguf_files import BF16, BYTE, CONTROL, NORMAL, Q4_0, Q8_0, UNKNOWN, Gguf, Tensor, convert, convert_vocabulary
 from test_accuracy import DATA, Model, assert_same_bits, read_weights
-from test_hub import COMMIT, NAME, Client, Hub
+from test_hub import COMMIT, NAME, NEXT_COMMIT, Client, Hub
 
 from tools.reference.accuracy import MAX_TOP_DIFFERENCE
 
@@ -23,9 +21,7 @@ EXPRESSIBLE = {
     "llama-odd": {},
     "mistral": NO_WINDOW,
     "qwen2": NO_WINDOW,
-    "qwen3": {
-        "rope_parameters": YARN | {"beta_fast": 4.0, "beta_slow": 2.0, "truncate": False, "attention_factor": 1.3}
-    },
+    "qwen3": {"rope_parameters": YARN | {"beta_fast": 4.0, "beta_slow": 2.0, "truncate": False}},
     "gemma2": {"query_pre_attn_scalar": 256},
     "gemma3_text": {"query_pre_attn_scalar": 64},
     "phi3": {},
@@ -48,13 +44,6 @@ def llama(tiny_llama):
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.gguf"
-
-
-@pytest.fixture
-def outside():
-    if not os.environ.get("ROTE_OUTSIDE_DATA"):
-        pytest.skip("ROTE_OUTSIDE_DATA is not set")
-    return Path(os.environ["ROTE_OUTSIDE_DATA"])
 
 
 def answer(rote, model, *flags):
@@ -102,6 +91,15 @@ def test_each_family_gives_the_logits_of_its_folder(load, path, name, flags):
         assert_same_bits(logits, expected)
 
 
+@pytest.mark.parametrize("factor", [0.878, 1.0])
+def test_yarn_keeps_its_magnitude_beside_an_attn_factor(load, path, factor):
+    model = load("qwen3")
+    config = {"rope_parameters": YARN}
+    file = convert(model.folder, config)
+    file.metadata["qwen3.rope.scaling.yarn_attn_factor"] = factor
+    assert_same_bits(model.logits(file.write(path)), model.logits(model.copy(**config)))
+
+
 def test_version_2_with_16_bit_tensors_and_another_alignment(load, path):
     model = load("llama-odd")
     file = convert(model.folder, make_matrix=lambda _, values: Tensor.of(values, BF16))
@@ -139,7 +137,14 @@ def test_sampling_settings_apply_once_sampling_is_on(rote, llama, path):
 
 
 @pytest.mark.parametrize(
-    ("name", "pre"), [("llama3", "llama-bpe"), ("qwen", "qwen2"), ("smollm2", "smollm"), ("tekken", "tekken")]
+    ("name", "pre"),
+    [
+        *(("llama3", pre) for pre in ("llama-bpe", "llama3", "falcon3")),
+        ("phi4_mini", "gpt-4o"),
+        ("qwen", "qwen2"),
+        ("smollm2", "smollm"),
+        ("tekken", "tekken"),
+    ],
 )
 def test_named_pre_tokenisers_match_the_tokenizer_json(rote, tmp_path, path, name, pre):
     tokenizer = json.loads((DATA / "tokenizers" / name / "tokenizer.json").read_text())
@@ -175,6 +180,18 @@ def test_a_scored_vocabulary_merges_by_score(rote, path, keys, expected):
     }
     ids = rote("tokenize", "-m", Gguf(vocabulary | keys, {}).write(path), input="abc<|end|> !").json()
     assert [list(pieces)[token] for token in ids] == expected
+
+
+@pytest.mark.parametrize("score", [0.0, -1000.0])
+def test_a_scored_vocabulary_with_one_score_is_refused(rote, path, score):
+    pieces = {"<unk>": UNKNOWN} | dict.fromkeys(["▁", "a", "b", "c", "ab", "bc"], NORMAL)
+    vocabulary = {
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": list(pieces),
+        "tokenizer.ggml.token_type": list(pieces.values()),
+        "tokenizer.ggml.scores": [score] * len(pieces),
+    }
+    assert "all scores are equal" in rote.error("tokenize", "-m", Gguf(vocabulary, {}).write(path), input="abc", code=3)
 
 
 def test_the_hash_follows_the_file_and_not_its_place(rote, llama, path, tmp_path):
@@ -214,6 +231,27 @@ def test_a_file_is_downloaded_alone_and_then_needs_no_hub(rote, llama, tmp_path,
         assert client.pull(f"{NAME}:{first}") == client.snapshot / first
         assert [request.path.split(f"{COMMIT}/")[1] for request in hub.downloads("")] == list(files)
     rote("run", "-m", f"{NAME}@main:{first}", "-n", 1, "Hello", env=client.env | {"HF_HUB_OFFLINE": 1})
+
+
+def test_a_second_file_leaves_the_first_usable(rote, llama, tmp_path):
+    with Hub({COMMIT: {"a.gguf": llama.bytes()}}) as hub:
+        client = Client(rote, hub, tmp_path / "home")
+        first = client.pull(f"{NAME}:a.gguf")
+        hub.commits[NEXT_COMMIT] = dict.fromkeys(["a.gguf", "b.gguf"], llama.bytes(version=2))
+        hub.refs["main"] = NEXT_COMMIT
+        second = client.pull(f"{NAME}:b.gguf")
+    assert [client.pull(f"{NAME}:{name}.gguf", HF_HUB_OFFLINE=1) for name in "ab"] == [first, second]
+
+
+@pytest.mark.parametrize("change", [{"general.architecture": "mamba"}, {"tokenizer.ggml.pre": "mamba"}])
+def test_a_file_is_judged_by_its_header_before_the_rest_arrives(rote, llama, tmp_path, change):
+    """The hub sends half of it, and then nothing."""
+    llama.metadata |= change
+    with Hub({COMMIT: {"a.gguf": llama.bytes()}}) as hub:
+        hub.faults["GET", "a.gguf"] = ["stall"]
+        client = Client(rote, hub, tmp_path / "home")
+        assert '"mamba"' in client.failure(f"{NAME}:a.gguf", HF_HUB_DOWNLOAD_TIMEOUT=5)
+        assert len(hub.downloads("a.gguf")) == 1 and not list(client.cache.glob("blobs/*"))
 
 
 @pytest.mark.parametrize(

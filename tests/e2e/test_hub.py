@@ -68,11 +68,13 @@ class Handler(BaseHTTPRequestHandler):
         fault = faults.pop(0) if faults else None
         if isinstance(fault, int):
             return self.start(fault)
+        if isinstance(fault, tuple):
+            return self.start(*fault)
         if fault == "long error":
             self.start(404, length=MIB + 1)
             return self.wfile.write(bytes(MIB + 1))
         if name not in hub.commits[commit]:
-            return self.start(404)
+            return self.start(404, {"X-Error-Code": "EntryNotFound"})
 
         content = hub.commits[commit][name]
         headers = {"X-Repo-Commit": commit, "ETag": f'"{etag(name, content)}"'}
@@ -115,7 +117,7 @@ class Hub(ThreadingHTTPServer):
         self.refs = {"main": COMMIT}
         self.refs_after_first_answer = {}
         self.storage = None
-        self.faults = {}  # By method and file, one for each request: a status, headers, or a word for send_file.
+        self.faults = {}  # By method and file, one for each request: a status, headers, both, or a word.
         self.requests = []
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -138,10 +140,13 @@ class Client:
         self.cache = home / "hub/models--org--model"
         self.snapshot = self.cache / "snapshots" / COMMIT
         self.env = {"HF_HOME": home, "HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": None, "no_proxy": "*"}
-        self.env |= {"HUGGINGFACE_HUB_CACHE": None}
+        self.env |= dict.fromkeys(["HUGGINGFACE_HUB_CACHE", "HUGGING_FACE_HUB_TOKEN", "TRANSFORMERS_OFFLINE"])
 
     def pull(self, name=NAME, **env):
         return Path(self.rote("pull", name, env=self.env | env).stdout.removesuffix("\n"))
+
+    def run(self, *flags, **options):
+        return self.rote("run", "-m", NAME, "--json", "-n", 2, "Hi", *flags, env=self.env, **options)
 
     def failure(self, name=NAME, **env):
         return self.rote.error("pull", "-q", name, code=3, env=self.env | env)
@@ -152,7 +157,7 @@ class Client:
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def wait_until(condition):
@@ -210,9 +215,9 @@ def test_a_model_that_takes_images_comes_with_its_processor_settings(client, hub
 def test_a_cached_model_runs_without_the_network(rote, client, hub, tiny_llama):
     client.pull()
     hub.requests.clear()
-    assert client.pull(f"{NAME}@{COMMIT}") == client.pull(HF_HUB_OFFLINE=1) == client.snapshot
-    answers = [rote("run", "-m", model, "-n", 8, "Hi", env=client.env).stdout for model in (NAME, tiny_llama)]
-    assert answers[0] == answers[1]
+    assert client.pull(HF_HUB_OFFLINE=1) == client.snapshot
+    models = (NAME, f"{NAME}@{COMMIT}", tiny_llama)
+    assert len({rote("run", "-m", model, "-n", 8, "Hi", env=client.env).stdout for model in models}) == 1
     assert hub.requests == []
 
 
@@ -231,7 +236,7 @@ def test_all_files_come_from_one_commit(client, hub, files):
 
 
 def test_revisions_share_blobs(client, hub, files):
-    hub.commits[NEXT_COMMIT] = files | {"config.json": b"{}"}
+    hub.commits[NEXT_COMMIT] = files | {"config.json": files["config.json"] + b" "}
     hub.refs["refs/pr/1"] = NEXT_COMMIT
     client.pull()
     assert contents(client.pull(f"{NAME}@refs/pr/1")) == hub.commits[NEXT_COMMIT]
@@ -369,13 +374,13 @@ def test_a_cache_that_another_tool_filled(rote, client, hub, files, dead_endpoin
     client.pull()
     shutil.rmtree(client.cache / ".no_exist")
     for env in ({"HF_HUB_OFFLINE": 1}, {"HF_ENDPOINT": dead_endpoint}):
-        assert "chat_template.jinja" in rote("pull", NAME, env=client.env | env).stderr
+        assert "chat_template.jinja" in rote("info", "-m", NAME, env=client.env | env).stderr
 
     hub.requests.clear()
     listing = client.cache / "trees" / f"{COMMIT}.json"
     listing.parent.mkdir()
     listing.write_text(json.dumps({"format_version": 1, "files": dict.fromkeys(files, {})}))
-    assert rote("pull", NAME, env=client.env).stderr == "" and hub.requests == []
+    assert rote("info", "-m", NAME, env=client.env).stderr == "" and hub.requests == []
 
     listing.unlink()
     files["chat_template.jinja"] = b"{{ messages[0].content }}"
@@ -383,12 +388,79 @@ def test_a_cache_that_another_tool_filled(rote, client, hub, files, dead_endpoin
     assert hub.downloads(WEIGHTS) == []
 
 
-@pytest.mark.parametrize("source", ["variable", "file"])
+@pytest.mark.parametrize("missing", [".no_exist", f"snapshots/{COMMIT}/{WEIGHTS}"])
+def test_only_pull_moves_on_from_the_cached_commit(client, hub, files, missing):
+    client.pull()
+    expected = client.run().json()
+    hub.commits[NEXT_COMMIT] = {name: content.replace(b"assistant", b"asSistant") for name, content in files.items()}
+    hub.refs["main"] = NEXT_COMMIT
+    shutil.rmtree(client.cache / missing) if missing == ".no_exist" else (client.cache / missing).unlink()
+    assert client.run().json() == expected and (client.cache / "refs/main").read_text() == COMMIT
+    assert client.pull().name == (client.cache / "refs/main").read_text() == NEXT_COMMIT
+    assert client.run().json() != expected
+
+
+def test_a_cache_that_cannot_be_written_works(client):
+    """Root ignores modes, so plain files stand where rote would write."""
+    client.pull()
+    expected = client.run().json()
+    for folder in (client.cache / ".no_exist", client.home / "hub/.locks"):
+        shutil.rmtree(folder)
+        folder.touch()
+    assert client.run().json() == expected
+
+
+@pytest.mark.parametrize("name", ["tokenizer_config.json", "generation_config.json"])
+def test_a_bare_404_is_not_remembered(client, hub, files, name):
+    hub.faults["HEAD", name] = [404]
+    client.pull()
+    client.run()
+    assert contents(client.snapshot) == files
+
+
+def test_the_template_for_tools_is_downloaded(client, files):
+    files["additional_chat_templates/tool_use.jinja"] = b"{{ tools }}{{ messages[0].content }}"
+    assert contents(client.pull()) == files
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("config.json", {"model_type": "mamba"}, "mamba"),
+        ("config.json", {"quantization_config": {"quant_method": "hqq"}}, "quantization_config"),
+        ("adapter_config.json", {"peft_type": "LORA"}, "adapter"),
+    ],
+)
+def test_an_unsupported_model_is_refused_before_its_weights(client, hub, files, name, change, cause):
+    files[name] = json.dumps(json.loads(files.get(name, "{}")) | change).encode()
+    assert cause in client.failure() and cause in client.run(code=3).stderr
+    assert hub.downloads(WEIGHTS) == []
+
+
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+@pytest.mark.parametrize("headers", [{"Retry-After": 1}, {"RateLimit": '"resolvers";r=0;t=1'}], ids=str)
+def test_it_waits_as_long_as_the_hub_asks(rote, client, hub, method, headers):
+    hub.faults[method, WEIGHTS] = [(429, headers)]
+    assert "waiting 1 s" in rote("pull", NAME, env=client.env).stderr
+    first, second = (one.time for one in hub.requests if one.method == method and one.path.endswith(WEIGHTS))
+    assert second - first >= 1
+
+
+def test_the_hubs_own_message_is_shown(client, hub):
+    hub.faults["HEAD", "config.json"] = [
+        (403, {"X-Error-Message": "Your request is awaiting a review"}),
+        (429, {"X-Error-Message": "Quota used up", "Retry-After": 86400}),
+    ]
+    assert "awaiting a review" in client.failure()
+    assert "Quota used up); try again in 86400 s" in client.failure()
+
+
+@pytest.mark.parametrize("source", ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "file"])
 def test_the_token_goes_to_the_endpoint_only(client, hub, files, source):
     client.home.mkdir()
     (client.home / "token").write_text("hf_file\n")
     with Hub(hub.commits) as hub.storage:
-        assert contents(client.pull(HF_TOKEN="hf_variable" if source == "variable" else None)) == files
+        assert contents(client.pull(**({} if source == "file" else {source: f"hf_{source}"}))) == files
     assert {request.authorization for request in hub.requests} == {f"Bearer hf_{source}"}
     assert [(request.method, request.authorization) for request in hub.storage.requests] == [("GET", None)]
 
@@ -423,8 +495,9 @@ def test_refusals_say_what_to_do(client, hub, dead_endpoint):
     assert not client.home.exists()
 
 
-def test_offline_asks_nothing(client, hub):
-    assert "HF_HUB_OFFLINE" in client.failure(HF_HUB_OFFLINE="True")
+@pytest.mark.parametrize("variable", ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+def test_offline_asks_nothing(client, hub, variable):
+    assert variable in client.failure(**{variable: "True"})
     assert hub.requests == []
 
 

@@ -55,7 +55,7 @@ VARIANTS = {f"{how}-{name}": save(text) for how, save in SAVINGS.items() for nam
     "spaces.csv": re.sub(r"(?m)^(id|r\d),", r"\1, ", sheet()),
     "one-line.json": json.dumps(ROWS),
     "lines.json": JSON_LINES,
-    "windows-1252.csv": sheet().encode("cp1252"),
+    "utf-32.csv": sheet().encode("utf-32"),
     "semicolons.csv": sheet(delimiter=";"),
     "tabs.csv": sheet(delimiter="\t"),
     "declared.csv": "sep=:\n" + sheet(delimiter=":"),
@@ -77,10 +77,47 @@ def test_characters_and_line_ends_across_read_boundaries(batch):
     assert [record["metadata"] for record in records] == [row["metadata"] for row in rows]
 
 
-def test_every_windows_1252_character(batch):
-    characters = " ".join(bytes(range(128, 256)).decode("cp1252", "ignore"))
-    [record] = batch("all.csv", f"prompt,note\na,{characters}\n".encode("cp1252"))
-    assert record["metadata"]["note"] == characters
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("windows-1252", " ".join(bytes(range(128, 256)).decode("cp1252", "ignore"))),
+        ("windows-1250", "Zażółć gęślą jaźń"),
+        ("windows-1254", "Yağız şoföre güvendi"),
+        ("windows-1251", "Привет"),
+        ("CP932", "表ソ日本語" * 30_000),
+    ],
+    ids=lambda value: ascii(value[:12]),
+)
+def test_a_character_set_is_named_and_never_guessed(batch, encoding, text):
+    content = f"prompt,note\na,plain\na,{text}\n"
+    message = batch("a.csv", content.encode(encoding), code=2)
+    assert "line 3" in message and "--encoding windows-1252" in message
+    for saved in (content.encode(encoding), content.encode("utf-8-sig"), content.encode("utf-16")):
+        assert batch("a.csv", saved, "--encoding", encoding)[1]["metadata"]["note"] == text
+
+
+def test_run_takes_a_character_set_for_stdin(rote, tiny_llama):
+    run, text = ["run", "-m", tiny_llama, "--json", "-n", 1], "Zażółć"
+    assert "--encoding" in rote.error(*run, input=text.encode("cp1250"), code=2)
+    assert rote(*run, "--encoding", "cp1250", input=text.encode("cp1250")).stdout == rote(*run, text).stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "lines"),
+    [
+        ('id\tprompt\n1\ta\n2\t"Open\n3\tc\n4\td\n5\tA screen of 27"\n', "lines 3 to 6"),
+        ('prompt\tsize\n"Open\t1\nA screen of 27"\t2\n', "lines 2 to 3"),
+        ('prompt\n"Open\nb\nA screen of 27"\n', "lines 2 to 4"),
+    ],
+)
+def test_quotes_do_not_join_the_rows_of_an_unquoted_tsv(batch, content, lines):
+    assert lines in batch("a.tsv", content, code=2)
+
+
+def test_a_row_that_equals_the_header_is_not_dropped_in_silence(rote, batch, tiny_llama, tmp_path):
+    assert len(batch("a.csv", "prompt\na\nprompt\n")) == 2
+    assert len(batch("a.csv", "id,prompt\n1,a\nid,prompt\n2,b\n")) == 2
+    assert "line 3" in rote("batch", tmp_path / "a.csv", "-m", tiny_llama, "-n", 1).stderr
 
 
 @pytest.mark.parametrize(
@@ -119,12 +156,11 @@ def test_every_column_is_metadata(batch):
         ("rows.csv", b"bad", "the row has 1"),
         ("rows.csv", b"bad,", "empty"),
         ("rows.csv", b'bad,"one" two', "closing quote"),
-        ("rows.csv", b"bad,caf\xe9", "not UTF-8"),
         ("rows.jsonl", b'{"id": "bad", "prompt": "cut', "not valid JSON"),
         ("rows.jsonl", b'{"id": "bad" "prompt": "a"}', "not valid JSON"),
         ("rows.jsonl", b'{"id": "bad", "prompt": "say "id": "this""}', "not valid JSON"),
         ("rows.jsonl", b'{"id": "bad", "prompt": "caf\xe9"}', "not UTF-8"),
-        ("rows.json", b'{"id": "bad", "prompt": NaN},', "not valid JSON"),
+        ("rows.json", b'{"id": "bad", "prompt": NaN},', "prompt is NaN"),
     ],
 )
 def test_bad_row_costs_only_itself(batch, name, bad_row, cause):
@@ -145,17 +181,21 @@ def test_bad_row_costs_only_itself(batch, name, bad_row, cause):
         ("a.csv", 'id,prompt\n1,"open\n2,"b"\n', [], "unclosed quote on line 2"),
         ("a.csv", "id,question\n1,a\n", [], 'column "prompt"'),
         ("a.csv", "prompt,prompt\na,b\n", [], "two columns"),
-        ("a.csv", "prompt\nПривет\n".encode("cp1251"), [], "neither UTF-8 nor Windows-1252"),
+        ("a.csv", "prompt\nПривет\n".encode("cp1251"), [], "not UTF-8 on line 2"),
+        ("a.csv", "prompt\né\n".encode() + b"caf\xe9\n", [], "not UTF-8 on line 3"),
+        ("a.txt", b"a\n\x81\n", ["--encoding", "windows-1252"], "not valid windows-1252 on line 2"),
+        ("a.txt", "a", ["--encoding", "ansi"], "iconv -l"),
         ("a.csv", "prompt\na\n".encode("utf-16-le"), [], "no byte-order mark"),
         ("a.csv", b"PK\3\4\x14\0", [], "workbook"),
         ("a.txt", "\ufeffa\nb".encode("utf-16-le")[:-1], [], "not valid UTF-16"),
         ("a.json", '[{"prompt": "a"},\n{"prompt": "b"', [], "ends inside what starts on line 2"),
-        ("a.json", '[{"prompt": "a},\n{"prompt": "b"}]', [], "string is not closed on line 1"),
+        ("a.json", '[{"prompt": "a},\n{"prompt": "b"}]', [], "line 1: A string is not closed"),
+        ("a.json", '[{"prompt": "a"},\n{"prompt": b}]', [], "line 2: Invalid value"),
         ("a.jsonl", json.dumps(ROWS, indent=1), [], "JSON array"),
         ("a.doc", "a", [], "cannot tell the format"),
         ("a.txt", "a", ["--column", "q"], "plain text"),
         ("a.txt", "a", ["--prompt-template", "{text"], "stray {"),
-        ("a.txt", "a", ["--prompt-template", "Hello"], "all prompts would be the same"),
+        ("a.txt", "a", ["--prompt-template", "Hello"], "would be the same"),
     ],
 )
 def test_doubtful_file_is_refused_before_the_model_loads(batch, name, content, flags, cause):

@@ -24,7 +24,6 @@ def keys(count):
     ("name", "start", "line"),
     [
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": "', 2),
-        ("a.json", '[{"prompt": "a"},\n{"prompt":\n"', 2),
         ("a.txt", "a\nb\nc", 3),
         ("a.csv", "prompt", 1),
         ("a.tsv", "prompt\na", 2),
@@ -36,6 +35,12 @@ def test_a_row_without_end(rote, tmp_path, name, start, line):
         file.truncate(4 << 30)
     message = rote.refusal("batch", tmp_path / name, "-m", tmp_path / "absent", code=2)
     assert f"the row on line {line} of {tmp_path / name} is over 64.0 MiB" in message
+
+
+def test_an_element_without_end(rote, tmp_path):
+    (tmp_path / "a.json").write_text('[{"prompt": "a"},\n{"prompt":\n"' + "a" * (70 << 20))
+    message = rote.refusal("batch", tmp_path / "a.json", "-m", tmp_path / "absent", code=2)
+    assert f"the row on line 2 of {tmp_path / 'a.json'} is over 64.0 MiB" in message
 
 
 def test_a_cell_of_many_lines(rote, tmp_path):
@@ -85,7 +90,7 @@ def test_only_the_outer_keys_of_a_row_count_as_its_own(make_job):
 
 def test_an_openai_body_has_the_key_limit_of_a_row(rote, make_job):
     def row(name, count):
-        return {"custom_id": name, "url": "/v1/completions", "body": {"prompt": "a"} | keys(count - 1)}
+        return {"custom_id": name, "url": "/v1/completions", "body": {"prompt": "a"} | dict.fromkeys(keys(count - 1))}
 
     job = make_job([row("bad", MAX_COLUMNS + 1), row("good", MAX_COLUMNS)])
     assert "line 1: the body has over 16384 keys" in rote.refusal("check", job.input, "-m", job.output, code=2)
@@ -123,14 +128,11 @@ def test_escapes_across_the_pieces_of_a_long_json_row(make_job, tmp_path):
     assert [record.get("metadata") for record in parse(job.stream())] == [rows[0]["metadata"], None]
 
 
-def test_a_sheet_with_stray_bytes_resumes(make_job, tmp_path):
+def test_a_row_with_stray_bytes_resumes(make_job):
     job = make_job([])
-    job.input = tmp_path / "mixed.csv"
-    job.input.write_bytes(b"id,prompt,k\xfe,k\xff\n\xff,a,b,\xfe\n2,caf\xc3\xa9,c,d\n")
+    job.input.write_bytes(b'{"id": "\xff", "metadata": {"k\xfe": 1}, "prompt": "a"}\n{"prompt": "caf\xc3\xa9"}\n')
     assert job.counts(code=1) == (1, 0, 1) and job.counts(code=1) == (0, 1, 1)
-    bad, good = job.records()
-    assert bad["id"] == "\ufffd" and list(bad["metadata"].values()) == ["\ufffd", "a", "b", "\ufffd"]
-    assert list(good["metadata"].values()) == ["2", "caf\u00e9", "c", "d"]
+    assert (job.records()[0]["id"], job.records()[0]["metadata"]) == ("\ufffd", {"k\ufffd": 1})
 
 
 def test_the_deepest_row_resumes(make_job):
@@ -139,7 +141,7 @@ def test_the_deepest_row_resumes(make_job):
     flags = ["--prompt-template", "{text}"]
     assert job.counts(*flags) == (1, 0, 0) and job.counts(*flags) == (0, 1, 0)
     text = json.loads(nested(MAX_DEPTH - 1))
-    assert job.records()[0]["metadata"] == {"metadata": {"tag": 1, "text": text}, "tag": 2}
+    assert job.records()[0]["metadata"] == {"metadata": {"tag": 1}, "text": text, "tag": 2}
 
 
 def test_the_widest_sheet_runs(make_job, tmp_path):

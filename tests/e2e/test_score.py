@@ -46,7 +46,7 @@ def test_files_as_windows_saves_them(rote, tiny_llama, tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"caf\xe9", "byte 3"), ("text".encode("utf-16-le"), "NUL"), (b"\xff\xfea\x00\x00\xd8", "UTF-16"), (b"", "empty")],
+    [(b"caf\xe9", "line 1"), ("text".encode("utf-16-le"), "NUL"), (b"\xff\xfea\x00\x00\xd8", "UTF-16"), (b"", "empty")],
 )
 def test_unreadable_text_is_refused(rote, tiny_llama, tmp_path, content, cause):
     (tmp_path / "notes.txt").write_bytes(content)

@@ -243,7 +243,9 @@ def test_rendering(refusal, cause, template, prompt_size):
 
 
 def test_a_template_takes_input_up_to_its_limits(rote, refusal, tmp_path):
-    files = {"chat_template.jinja": "{{ messages[0].content|length }} {{ zeros|length }}"}
+    files = {
+        "chat_template.jinja": "{{ messages[0].content[:20] }} {{ messages[0].content|length }} {{ zeros|length }}"
+    }
     # Beside the zeros, the request comes to 9 keys and values, and its keys and role to 20 bytes.
     request = {"prompt": "a" * (INPUT_BYTES - 20), "template_args": {"zeros": [0] * (INPUT_ITEMS - 9)}}
     for cause, more in [
@@ -252,4 +254,4 @@ def test_a_template_takes_input_up_to_its_limits(rote, refusal, tmp_path):
     ]:
         assert cause in refusal(files, "--chat", "--text", input=json.dumps(request | more), code=2)
     outcome = rote("tokenize", "-m", tmp_path, "--chat", "--text", input=json.dumps(request))
-    assert outcome.stdout.strip() == f"{INPUT_BYTES - 20} {INPUT_ITEMS - 9}"
+    assert outcome.stdout.strip() == f"{'a' * 20} {INPUT_BYTES - 20} {INPUT_ITEMS - 9}"

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from checkpoints import END, START, make_bigram_model, make_reciting_model, update_json
+from checkpoints import END, START, add_tokens, make_bigram_model, make_reciting_model, update_json
 
 THOUGHT = ["\n\n\n", "Hmm", ".\n\n", "Yes", ".\n", "</think>", "\n\n", "Four", "!", END]
 
@@ -18,12 +18,7 @@ def thinker(request, model_copy):
 
 
 def end_prompts_with(folder, text):
-    tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    vocab = tokenizer["model"]["vocab"]
-    for mark in ("<think>", "</think>"):
-        added = {"id": vocab.setdefault(mark, len(vocab)), "content": mark, "special": False}
-        tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | added)
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    add_tokens(folder, "<think>", "</think>")
     update_json(folder / "tokenizer_config.json", chat_template="{{ messages[-1].content }}{{ '" + text + "' }}")
 
 
@@ -34,6 +29,22 @@ def test_thinking_goes_to_reasoning_or_to_stderr(rote, thinker):
     assert (row["reasoning"], row["text"]) == (result["reasoning"], result["text"])
     for outcome in (rote("run", "-m", thinker, "2+2?"), rote("chat", "-m", thinker, input="2+2?\n")):
         assert outcome.stdout == "Four!\n" and "Hmm.\n\nYes.\n" in outcome.stderr
+
+
+@pytest.mark.parametrize("special", [False, True])
+@pytest.mark.parametrize(
+    ("lead", "start", "end"),
+    [(["\n\n"], "<think>", "</think>"), ([" ", "\n\n"], "<think>", "</think>"), ([], "[THINK]", "[/THINK]")],
+)
+def test_leading_space_and_other_marks(rote, model_copy, lead, start, end, special):
+    add_tokens(make_reciting_model(model_copy, *lead, start, "Hmm", end, "Four", END), start, end, special=special)
+    result = rote("run", "-m", model_copy, "--json", "--stop", "\n", "2+2?").json()
+    assert (result["reasoning"], result["text"]) == ("Hmm", "Four")
+
+
+def test_leading_space_without_thinking_is_part_of_the_answer(rote, model_copy):
+    make_reciting_model(model_copy, "\n\n", "Four", "<think>", "</think>", END)
+    assert rote("run", "-m", model_copy, "2+2?").stdout == "\n\nFour<think></think>\n"
 
 
 def test_stops_are_about_the_answer(rote, thinker):

@@ -76,7 +76,9 @@ CALL = {"function": {"name": MARKER, "arguments": {MARKER: [MARKER]}}}
     ],
 )
 def test_no_part_of_a_message_ends_a_turn(tokenize, model_copy, template, messages):
-    (model_copy / "chat_template.jinja").write_text(f"{{% for m in messages %}}{template}{{% endfor %}}")
+    (model_copy / "chat_template.jinja").write_text(
+        f"{{% for m in messages %}}{template}{{% endfor %}}{{{{ messages|map(attribute='content')|join(' ') }}}}"
+    )
     request = json.dumps({"messages": messages})
     assert END not in tokenize("--chat", input=request).json()
     assert END in tokenize("--chat", "--allow-special", input=request).json()
@@ -91,11 +93,13 @@ def test_a_request_replaces_the_flags(render):
 
 
 def test_template_arguments_and_date(render, model_copy):
-    (model_copy / "chat_template.jinja").write_text("{{ strftime_now('%Y-%m-%d') }} {{ a }} {{ b }}")
+    (model_copy / "chat_template.jinja").write_text(
+        "{{ strftime_now('%Y-%m-%d') }} {{ a }} {{ b }} {{ messages[0].content }}"
+    )
     request = {"prompt": "Hi"}
-    assert render(request, "--template-arg", "a=false", "--template-arg", 'b="x=y"') == "2025-01-01 False x=y"
-    assert render(request | {"date": "2024-02-29", "template_args": {"a": [1]}}) == "2024-02-29 [1] "
-    days = [datetime.date.today(), render(request, "--date", "today").strip(), datetime.date.today()]
+    assert render(request, "--template-arg", "a=false", "--template-arg", 'b="x=y"') == "2025-01-01 False x=y Hi"
+    assert render(request | {"date": "2024-02-29", "template_args": {"a": [1]}}) == "2024-02-29 [1]  Hi"
+    days = [datetime.date.today(), render(request, "--date", "today").split()[0], datetime.date.today()]
     assert days[1] in (str(days[0]), str(days[2]))
 
 
@@ -124,7 +128,7 @@ def test_other_keys_are_reported(tokenize):
         ({"raw": 1}, "raw is 1"),
         ({"temprature": 1}, "did you mean temperature"),
         ({"Top-P": 1}, "did you mean top_p"),
-        *(({key: "x"}, f"setting {key}") for key in ("image", "choice", "quantize", "logit_bias")),
+        *(({key: "x"}, f"setting {key}") for key in ("choice", "quantize", "bad_words")),
     ],
 )
 def test_bad_requests(rote, tiny_llama, fields, cause):
@@ -138,8 +142,8 @@ def test_bad_requests(rote, tiny_llama, fields, cause):
         ([], b"ab\xff", "2"),
         (["--decode"], "[1, -1]", "-1"),
         (["--decode"], "[1,,2]", "token id"),
-        (["--chat"], '{"prompt": "Hi", "top_p": NaN}', "not valid JSON"),
-        (["--chat"], "[]", "expected an object"),
+        (["--chat"], '{"prompt": "Hi", "top_p": NaN}', "top_p is NaN"),
+        (["--chat"], "[]", "not an object"),
         (["--text"], "", "--chat"),
         (["--system", "x"], "", "--chat"),
     ],

@@ -206,12 +206,12 @@ def test_a_suite_with_images_is_recorded_and_checked(rote, colours):
     recorded = read_suite(suite)
     assert recorded[0]["images"] == ["../red.png"]
     assert recorded[0]["expect"] == {"token_ids": batch(rote, colours, rows)[0][0]["token_ids"]}
-    assert rote("check", suite, "-m", MODEL).stdout.endswith("2 passed, 0 failed\n")
+    assert rote("check", suite, "-m", MODEL, cwd=colours).stdout.endswith("2 passed, 0 failed\n")
 
     # The search for a near match sees the image: only the last token, which is changed here, is not the best.
     for row in recorded:
         row["expect"]["token_ids"][-1] = 0
-    outcome = rote("check", from_elsewhere(write_suite(suite, recorded)), "-m", MODEL, "--tolerance", 100)
+    outcome = rote("check", from_elsewhere(write_suite(suite, recorded)), "-m", MODEL, "--tolerance", 100, cwd=colours)
     assert outcome.stdout.count("recorded token 7 is") == 2 and worst_gap(outcome) > 0
 
     (colours / "red.png").unlink()

@@ -30,6 +30,23 @@ cc_test(
 )
 
 cc_test(
+    name = "mutation_test",
+    size = "medium",
+    srcs = ["mutation_test.cc"],
+    data = [
+        "//:docs/examples/recorded.jsonl",
+        "//tests/data/models",
+        "//tests/data/stored",
+    ],
+    linkopts = ["-Wl,--wrap=_ZN4rote9Scheduler6CommitERKNS_8StepPlanESt4spanIKiLm18446744073709551615EE"],
+    deps = [
+        "//engine/check",
+        "//kernels/cpu",
+        "//tools/build:gtest_main",
+    ],
+)
+
+cc_test(
     name = "scheduler_test",
     size = "small",
     srcs = ["scheduler_test.cc"],

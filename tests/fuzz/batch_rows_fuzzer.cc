@@ -51,7 +51,8 @@ void Fuzz(std::string_view input) {
   if (std::ranges::count(kExtensions, extension) == 0) throw InputError("unknown extension");
   const std::string encoding = first_line.starts_with('!') ? "windows-1252" : "";
   const auto keys = extension.starts_with("json") ? RowOptions::Keys::kSettings : RowOptions::Keys::kUnsaid;
-  RowReader reader(WriteFile("rows." + extension, input), {.prompt_template = std::string(first_line), .encoding = encoding, .keys = keys});
+  RowReader reader(WriteFile("rows." + extension, input),
+                   {.prompt_template = std::string(first_line), .encoding = encoding, .keys = keys});
   if (CountSoundRows(reader) == 0) throw InputError("no row is sound");
 }
 

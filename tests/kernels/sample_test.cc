@@ -70,7 +70,9 @@ std::set<int> RightTokens(std::span<const float> raw, const SampleRow& row, cons
   constexpr double kSlack = 2e-5;
   const SamplingSettings& settings = row.settings;
   std::vector<double> logits(raw.begin(), raw.end());
-  for (const auto [token, times] : std::span(seen).subspan(row.first_seen, row.seen_count)) {
+  for (const auto [token, times, bias] : std::span(seen).subspan(row.first_seen, row.seen_count)) {
+    logits[token] += bias;
+    if (times == SeenToken::kUnseen) continue;
     logits[token] *= logits[token] > 0 ? 1.0 / settings.repetition_penalty : settings.repetition_penalty;
     if (times > 0) logits[token] -= settings.presence_penalty + static_cast<double>(settings.frequency_penalty) * times;
   }
@@ -169,10 +171,13 @@ class SampleTest : public OpTest {
                       .seed = MixBits(row + logits.cols),
                       .first_seen = static_cast<int32_t>(seen.size()),
                       .top_logprobs = std::min(std::array{-1, 0, 5, kMaxTopLogprobs}[row % 4], logits.cols)});
-      // Penalties matter on the likeliest tokens.
+      // Penalties and biases matter on the likeliest tokens.
       const std::vector<int> ranked = RankTokens({logits[row].begin(), logits[row].end()});
       for (int rank = 0; rank < std::min(logits.cols, 1500); rank += 1 + rank / 4 % 2) {
-        seen.push_back({ranked[rank], (rank + row / 2) % 3});
+        const float bias = rank == 0 && row % 5 == 0 && logits.cols > 1 && !allowed_share
+                               ? -std::numeric_limits<float>::infinity()
+                               : std::array{0.0F, 0.0F, 1.5F, 0.0F, -2.0F}[(rank + row / 3) % 5];
+        seen.push_back({ranked[rank], (rank + row / 2) % 4 - 1, bias});
         ++rows.back().seen_count;
       }
       if (!allowed_share || row % 7 == 6) continue;

@@ -83,8 +83,8 @@ std::string ModelName(const std::string& given, const ModelLocation& location) {
 // Results are JSON Lines, which a name with one of these endings would hide from every reader.
 void RefuseOtherFormats(const fs::path& output) {
   constexpr auto kOtherFormats = std::to_array<std::string_view>(
-      {".arrow", ".avro", ".bz2", ".csv", ".db", ".feather", ".gz", ".html", ".json", ".ods", ".orc", ".parquet", ".pkl",
-       ".sqlite", ".tab", ".tsv", ".xls", ".xlsx", ".xml", ".xz", ".yaml", ".yml", ".zip", ".zst"});
+      {".arrow", ".avro",   ".bz2", ".csv", ".db",  ".feather", ".gz",  ".html", ".json", ".ods", ".orc", ".parquet",
+       ".pkl",   ".sqlite", ".tab", ".tsv", ".xls", ".xlsx",    ".xml", ".xz",   ".yaml", ".yml", ".zip", ".zst"});
   const std::string extension = AsciiLowerCase(output.extension().string());
   if (std::ranges::count(kOtherFormats, extension) == 0) return;
   const bool was_written = FileExists(output) || FileExists(output.string() + ".partial");
@@ -105,7 +105,8 @@ struct Output {
       return;
     }
     if (std::error_code ignored; fs::is_regular_file(input, ignored) && fs::equivalent(input, path, ignored)) {
-      throw InputError(fmt::format("{} is the input, which rote never writes over; choose another output", is_stdout ? "stdout" : path));
+      throw InputError(fmt::format("{} is the input, which rote never writes over; choose another output",
+                                   is_stdout ? "stdout" : path));
     }
     if (!is_stdout) named_stream.emplace(path);
   }
@@ -207,7 +208,8 @@ int Batch(const BatchOptions& options) {
       display->Update(job.counts(), engine.counters().generated_tokens, job_time.seconds());
     });
     // An editor may have put a new file in its place, which the reader cannot see.
-    if (survey && input_stamp && input_stamp->is_regular() && !input_stamp->IsUnchangedAt(input)) throw ChangedFile(input);
+    if (survey && input_stamp && input_stamp->is_regular() && !input_stamp->IsUnchangedAt(input))
+      throw ChangedFile(input);
     if (journal != nullptr) journal->Commit();
   } catch (...) {
     display.reset();

@@ -49,7 +49,8 @@ class Conversation {
     messages.push_back({{"role", "user"}, {"content", parts.size() > 1 ? parts : Json(text)}});
     // With one seed, every answer would start with the same noise.
     const uint64_t seed = (defaults_.seed.value_or(Seed()).value + messages_.size() / 2) % kSeedLimit;
-    const Request request = resolver_.Resolve({.messages = std::make_shared<const Json>(messages), .seed = Seed{seed}}, defaults_);
+    const Request request =
+        resolver_.Resolve({.messages = std::make_shared<const Json>(messages), .seed = Seed{seed}}, defaults_);
     messages.push_back({{"role", "assistant"}, {"content", StreamAnswer(request)}});
     messages_ = std::move(messages);
   }

@@ -28,7 +28,8 @@ float ParseTolerance(const std::optional<std::string>& given) {
 
 bool IsSameFile(const std::string& a, const std::string& b) {
   std::error_code ignored;
-  return (ResolvePath(a) == ResolvePath(b) && !IsStream(a)) || (fs::is_regular_file(a, ignored) && fs::equivalent(a, b, ignored));
+  return (ResolvePath(a) == ResolvePath(b) && !IsStream(a)) ||
+         (fs::is_regular_file(a, ignored) && fs::equivalent(a, b, ignored));
 }
 
 // A suite may be recorded over itself, since the new file keeps all that the old one had.
@@ -39,7 +40,8 @@ void CheckOutputNames(const CheckOptions& options) {
   }
   if (!options.junit) return;
   if (options.junit == "" || options.junit == "-") throw InputError("--junit needs a file's name");
-  if (IsSameFile(*options.junit, options.suite.path) || (options.record && IsSameFile(*options.junit, *options.record))) {
+  if (IsSameFile(*options.junit, options.suite.path) ||
+      (options.record && IsSameFile(*options.junit, *options.record))) {
     throw InputError(fmt::format("--junit would write over the suite {}; choose another file", *options.junit));
   }
 }
@@ -81,8 +83,8 @@ int64_t Report(std::span<const CaseRun> runs, float tolerance) {
   return failed;
 }
 
-void Record(const Suite& suite, std::span<const CaseRun> runs, const RequestFields& defaults, const CheckSettings& settings,
-            const fs::path& folder, OutputFile& file) {
+void Record(const Suite& suite, std::span<const CaseRun> runs, const RequestFields& defaults,
+            const CheckSettings& settings, const fs::path& folder, OutputFile& file) {
   if (std::ranges::any_of(runs, [](const CaseRun& run) { return run.result.error.has_value(); })) {
     return Log(LogLevel::kError, "nothing was recorded, because some cases have no answer");
   }

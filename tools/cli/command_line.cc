@@ -10,8 +10,8 @@
 #include <limits>
 #include <sstream>
 
-#include "model/formats/ascii.h"
 #include "engine/check/checker.h"
+#include "model/formats/ascii.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/streams.h"
@@ -190,8 +190,7 @@ void AddEngineFlags(CLI::App& command, EngineFlags& flags) {
   AddSwitch(command, "--stats", "Print times, speeds and memory counters on stderr", flags.stats);
 }
 
-void AddRequestFlags(CLI::App& command, const char* group, SettingFlag::Group flags,
-                     std::vector<GivenFlag>& given) {
+void AddRequestFlags(CLI::App& command, const char* group, SettingFlag::Group flags, std::vector<GivenFlag>& given) {
   command.option_defaults()->group(group);
   for (const RequestSetting& setting : RequestSettings()) {
     const SettingFlag& flag = setting.flag;
@@ -248,7 +247,8 @@ void AddRequestFile(CLI::App& command, const char* name, RequestFile& file) {
              rows.keys = text == "data" ? RowOptions::Keys::kData : RowOptions::Keys::kSettings;
            });
   AddEncodingFlag(command, rows.encoding);
-  AddText(command, "--image-column", "NAME", "The column or key that names a row's image (default: image)", rows.image_column);
+  AddText(command, "--image-column", "NAME", "The column or key that names a row's image (default: image)",
+          rows.image_column);
   AddValue(command, "--image-root", "DIR", "One more folder that rows may read images from; repeatable",
            [&file](const std::string& text) { file.image_roots.push_back(text); });
 }

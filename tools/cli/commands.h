@@ -47,7 +47,6 @@ struct BatchOptions {
 };
 int Batch(const BatchOptions& options);
 
-
 struct CheckOptions {
   EngineFlags engine;
   std::vector<GivenFlag> request;

@@ -30,7 +30,7 @@ class OutputFile {
  private:
   std::string name_;
   std::filesystem::path target_;
-  std::filesystem::path draft_;  // Empty if the target is written directly.
+  std::filesystem::path draft_;                      // Empty if the target is written directly.
   std::optional<DeferredSignals> deferred_signals_;  // So that the draft is removed.
   std::optional<FileDescriptor> file_;
 };

@@ -27,8 +27,8 @@ RequestFields RowDefaults(std::span<const GivenFlag> flags);
 // Where the file's image paths start, and what they may reach. Throws InputError for a root that is no folder.
 ImageAccess ImageAccessOf(const RequestFile& file);
 
-// The model, the device, the rows' sampling and `images`, as the first line on stderr. Call it once the work is known to
-// be possible, so that a failure stays the only line.
+// The model, the device, the rows' sampling and `images`, as the first line on stderr. Call it once the work is known
+// to be possible, so that a failure stays the only line.
 void AnnounceJob(const Runtime& runtime, const RequestFields& defaults, const std::string& images);
 
 }  // namespace rote

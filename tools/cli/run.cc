@@ -23,7 +23,8 @@ namespace {
 bool LooksLikeModel(const std::string& argument, bool has_prompt_after) {
   if (argument.find_first_of(" \t\n") != std::string::npos && !FileExists(argument)) return false;
   const std::string name = AsciiLowerCase(argument);
-  if (name.ends_with(".gguf") || (!name.empty() && FileExists(std::filesystem::path(argument) / "config.json"))) return true;
+  if (name.ends_with(".gguf") || (!name.empty() && FileExists(std::filesystem::path(argument) / "config.json")))
+    return true;
   // Alone, "and/or" or "llama" is more likely a prompt.
   if (!IsWord(name, "-._:/@") || name.find("://") != std::string::npos) return false;
   if (!has_prompt_after && name.find_first_of("0123456789-:") == std::string::npos) return false;
@@ -32,8 +33,9 @@ bool LooksLikeModel(const std::string& argument, bool has_prompt_after) {
   if (first_word.empty()) return false;
   if (name.find('/') != std::string::npos || name.ends_with(":latest")) return true;
   constexpr auto kFamilies = std::to_array<std::string_view>(
-      {"codegemma", "codellama", "codestral", "deepseek", "devstral", "falcon", "gemma", "glm", "gpt", "granite", "llama",
-       "llava", "magistral", "mistral", "mixtral", "olmo", "phi", "qwen", "qwq", "smollm", "smolvlm", "tinyllama"});
+      {"codegemma", "codellama", "codestral", "deepseek", "devstral",  "falcon",   "gemma",   "glm",
+       "gpt",       "granite",   "llama",     "llava",    "magistral", "mistral",  "mixtral", "olmo",
+       "phi",       "qwen",      "qwq",       "smollm",   "smolvlm",   "tinyllama"});
   return std::ranges::count(kFamilies, first_word) > 0;
 }
 
@@ -42,8 +44,10 @@ void RefuseModelAsPrompt(const RunOptions& options) {
   if (options.engine.model.source == ModelChoice::Source::kFlag || parts.empty()) return;
   if (!LooksLikeModel(parts[0], parts.size() > 1 || StdinHasUnreadData())) return;
   std::string command = "rote run -m " + parts[0];
-  for (const std::string& part : std::span(parts).subspan(1)) command += " " + (part == "-" ? part : JsonText(part).Abridged());
-  throw InputError(fmt::format("{} looks like a model, which goes after -m: {}; with -m given, it is part of the prompt", parts[0], command));
+  for (const std::string& part : std::span(parts).subspan(1))
+    command += " " + (part == "-" ? part : JsonText(part).Abridged());
+  throw InputError(fmt::format(
+      "{} looks like a model, which goes after -m: {}; with -m given, it is part of the prompt", parts[0], command));
 }
 
 // Without the last line break, so that `echo TEXT |` means the same as TEXT.

@@ -1,7 +1,7 @@
 """Writes what transformers renders for the chat template tests, into tests/data/chat/.
 
-Run as `python -m tools.reference.template_cases FOLDER`, where FOLDER holds published templates as NAME.jinja. Their
-text is not ours to commit, so only a digest of each prompt is kept.
+Run as `python -m tools.reference.template_cases FOLDER`, where FOLDER holds published templates as NAME.jinja, at any
+depth. Their text is not ours to commit, so only a digest of each prompt is kept.
 """
 
 import argparse
@@ -108,12 +108,23 @@ def as_parts(message: Object) -> Object:
 
 def published_cases(folder: Path) -> list[Object]:
     cases = []
-    for path in sorted(folder.glob("*.jinja")):
+    for path in sorted(folder.rglob("*.jinja")):
         for name, request in conversations().items():
             messages = [as_parts(one) if path.stem in NEEDS_PARTS else one for one in request["messages"]]
             ((outcome, text),) = render(path.read_text(), messages, request["arguments"]).items()
             kept = text if outcome == "error" else digest(text)
-            cases.append({"template": path.stem, "conversation": name, outcome: kept})
+            cases.append({"template": str(path.relative_to(folder)), "conversation": name, outcome: kept})
+    return cases
+
+
+def continued_cases(folder: Path) -> list[Object]:
+    messages = [say("user", "Count."), say("assistant", "One, two, ")]
+    arguments = {"add_generation_prompt": False, "continue_final_message": True}
+    cases = []
+    for path in sorted(folder.rglob("*.jinja")):
+        fitted = [as_parts(one) if path.stem in NEEDS_PARTS else one for one in messages]
+        text = render(path.read_text(), fitted, arguments)["text"]
+        cases.append({"template": str(path.relative_to(folder)), "messages": messages, "text": digest(text)})
     return cases
 
 
@@ -133,7 +144,9 @@ def write(name: str, inputs: Object, cases: list[Object]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    write("published.json", conversations(), published_cases(parser.parse_args().folder))
+    folder = parser.parse_args().folder
+    write("published.json", conversations(), published_cases(folder))
+    write("continued.json", {}, continued_cases(folder))
     write("snippets.json", SNIPPET_ARGUMENTS, snippet_cases())
 
 

@@ -36,6 +36,11 @@ TEKKEN_WORDS = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K_WORDS = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+{SUFFIX}|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*{SUFFIX}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 # The vocabularies are trained on these, so that a wrong split changes the ids.
 CORPUS = [
@@ -120,6 +125,7 @@ def styles() -> dict[str, Json]:
         | {"normalizer": {"type": "NFC"}, "post_processor": byte_level()},
         "smollm2": over_bytes({"type": "Digits", "individual_digits": True}, byte_level(use_regex=True)),
         "tekken": over_bytes(split({"Regex": TEKKEN_WORDS}, "Removed", invert=True), byte_level()),
+        "phi4_mini": over_bytes(split({"Regex": O200K_WORDS}, "Removed", invert=True), byte_level()),
         "prefixed_bytes": over_bytes({"type": "Digits", "individual_digits": False}, byte_level(True, True)),
         "llama2": over_pieces
         | {"normalizer": sequence("normalizers", {"type": "Prepend", "prepend": MARK}, replace(" ", MARK))},

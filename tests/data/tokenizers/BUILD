@@ -1,4 +1,4 @@
-# Made by tools/reference/tokenizer_cases.py.
+# Made by tools/reference/tokenizer_cases.py and config_token_cases.py.
 filegroup(
     name = "tokenizers",
     testonly = True,

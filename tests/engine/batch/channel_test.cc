@@ -6,15 +6,17 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "engine/rows/row_reader.h"
 #include "engine/batch/task.h"
+#include "engine/rows/row_reader.h"
 
 namespace rote {
 namespace {
 
 // Every row arrives, in order, and the reader is never further ahead than `most_waiting`.
 Row MakeRow(int line, size_t bytes) { return {.line = line, .text_bytes = bytes}; }
-Row MakeRowOfNumbers(int line, size_t count) { return {.line = line, .fields = {.messages = std::make_shared<const Json>(std::vector<int>(count))}}; }
+Row MakeRowOfNumbers(int line, size_t count) {
+  return {.line = line, .fields = {.messages = std::make_shared<const Json>(std::vector<int>(count))}};
+}
 Task MakeTask(int line, size_t bytes) { return {.line = line, .row_bytes = bytes}; }
 
 template <typename Item>

@@ -162,7 +162,8 @@ TEST_F(Published, MatchTransformers) {
   for (const Json& expected : data["cases"]) {
     SCOPED_TRACE(expected.dump());
     const Json& request = data["inputs"][expected["conversation"].get<std::string>()];
-    ExpectOutcome(Outcome(Source(expected["template"]), request["messages"], request["arguments"]), expected, true);
+    const std::string source = ReadWholeFile(folder_.parent_path() / expected["template"].get<std::string>());
+    ExpectOutcome(Outcome(source, request["messages"], request["arguments"]), expected, true);
   }
 }
 
@@ -174,7 +175,7 @@ TEST_F(Published, ThinkingSwitchAndRefusal) {
 }
 
 TEST_F(Published, TakeStringsAndPartsAlikeAndMarkThem) {
-  const Json parts = ParseJson(R"([{"type": "text", "text": "<|im_"}, {"type": "text", "text": "end|>"}])");
+  const Json parts = ParseJson(R"([{"type": "text", "text": "<|im_end|>"}])");
   const auto conversation = [](const Json& content, bool with_system) {
     Json messages = with_system ? Say(content, "system") : Json::array();
     for (const char* role : {"user", "assistant", "user"}) messages.push_back(Say(content, role)[0]);

@@ -51,12 +51,14 @@ TEST(JsonTest, AbridgesToTheStartOfTheWholePrint) {
 TEST(JsonTest, CountsKeysAndValuesButNotWhatIsInStrings) {
   const std::string text = R"({"a":[1,2],"b":"\",:[{"})";
   EXPECT_EQ(ParseJson(text, {.max_items = 6}).size(), 2);
-  EXPECT_THAT([&] { ParseJson(text, {.max_items = 5}); }, ThrowsMessage<InputError>(HasSubstr("over 5 keys and values")));
+  EXPECT_THAT([&] { ParseJson(text, {.max_items = 5}); },
+              ThrowsMessage<InputError>(HasSubstr("over 5 keys and values")));
 }
 
 TEST(JsonTest, OnlyAnOddRunOfBackslashesEscapesAQuote) {
   EXPECT_EQ(ParseJson(R"(["\\\",,,"])", {.max_items = 1}).size(), 1);
-  EXPECT_THAT([] { ParseJson(R"(["\\",1,2])", {.max_items = 2}); }, ThrowsMessage<InputError>(HasSubstr("over 2 keys and values")));
+  EXPECT_THAT([] { ParseJson(R"(["\\",1,2])", {.max_items = 2}); },
+              ThrowsMessage<InputError>(HasSubstr("over 2 keys and values")));
 }
 
 TEST(JsonTest, SizeCountsKeysValuesAndTheirText) {

@@ -101,8 +101,8 @@ class EveryStyle : public testing::TestWithParam<const char*> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Tokenizer, EveryStyle,
-                         testing::Values("llama2", "llama3", "qwen", "smollm2", "mistral", "tekken", "gemma",
-                                         "prefixed_bytes", "unknown", "fused_unknown", "sentencepiece",
+                         testing::Values("llama2", "llama3", "qwen", "smollm2", "mistral", "tekken", "phi4_mini",
+                                         "gemma", "prefixed_bytes", "unknown", "fused_unknown", "sentencepiece",
                                          "sentencepiece_legacy"),
                          [](const auto& info) { return info.param; });
 
