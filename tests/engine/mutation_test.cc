@@ -37,7 +37,7 @@ std::vector<CaseRun> Check(const std::filesystem::path& path, const std::filesys
   const CheckSettings settings{
       .context = model.spec.context, .platform = {.build = "another", .device = "cpu"}, .images = access};
   planted = mutation;
-  return RunCases(suite.cases, {}, model, *MakeCpuBackend(2), settings, [](size_t /*answered*/) {});
+  return RunCases(suite.cases, {}, model, *MakeCpuBackend(1), settings, [](size_t /*answered*/) {});
 }
 
 void ExpectFaultsAreFound(const std::filesystem::path& suite, const std::filesystem::path& model) {
