@@ -11,12 +11,12 @@ cc_library(
     name = "tensor",
     srcs = [
         "dtype.cc",
-        "quantised.cc",
+        "quant/quantised.cc",
         "unaligned.h",
     ],
     hdrs = [
         "dtype.h",
-        "quantised.h",
+        "quant/quantised.h",
         "tensor.h",
     ],
     # -O2 leaves the decoders' loops scalar.

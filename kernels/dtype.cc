@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "kernels/quantised.h"
+#include "kernels/quant/quantised.h"
 #include "kernels/unaligned.h"
 
 namespace rote {

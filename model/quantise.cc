@@ -9,7 +9,7 @@
 #include <future>
 #include <vector>
 
-#include "kernels/quantised.h"
+#include "kernels/quant/quantised.h"
 
 namespace rote {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "kernels/buffer_pool.h"
 #include "kernels/cpu/thread_pool.h"
-#include "kernels/quantised.h"
+#include "kernels/quant/quantised.h"
 #include "kernels/tensor.h"
 
 // Quantised weights as the CPU multiplies them. A tile has one weight row in each 32-bit lane of a vector, so that no

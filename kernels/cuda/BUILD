@@ -8,8 +8,8 @@ cc_library(
 
 cuda_library(
     name = "with_toolkit",
-    srcs = glob(["*.cu"]),
-    hdrs = glob(["*.cuh"]),
+    srcs = glob(["**/*.cu"]),
+    hdrs = glob(["**/*.cuh"]),
     deps = [":interface"],
 )
 

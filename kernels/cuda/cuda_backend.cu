@@ -2,14 +2,14 @@
 #include <optional>
 #include <utility>
 
-#include "kernels/cuda/attention.cuh"
-#include "kernels/cuda/conv2d.cuh"
-#include "kernels/cuda/cublas.cuh"
+#include "kernels/cuda/attention/attention.cuh"
 #include "kernels/cuda/cuda_backend.h"
-#include "kernels/cuda/fused_linear.cuh"
-#include "kernels/cuda/graphs.cuh"
-#include "kernels/cuda/ops.cuh"
-#include "kernels/cuda/weight.cuh"
+#include "kernels/cuda/linear/cublas.cuh"
+#include "kernels/cuda/linear/fused_linear.cuh"
+#include "kernels/cuda/linear/weight.cuh"
+#include "kernels/cuda/ops/conv2d.cuh"
+#include "kernels/cuda/ops/ops.cuh"
+#include "kernels/cuda/runtime/graphs.cuh"
 #include "kernels/error.h"
 
 namespace rote {

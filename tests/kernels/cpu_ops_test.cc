@@ -9,7 +9,7 @@
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/targets.h"
-#include "kernels/quantised.h"
+#include "kernels/quant/quantised.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/layer.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/quantised.h"
+#include "kernels/quant/quantised.h"
 
 namespace rote::test {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "kernels/quantised.h"
+#include "kernels/quant/quantised.h"
 #include "model/decoder.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/runtime.h"

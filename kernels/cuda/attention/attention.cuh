@@ -1,0 +1,54 @@
+#ifndef ROTE_KERNELS_CUDA_ATTENTION_ATTENTION_CUH_
+#define ROTE_KERNELS_CUDA_ATTENTION_ATTENTION_CUH_
+
+#include "kernels/backend.h"
+#include "kernels/cuda/linear/cublas.cuh"
+#include "kernels/cuda/runtime/stream.cuh"
+
+namespace rote::cuda {
+
+struct AttentionCall {
+  Matrix queries;
+  PagedKv kv;
+  AttentionSettings settings;
+  const TokenRow* rows = nullptr;
+  const int32_t* pages = nullptr;
+  void* output = nullptr;
+};
+
+inline bool HasFusedAttention(DType dtype, int head_dim) {
+  return dtype != DType::kF32 && (head_dim == 64 || head_dim == 96 || head_dim == 128 || head_dim == 256);
+}
+
+// The fused kernel for the step's prompt rows.
+void PromptAttention(Stream& stream, const AttentionCall& call, const StepView& step);
+
+// The fused kernel for generated rows, which divides a long context among blocks.
+class DecodeAttention {
+ public:
+  DecodeAttention(Stream& stream, BufferPool& pool, HeadShape shape, int max_rows);
+  void Run(Stream& stream, const AttentionCall& call, int rows);
+
+ private:
+  Buffer partials_;
+  Buffer finished_splits_;
+};
+
+// Any type and head size, in float32: cuBLAS for both products, around the mask kernel and a running softmax. The host
+// loops over tiles by the rows' positions, so a graph cannot replay it.
+class GeneralAttention {
+ public:
+  void Reserve(BufferPool& pool, HeadShape shape);
+  void Run(Stream& stream, Cublas& cublas, const AttentionCall& call, std::span<const TokenRow> host_rows);
+
+ private:
+  template <typename T>
+  void RunTile(Stream& stream, Cublas& cublas, const AttentionCall& call, RowRange tile,
+               std::span<const TokenRow> host_rows);
+
+  Buffer queries_, keys_, values_, mask_, scores_, sums_, softmax_state_;
+};
+
+}  // namespace rote::cuda
+
+#endif  // ROTE_KERNELS_CUDA_ATTENTION_ATTENTION_CUH_

@@ -1,0 +1,166 @@
+#include <cublasLt.h>
+#include <dlfcn.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/linear/cublas.cuh"
+#include "kernels/error.h"
+
+namespace rote::cuda {
+namespace {
+
+std::string LibraryName() { return "libcublasLt.so." + std::to_string(CUBLAS_VER_MAJOR); }
+
+void* OpenLibrary() {
+  const char* home = std::getenv("CUDA_HOME");
+  for (const std::string& folder :
+       {std::string(), std::string(home != nullptr ? home : "/usr/local/cuda") + "/lib64/"}) {
+    if (void* library = dlopen((folder + LibraryName()).c_str(), RTLD_LAZY)) return library;
+  }
+  return nullptr;
+}
+
+void CheckCublas(cublasStatus_t status, const char* doing) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  if (status == CUBLAS_STATUS_ALLOC_FAILED)
+    throw OutOfMemoryError(std::string("cuBLAS ran out of memory while ") + doing);
+  throw SystemError(std::string("cuBLAS failed while ") + doing + ", with status " + std::to_string(status));
+}
+
+cudaDataType CudaType(DType dtype) {
+  if (dtype == DType::kF32) return CUDA_R_32F;
+  return dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+}  // namespace
+
+std::string CublasProblem() {
+  return OpenLibrary() != nullptr ? "" : LibraryName() + " is not installed, or not on the loader's path";
+}
+
+struct Cublas::Library {
+  void* Find(const char* name) const {
+    void* symbol = file != nullptr ? dlsym(file, name) : nullptr;
+    if (symbol == nullptr) throw SystemError("cannot load " + std::string(name) + " from " + LibraryName());
+    return symbol;
+  }
+
+  void* file = OpenLibrary();
+#define ROTE_CUBLAS_FUNCTION(name) \
+  decltype(&cublasLt##name) name = reinterpret_cast<decltype(&cublasLt##name)>(Find("cublasLt" #name))
+  ROTE_CUBLAS_FUNCTION(Create);
+  ROTE_CUBLAS_FUNCTION(Destroy);
+  ROTE_CUBLAS_FUNCTION(Matmul);
+  ROTE_CUBLAS_FUNCTION(MatmulAlgoConfigGetAttribute);
+  ROTE_CUBLAS_FUNCTION(MatmulAlgoGetHeuristic);
+  ROTE_CUBLAS_FUNCTION(MatmulDescInit_internal);
+  ROTE_CUBLAS_FUNCTION(MatmulDescSetAttribute);
+  ROTE_CUBLAS_FUNCTION(MatmulPreferenceInit_internal);
+  ROTE_CUBLAS_FUNCTION(MatmulPreferenceSetAttribute);
+  ROTE_CUBLAS_FUNCTION(MatrixLayoutInit_internal);
+  ROTE_CUBLAS_FUNCTION(MatrixLayoutSetAttribute);
+#undef ROTE_CUBLAS_FUNCTION
+  Owned<cublasLtHandle_t, cublasStatus_t> handle{nullptr, Destroy};
+};
+
+// cuBLAS is column-major, so it computes the transposed output: weight · inputᵀ.
+struct Cublas::Plan {
+  Plan(const Library& lt, const Product& product) {
+    const auto describe = [&](cublasLtMatrixLayoutOpaque_t& layout, DType dtype, int rows, int cols) {
+      const int64_t batch_stride = int64_t{rows} * cols;
+      CheckCublas(lt.MatrixLayoutInit_internal(&layout, sizeof(layout), CudaType(dtype), cols, rows, cols), "planning");
+      if (product.batches == 1) return;
+      Set(lt.MatrixLayoutSetAttribute, &layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, product.batches);
+      Set(lt.MatrixLayoutSetAttribute, &layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, batch_stride);
+    };
+    CheckCublas(lt.MatmulDescInit_internal(&operation, sizeof(operation), CUBLAS_COMPUTE_32F, CUDA_R_32F), "planning");
+    if (product.weight_is_transposed) {
+      describe(weight, product.operand_type, product.inputs, product.outputs);
+    } else {
+      describe(weight, product.operand_type, product.outputs, product.inputs);
+      Set(lt.MatmulDescSetAttribute, &operation, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+    }
+    describe(input, product.operand_type, product.rows, product.inputs);
+    describe(output, product.output_type, product.rows, product.outputs);
+    ChooseAlgorithm(lt);
+  }
+
+  template <typename Setter, typename Handle, typename Attribute, typename Value>
+  static void Set(Setter setter, Handle handle, Attribute attribute, Value value) {
+    CheckCublas(setter(handle, attribute, &value, sizeof(value)), "planning");
+  }
+
+  void ChooseAlgorithm(const Library& lt) {
+    // The default preference allows no workspace.
+    cublasLtMatmulPreferenceOpaque_t preference{};
+    CheckCublas(lt.MatmulPreferenceInit_internal(&preference, sizeof(preference)), "planning");
+    Set(lt.MatmulPreferenceSetAttribute, &preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+        uint32_t{CUBLASLT_REDUCTION_SCHEME_NONE});
+    std::array<cublasLtMatmulHeuristicResult_t, 4> choices{};
+    int found = 0;
+    CheckCublas(lt.MatmulAlgoGetHeuristic(lt.handle.get(), &operation, &weight, &input, &output, &output, &preference,
+                                          choices.size(), choices.data(), &found),
+                "choosing an algorithm");
+    for (int i = 0; i < found; ++i) {
+      int32_t splits = 0;
+      size_t written = 0;
+      CheckCublas(lt.MatmulAlgoConfigGetAttribute(&choices[i].algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits,
+                                                  sizeof(splits), &written),
+                  "choosing an algorithm");
+      algorithm = choices[i].algo;
+      if (splits == 0 || splits == 1) return;
+    }
+    throw SystemError("cuBLAS offers no algorithm that sums in one piece for one of this model's shapes");
+  }
+
+  cublasLtMatmulDescOpaque_t operation{};
+  cublasLtMatrixLayoutOpaque_t weight{}, input{}, output{};
+  cublasLtMatmulAlgo_t algorithm{};
+};
+
+Cublas::Cublas(Stream& stream)
+    : stream_(&stream), library_(std::async(std::launch::async, [device = stream.device()] {
+        Check(cudaSetDevice(device), "opening the device");
+        auto library = std::make_unique<Library>();
+        cublasLtHandle_t handle = nullptr;
+        CheckCublas(library->Create(&handle), "starting");
+        library->handle.reset(handle);
+        return library;
+      })) {}
+
+Cublas::~Cublas() = default;
+
+bool Cublas::SumsInOrder(Matrix weight) const {
+  return stream_->is_hopper() && weight.dtype != DType::kF32 && weight.rows % 16 == 0 && weight.cols % 64 == 0;
+}
+
+void Cublas::MultiplyRows(Matrix input, Matrix weight, Matrix output, bool accumulate) {
+  // In order, any number of rows will do that keeps clear of the matrix-vector kernels. Otherwise every call has one
+  // shape; float32 is bound by arithmetic sooner, so its tile is smaller.
+  const int fixed_tile = weight.dtype == DType::kF32 ? kRowTile / 2 : kRowTile;
+  const Product product{.rows = SumsInOrder(weight) ? RoundUp(input.rows, 16) : fixed_tile,
+                        .outputs = weight.rows,
+                        .inputs = weight.cols,
+                        .operand_type = weight.dtype,
+                        .output_type = output.dtype,
+                        .accumulates = accumulate};
+  for (size_t row = 0; row < static_cast<size_t>(input.rows); row += product.rows) {
+    Multiply(product, static_cast<const std::byte*>(input.data) + row * input.cols * SizeOf(input.dtype), weight.data,
+             static_cast<std::byte*>(output.data) + row * output.cols * SizeOf(output.dtype));
+  }
+}
+
+void Cublas::Multiply(const Product& product, const void* input, const void* weight, void* output) {
+  const Library& lt = *library_.get();
+  std::unique_ptr<Plan>& plan = plans_[product];
+  if (plan == nullptr) plan = std::make_unique<Plan>(lt, product);
+  const float alpha = 1;
+  const float beta = product.accumulates ? 1 : 0;
+  CheckCublas(lt.Matmul(lt.handle.get(), &plan->operation, &alpha, weight, &plan->weight, input, &plan->input, &beta,
+                        output, &plan->output, output, &plan->output, &plan->algorithm, nullptr, 0, stream_->handle()),
+              "multiplying");
+}
+
+}  // namespace rote::cuda

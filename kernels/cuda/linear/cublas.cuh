@@ -1,0 +1,58 @@
+#ifndef ROTE_KERNELS_CUDA_LINEAR_CUBLAS_CUH_
+#define ROTE_KERNELS_CUDA_LINEAR_CUBLAS_CUH_
+
+#include <compare>
+#include <future>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "kernels/cuda/runtime/stream.cuh"
+#include "kernels/tensor.h"
+
+namespace rote::cuda {
+
+// output[rows, outputs] = input[rows, inputs] · weight[outputs, inputs]ᵀ, all dense and row-major, summed in float32.
+struct Product {
+  int rows = 0;
+  int outputs = 0;
+  int inputs = 0;
+  int batches = 1;
+  DType operand_type = DType::kF32;
+  DType output_type = DType::kF32;
+  bool weight_is_transposed = false;  // It is stored as [inputs, outputs].
+  bool accumulates = false;
+
+  auto operator<=>(const Product&) const = default;
+};
+
+// Why the library cannot be loaded; empty if it can.
+std::string CublasProblem();
+
+// cuBLASLt, loaded at run time so that the executable starts without it, and never allowed to split a sum.
+class Cublas {
+ public:
+  // The library comes up on another thread, and the first product waits for it.
+  explicit Cublas(Stream& stream);
+  ~Cublas();
+
+  // Whether cuBLAS is known to walk this weight's columns in order on tensor cores, whatever the number of rows.
+  [[nodiscard]] bool SumsInOrder(Matrix weight) const;
+
+  // A row's result does not depend on the others. Rows up to the next multiple of kRowTile may be read and written.
+  void MultiplyRows(Matrix input, Matrix weight, Matrix output, bool accumulate = false);
+
+  void Multiply(const Product& product, const void* input, const void* weight, void* output);
+
+ private:
+  struct Library;
+  struct Plan;
+
+  Stream* stream_;
+  std::shared_future<std::unique_ptr<Library>> library_;
+  std::map<Product, std::unique_ptr<Plan>> plans_;
+};
+
+}  // namespace rote::cuda
+
+#endif  // ROTE_KERNELS_CUDA_LINEAR_CUBLAS_CUH_

@@ -1,0 +1,24 @@
+#ifndef ROTE_KERNELS_CUDA_LINEAR_WEIGHT_CUH_
+#define ROTE_KERNELS_CUDA_LINEAR_WEIGHT_CUH_
+
+#include <optional>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/linear/packed.cuh"
+#include "kernels/cuda/runtime/transfers.cuh"
+
+namespace rote::cuda {
+
+struct CudaWeight : Weight {
+  Matrix matrix;  // Row-major in the activation type. If the weight is packed it has the shape and type, but no data.
+  std::optional<PackedMatrix> packed;
+  Buffer memory;
+};
+
+// Quantised parts stay quantised unless they are mixed with dense ones, or change layout too often or mid-block.
+std::unique_ptr<CudaWeight> LoadWeight(BufferPool& pool, Transfers& transfers, std::span<const HostMatrix> parts,
+                                       DType activations);
+
+}  // namespace rote::cuda
+
+#endif  // ROTE_KERNELS_CUDA_LINEAR_WEIGHT_CUH_

@@ -1,0 +1,81 @@
+#ifndef ROTE_KERNELS_CUDA_OPS_OPS_CUH_
+#define ROTE_KERNELS_CUDA_OPS_OPS_CUH_
+
+#include <variant>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/runtime/stream.cuh"
+
+// The launchers of the kernels that need no state. Each is defined beside its kernel.
+namespace rote::cuda {
+
+inline void Grow(BufferPool& pool, Buffer& buffer, size_t bytes) {
+  if (buffer.bytes() < bytes) buffer = pool.Acquire(bytes);
+}
+
+__device__ inline int TokenOfEntry(int32_t entry, const int32_t* sampled) {
+  return entry >= 0 ? entry : max(sampled[~entry], 0);
+}
+
+void Embed(Stream& stream, Matrix table, const int32_t* tokens, const int32_t* sampled, float scale, Matrix output);
+
+// Adds the residual's pending addend to it and normalises the sum. With `picked_rows`, output row i comes from row
+// picked_rows[i], and the residual stays as it was.
+void AddRmsNorm(Stream& stream, const Residual& residual, const int32_t* picked_rows, NormWeights norm, Matrix output);
+
+// In place, on a float32 matrix: x = norm(x + bias). The bias may be null.
+void PostNorm(Stream& stream, Matrix matrix, const float* bias, NormWeights norm);
+
+// In place: adds the bias, which may be null, and normalises each query and key head.
+void HeadNorm(Stream& stream, Matrix qkv, const float* bias, const HeadTransform& transform, HeadShape shape);
+
+// What a fused matmul reads.
+struct FusedInput {
+  Matrix matrix;     // Of the weight's type, or float32 if there is a norm.
+  NormWeights norm;  // An RMSNorm; none if its scale is null.
+};
+
+// Where a QKV projection's results go.
+struct QkvTargets {
+  const float* bias = nullptr;
+  const float* cos_sin = nullptr;
+  const TokenRow* rows = nullptr;
+  const int32_t* pages = nullptr;
+  PagedKv kv;
+  void* queries = nullptr;
+};
+
+void RopeStore(Stream& stream, Matrix qkv, const QkvTargets& targets);
+
+// Where an MLP's first projection goes.
+struct GatedTargets {
+  const float* bias = nullptr;
+  Activation activation = Activation::kSilu;
+  Matrix output;
+};
+
+// `gate_up` is twice as wide as the output, or as wide if there is no up.
+void GatedActivation(Stream& stream, Matrix gate_up, const GatedTargets& targets);
+
+// A product as it is. Only a float32 one takes a bias or can be added to what is there.
+struct PlainTargets {
+  Matrix output;
+  const float* bias = nullptr;
+  bool add = false;
+};
+
+// What a matmul kernel can do with its sums. QKV needs heads of a multiple of 16, and an MLP an up and a multiple of 8.
+using LinearTargets = std::variant<PlainTargets, QkvTargets, GatedTargets>;
+
+// In place, on a float32 matrix.
+void SoftCap(Stream& stream, Matrix matrix, float cap);
+
+// mask[i][j] is 0 if rows[i] sees key first_key + j and -inf if not, or if i is not below `row_count`.
+void CausalMask(Stream& stream, const TokenRow* rows, int row_count, int first_key, int window, Matrix mask);
+
+void Sample(Stream& stream, Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
+            SampleLogprobs* logprobs);
+
+}  // namespace rote::cuda
+
+#endif  // ROTE_KERNELS_CUDA_OPS_OPS_CUH_

@@ -1,0 +1,66 @@
+#ifndef ROTE_KERNELS_CUDA_OPS_RMS_NORM_CUH_
+#define ROTE_KERNELS_CUDA_OPS_RMS_NORM_CUH_
+
+#include "kernels/backend.h"
+#include "kernels/cuda/runtime/primitives.cuh"
+
+namespace rote::cuda {
+
+inline constexpr int kNormThreads = 256;
+
+// Normalises one row with a block of kNormThreads. The fused and the separate norm both call this, so they agree to the
+// bit. Thread t takes packs t, t + 256, ... of kPack columns. `load(column)` returns a pack of the row, and
+// `store(column, input, output)` takes a pack's result. `mean` is 0 for RMSNorm.
+template <int kPack, typename Load, typename Store>
+__device__ void NormaliseRow(int width, NormWeights norm, float mean, const Load& load, const Store& store) {
+  using Floats = Pack<float, kPack>;
+  constexpr int kStride = kNormThreads * kPack;
+  constexpr int kHeld = 4;  // Packs that stay in registers; those of a wider row are read twice.
+  const int first = threadIdx.x * kPack;
+
+  Floats inputs[kHeld] = {};
+  Floats scales[kHeld] = {};
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i) {
+    if (first + i * kStride < width) {
+      inputs[i] = load(first + i * kStride);
+      scales[i] = Floats::Load(norm.scale + first + i * kStride);
+    }
+  }
+  float squares = 0;
+  const auto add_squares = [&](const Floats& input) {
+#pragma unroll
+    for (const float value : input.at) squares = fmaf(value - mean, value - mean, squares);
+  };
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i) {
+    if (first + i * kStride < width) add_squares(inputs[i]);
+  }
+  for (int column = first + kHeld * kStride; column < width; column += kStride) add_squares(load(column));
+
+  const float factor = rsqrtf(BlockReduce<kNormThreads>(squares, Sum{}) / static_cast<float>(width) + norm.epsilon);
+  const auto finish = [&](int column, const Floats& input, Floats scale) {
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) scale.at[i] *= (input.at[i] - mean) * factor;
+    store(column, input, scale);
+  };
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i) {
+    if (first + i * kStride < width) finish(first + i * kStride, inputs[i], scales[i]);
+  }
+  for (int column = first + kHeld * kStride; column < width; column += kStride) {
+    finish(column, load(column), Floats::Load(norm.scale + column));
+  }
+}
+
+template <typename T, int kPack>
+__device__ void StoreRounded(const Pack<float, kPack>& values, T* to) {
+  Pack<T, kPack> rounded;
+#pragma unroll
+  for (int i = 0; i < kPack; ++i) rounded.at[i] = static_cast<T>(values.at[i]);
+  rounded.Store(to);
+}
+
+}  // namespace rote::cuda
+
+#endif  // ROTE_KERNELS_CUDA_OPS_RMS_NORM_CUH_

@@ -1,0 +1,162 @@
+#ifndef ROTE_KERNELS_CUDA_RUNTIME_PRIMITIVES_CUH_
+#define ROTE_KERNELS_CUDA_RUNTIME_PRIMITIVES_CUH_
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+// Small device functions that every kernel may use: launch order, vectors, reductions, copies and tensor cores.
+namespace rote::cuda {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kWholeWarp = 0xffffffff;
+
+// The next kernel may start once every block of this one has called this or ended.
+__device__ inline void LetNextKernelStart() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Returns when the kernel before has ended and its writes are visible.
+__device__ inline void WaitForLastKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The first line of a kernel that has nothing to do early.
+__device__ inline void FollowLastKernel() {
+  LetNextKernelStart();
+  WaitForLastKernel();
+}
+
+// Elements that one instruction loads or stores.
+template <typename T, int kCount>
+struct alignas(sizeof(T) * kCount) Pack {
+  T at[kCount];
+
+  __device__ static Pack Load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
+  __device__ void Store(T* to) const { *reinterpret_cast<Pack*>(to) = *this; }
+};
+
+template <typename T>
+__device__ float RoundTo(float value) {
+  return static_cast<float>(static_cast<T>(value));
+}
+
+template <typename T>
+__device__ uint32_t PackPair(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>) {
+    const __half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  } else {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+}
+
+struct Sum {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+  __device__ uint64_t operator()(uint64_t a, uint64_t b) const { return a > b ? a : b; }
+};
+
+// Every lane of each group of kLanes gets its group's result, from a fixed tree.
+template <int kLanes = kWarpSize, typename T, typename Combine>
+__device__ T WarpReduce(T value, Combine combine) {
+#pragma unroll
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  }
+  return value;
+}
+
+// The same over a block of kThreads, a power of two.
+template <int kThreads, typename T, typename Combine>
+__device__ T BlockReduce(T value, Combine combine) {
+  constexpr int kWarps = kThreads / kWarpSize;
+  __shared__ T of_warp[kWarps];
+  value = WarpReduce(value, combine);
+  __syncthreads();  // The last call's readers are done.
+  if (threadIdx.x % kWarpSize == 0) of_warp[threadIdx.x / kWarpSize] = value;
+  __syncthreads();
+  return WarpReduce<kWarps>(of_warp[threadIdx.x % kWarps], combine);
+}
+
+__device__ inline uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts a 16-byte copy to shared memory. If `wanted` is false it reads nothing and writes zeros.
+template <bool kReadAgain = false>
+__device__ void CopyAsync16(void* to, const void* from, bool wanted = true) {
+  const uint32_t address = SharedAddress(to);
+  const int bytes = wanted ? 16 : 0;
+  if constexpr (kReadAgain) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
+  }
+}
+
+// The same for bytes that will not be read again soon, so they are the first to leave the L2 cache.
+__device__ inline void CopyAsync16Once(void* to, const void* from) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(SharedAddress(to)), "l"(from),
+               "l"(policy)
+               : "memory");
+}
+
+__device__ inline void EndCopyGroup() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most kPending of this thread's groups are unfinished.
+template <int kPending>
+__device__ void WaitForCopyGroups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Loads four 8 × 8 matrices of 16-bit elements; lane i gives the address of row i % 8 of matrix i / 8.
+__device__ inline void LoadMatrices(uint32_t (&out)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+               : "r"(SharedAddress(row))
+               : "memory");
+}
+
+__device__ inline void LoadMatricesTransposed(uint32_t (&out)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+               : "r"(SharedAddress(row))
+               : "memory");
+}
+
+// sums[16 × 8] += a[16 × 16] · b[16 × 8]. With g = lane / 4 and t = lane % 4, a lane holds columns 2t and 2t + 1 of
+// row g in sums[0..1], and of row g + 8 in sums[2..3].
+template <typename T>
+__device__ void Mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b_low, uint32_t b_high) {
+#define ROTE_MMA(type)                                                       \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
+  if constexpr (std::is_same_v<T, __half>) {
+    ROTE_MMA("f16");
+  } else {
+    ROTE_MMA("bf16");
+  }
+#undef ROTE_MMA
+}
+
+}  // namespace rote::cuda
+
+#endif  // ROTE_KERNELS_CUDA_RUNTIME_PRIMITIVES_CUH_

@@ -1,0 +1,56 @@
+#include <string>
+
+#include "kernels/cuda/runtime/stream.cuh"
+#include "kernels/error.h"
+
+namespace rote::cuda {
+namespace {
+
+__global__ void VersionProbe() {}
+
+}  // namespace
+
+void Check(cudaError_t status, const char* doing) {
+  if (status == cudaSuccess) return;
+  const std::string message = std::string("CUDA failed while ") + doing + ": " + cudaGetErrorString(status);
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemoryError(message);
+  throw SystemError(message);
+}
+
+Stream::Stream(int device) : device_(device) {
+  Check(cudaSetDevice(device), "opening the device");
+  cudaStream_t stream = nullptr;
+  Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  handle_.reset(stream);
+  Check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device), "asking the device");
+  Check(cudaDeviceGetAttribute(&max_shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+        "asking the device");
+  cudaFuncAttributes probe{};
+  Check(cudaFuncGetAttributes(&probe, VersionProbe), "loading the kernels");
+  is_hopper_ = probe.ptxVersion == 90;
+}
+
+void Stream::LaunchErased(const void* kernel, const LaunchShape& shape, void** arguments) {
+  if (shape.shared_bytes > 0 && configured_kernels_.insert(kernel).second) {
+    cudaFuncAttributes attributes{};
+    Check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+    Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               max_shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes)),
+          "configuring a kernel");
+    // Kernels can share a multiprocessor only if they divide its cache alike.
+    Check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
+          "configuring a kernel");
+  }
+  cudaLaunchAttribute start_early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  start_early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = shape.grid,
+                                  .blockDim = dim3(shape.threads),
+                                  .dynamicSmemBytes = shape.shared_bytes,
+                                  .stream = handle(),
+                                  .attrs = &start_early,
+                                  .numAttrs = is_hopper_ && !fenced_ ? 1U : 0U};
+  fenced_ = false;
+  Check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
+}
+
+}  // namespace rote::cuda

@@ -1,0 +1,79 @@
+#ifndef ROTE_KERNELS_CUDA_RUNTIME_STREAM_CUH_
+#define ROTE_KERNELS_CUDA_RUNTIME_STREAM_CUH_
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <memory>
+#include <type_traits>
+#include <unordered_set>
+
+#include "kernels/dtype.h"
+
+namespace rote::cuda {
+
+// Throws SystemError, or OutOfMemoryError, that says what was being done.
+void Check(cudaError_t status, const char* doing);
+
+// Owns a handle of the CUDA runtime or of cuBLAS.
+template <typename Handle, typename Status = cudaError_t>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Status (*)(Handle)>;
+
+struct LaunchShape {
+  dim3 grid;
+  int threads = 0;
+  size_t shared_bytes = 0;  // If not 0, most of the L1 cache, where ordinary loads wait, becomes shared memory.
+};
+
+// The one queue that all of a back end's work goes through.
+//
+// On Hopper a kernel starts while the one before it still runs (programmatic dependent launch). So every kernel calls
+// WaitForLastKernel before it writes anything, or reads what a kernel wrote.
+class Stream {
+ public:
+  explicit Stream(int device);
+
+  [[nodiscard]] cudaStream_t handle() const { return handle_.get(); }
+  [[nodiscard]] int device() const { return device_; }
+  [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
+  // The most shared memory that a block can have, which is nearly all of a multiprocessor's.
+  [[nodiscard]] int max_shared_bytes() const { return max_shared_bytes_; }
+  // Whether the kernels that run are those compiled for Hopper.
+  [[nodiscard]] bool is_hopper() const { return is_hopper_; }
+
+  template <typename... Parameters>
+  void Launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
+    void* pointers[] = {&arguments...};
+    LaunchErased(reinterpret_cast<const void*>(kernel), shape, pointers);
+  }
+
+  // Keeps the next kernel from starting early, so that it and all after it may read what is queued so far at any time.
+  void Fence() { fenced_ = true; }
+
+ private:
+  void LaunchErased(const void* kernel, const LaunchShape& shape, void** arguments);
+
+  int device_;
+  int multiprocessors_ = 0;
+  int max_shared_bytes_ = 0;
+  bool is_hopper_ = false;
+  bool fenced_ = true;
+  Owned<cudaStream_t> handle_{nullptr, cudaStreamDestroy};
+  std::unordered_set<const void*> configured_kernels_;
+};
+
+// Calls `function` with a value of the C++ type that stands for `dtype`.
+template <typename Function>
+void WithHalfType(DType dtype, const Function& function) {
+  dtype == DType::kF16 ? function(__half{}) : function(__nv_bfloat16{});
+}
+
+template <typename Function>
+void WithType(DType dtype, const Function& function) {
+  dtype == DType::kF32 ? function(float{}) : WithHalfType(dtype, function);
+}
+
+}  // namespace rote::cuda
+
+#endif  // ROTE_KERNELS_CUDA_RUNTIME_STREAM_CUH_
