@@ -7,34 +7,13 @@ cc_library(
 )
 
 cc_library(
-    name = "quantise",
-    srcs = ["quantise.cc"],
-    hdrs = ["quantise.h"],
-    # -O2 leaves the loops scalar, and a fused multiply-add would change codes.
-    copts = [
-        "-O3",
-        "-ffp-contract=off",
-    ],
-    deps = ["//kernels:tensor"],
-)
-
-cc_library(
     name = "decoder",
-    srcs = [
-        "decoder.cc",
-        "decoder_weights.cc",
-        "weights.cc",
-    ],
-    hdrs = [
-        "decoder.h",
-        "decoder_weights.h",
-        "weights.h",
-    ],
+    srcs = ["decoder.cc"],
+    hdrs = ["decoder.h"],
     deps = [
-        ":quantise",
         ":spec",
         "//kernels",
-        "//model/formats:checkpoint",
+        "//model/weights",
     ],
 )
 
@@ -52,11 +31,11 @@ cc_library(
         ":decoder",
         "//model/chat",
         "//model/families",
-        "//model/formats:checkpoint",
-        "//model/formats:digest",
-        "//model/formats:file",
-        "//model/formats:hub",
+        "//model/hub",
+        "//model/support:digest",
+        "//model/support:file",
         "//model/tokenizer",
         "//model/vision",
+        "//model/weights:checkpoint",
     ],
 )

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "kernels/backend.h"
-#include "model/decoder_weights.h"
 #include "model/spec.h"
+#include "model/weights/decoder_weights.h"
 
 namespace rote {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "model/formats/digest.h"
+#include "model/support/digest.h"
 
 // Stored request hashes depend on all that is hashed here, and on its order.
 namespace rote {

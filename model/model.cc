@@ -7,9 +7,9 @@
 
 #include "kernels/error.h"
 #include "model/families/gguf_spec.h"
-#include "model/formats/file.h"
-#include "model/formats/safetensors.h"
+#include "model/support/file.h"
 #include "model/tokenizer/gguf_vocabulary.h"
+#include "model/weights/safetensors.h"
 
 namespace rote {
 namespace {

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "model/chat/chat_template.h"
-#include "model/decoder_weights.h"
 #include "model/families/families.h"
-#include "model/formats/checkpoint.h"
-#include "model/formats/hub.h"
+#include "model/hub/hub.h"
 #include "model/spec.h"
 #include "model/tokenizer/tokenizer.h"
 #include "model/vision/connector.h"
+#include "model/weights/checkpoint.h"
+#include "model/weights/decoder_weights.h"
 
 namespace rote {
 

@@ -9,8 +9,8 @@ cc_library(
         "//engine/request",
         "//engine/rows",
         "//model",
-        "//model/formats:ascii",
-        "//model/formats:digest",
-        "//model/formats:file",
+        "//model/support:ascii",
+        "//model/support:digest",
+        "//model/support:file",
     ],
 )

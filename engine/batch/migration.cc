@@ -8,9 +8,9 @@
 
 #include "engine/constraint/constraint.h"
 #include "engine/generation.h"
-#include "model/formats/ascii.h"
-#include "model/formats/digest.h"
-#include "model/formats/gguf.h"
+#include "model/support/ascii.h"
+#include "model/support/digest.h"
+#include "model/weights/gguf.h"
 
 namespace rote {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "kernels/error.h"
-#include "model/formats/file.h"
-#include "model/formats/json_text.h"
+#include "model/support/file.h"
+#include "model/support/json_text.h"
 
 namespace rote {
 

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 
 namespace rote {
 

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/request/settings.h"
-#include "model/formats/digest.h"
+#include "model/support/digest.h"
 
 namespace rote {
 namespace {

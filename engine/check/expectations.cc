@@ -8,7 +8,7 @@
 #include "engine/check/json_schema.h"
 #include "engine/check/regex.h"
 #include "engine/request/settings.h"
-#include "model/tokenizer/unicode.h"
+#include "model/support/unicode.h"
 
 namespace rote {
 namespace {

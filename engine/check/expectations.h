@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/request/request.h"
-#include "model/formats/json.h"
+#include "model/support/json.h"
 
 namespace rote {
 

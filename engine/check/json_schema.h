@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "model/formats/json.h"
+#include "model/support/json.h"
 
 namespace valijson {
 class Schema;

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "kernels/error.h"
-#include "model/formats/pcre.h"
+#include "model/support/pcre.h"
 
 namespace rote {
 

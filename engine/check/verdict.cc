@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "model/tokenizer/unicode.h"
+#include "model/support/unicode.h"
 
 namespace rote {
 namespace {

@@ -9,8 +9,8 @@ cc_library(
         "//kernels/cpu:machine",
         "//kernels/cpu:thread_pool",
         "//model",
-        "//model/formats:digest",
-        "//model/formats:json",
+        "//model/support:digest",
+        "//model/support:json",
         "//model/tokenizer",
     ],
 )

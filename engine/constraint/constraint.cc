@@ -8,7 +8,7 @@
 
 #include "engine/constraint/documents.h"
 #include "kernels/error.h"
-#include "model/formats/digest.h"
+#include "model/support/digest.h"
 
 namespace rote {
 namespace {

@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "engine/constraint/expressions.h"
-#include "model/formats/json.h"
+#include "model/support/json.h"
 
 namespace rote {
 

@@ -11,7 +11,7 @@
 #include <tuple>
 
 #include "kernels/error.h"
-#include "model/tokenizer/unicode.h"
+#include "model/support/unicode.h"
 
 namespace rote {
 namespace {

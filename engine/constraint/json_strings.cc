@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "model/tokenizer/unicode.h"
+#include "model/support/unicode.h"
 
 namespace rote {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "engine/constraint/json_numbers.h"
 #include "engine/constraint/json_strings.h"
-#include "model/formats/json.h"
+#include "model/support/json.h"
 
 namespace rote {
 

@@ -6,7 +6,7 @@ cc_library(
     deps = [
         "//engine:image_span",
         "//kernels",
-        "//model/image",
+        "//model/vision/image",
     ],
 )
 
@@ -21,10 +21,10 @@ cc_library(
         ":resolved",
         "//engine/constraint",
         "//model",
-        "//model/formats:ascii",
-        "//model/formats:digest",
-        "//model/formats:json",
-        "//model/image",
-        "//model/tokenizer:unicode",
+        "//model/support:ascii",
+        "//model/support:digest",
+        "//model/support:json",
+        "//model/support:unicode",
+        "//model/vision/image",
     ],
 )

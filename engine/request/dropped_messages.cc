@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "kernels/error.h"
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 
 // Searching the prompt for a text would miss one that the template escapes, and find one that another message has too.
 // So the conversation is rendered again with a numbered tracer in place of each text.

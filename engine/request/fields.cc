@@ -6,7 +6,7 @@
 #include <random>
 
 #include "engine/request/settings.h"
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 
 namespace rote {
 

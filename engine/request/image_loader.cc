@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "model/formats/digest.h"
+#include "model/support/digest.h"
 
 namespace rote {
 

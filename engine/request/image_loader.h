@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "engine/request/request.h"
-#include "model/image/source.h"
 #include "model/tokenizer/marked_text.h"
 #include "model/vision/connector.h"
+#include "model/vision/image/source.h"
 
 namespace rote {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "model/image/source.h"
+#include "model/vision/image/source.h"
 
 namespace rote {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 
 namespace rote {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "engine/request/fields.h"
 #include "engine/request/request.h"
-#include "model/formats/json_text.h"
+#include "model/support/json_text.h"
 #include "model/tokenizer/tokenizer.h"
 
 // The bodies of OpenAI's requests and answers.

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "model/formats/json_text.h"
+#include "model/support/json_text.h"
 
 // Keys that are not in the table of settings.
 namespace rote {

@@ -10,7 +10,7 @@
 #include "engine/image_span.h"
 #include "kernels/error.h"
 #include "kernels/sampling.h"
-#include "model/image/image.h"
+#include "model/vision/image/image.h"
 
 namespace rote {
 

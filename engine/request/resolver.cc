@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/request/prompt.h"
-#include "model/tokenizer/unicode.h"
+#include "model/support/unicode.h"
 
 namespace rote {
 namespace {

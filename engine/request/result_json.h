@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "engine/request/request.h"
-#include "model/formats/json.h"
+#include "model/support/json.h"
 
 namespace rote {
 

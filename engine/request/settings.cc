@@ -11,8 +11,8 @@
 #include "engine/constraint/constraint.h"
 #include "engine/request/field_json.h"
 #include "engine/request/other_keys.h"
-#include "model/formats/ascii.h"
-#include "model/formats/digest.h"
+#include "model/support/ascii.h"
+#include "model/support/digest.h"
 
 namespace rote {
 namespace {

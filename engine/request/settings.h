@@ -8,7 +8,7 @@
 
 #include "engine/request/fields.h"
 #include "engine/request/request.h"
-#include "model/formats/json_text.h"
+#include "model/support/json_text.h"
 
 // The one table of a request's settings. It gives the flags, the keys of rows and OpenAI bodies, and the request hash.
 namespace rote {

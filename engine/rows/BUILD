@@ -7,11 +7,11 @@ cc_library(
     deps = [
         "//engine/request",
         "//kernels:error",
-        "//model/formats:ascii",
-        "//model/formats:digest",
-        "//model/formats:file",
-        "//model/formats:json",
-        "//model/image",
-        "//model/tokenizer:unicode",
+        "//model/support:ascii",
+        "//model/support:digest",
+        "//model/support:file",
+        "//model/support:json",
+        "//model/support:unicode",
+        "//model/vision/image",
     ],
 )

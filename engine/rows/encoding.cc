@@ -8,8 +8,8 @@
 #include <cerrno>
 #include <utility>
 
-#include "model/formats/ascii.h"
-#include "model/tokenizer/unicode.h"
+#include "model/support/ascii.h"
+#include "model/support/unicode.h"
 
 namespace rote {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "engine/rows/text_stream.h"
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 
 namespace rote {
 

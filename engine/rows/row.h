@@ -9,7 +9,7 @@
 #include "engine/request/fields.h"
 #include "engine/request/openai.h"
 #include "kernels/error.h"
-#include "model/formats/json_text.h"
+#include "model/support/json_text.h"
 
 namespace rote {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "engine/request/fields.h"
-#include "model/formats/digest.h"
+#include "model/support/digest.h"
 
 namespace rote {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "model/formats/json_text.h"
+#include "model/support/json_text.h"
 
 // What a row's id decides.
 namespace rote {

@@ -6,7 +6,7 @@
 
 #include "engine/rows/row.h"
 #include "engine/rows/row_reader.h"
-#include "model/image/source.h"
+#include "model/vision/image/source.h"
 
 namespace rote {
 

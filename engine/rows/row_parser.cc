@@ -9,8 +9,8 @@
 
 #include "engine/request/other_keys.h"
 #include "engine/request/settings.h"
-#include "model/formats/ascii.h"
-#include "model/tokenizer/unicode.h"
+#include "model/support/ascii.h"
+#include "model/support/unicode.h"
 
 namespace rote {
 namespace {

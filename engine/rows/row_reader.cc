@@ -9,7 +9,7 @@
 #include <tuple>
 
 #include "engine/request/message_images.h"
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 
 namespace rote {
 

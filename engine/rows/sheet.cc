@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 
 namespace rote {
 namespace {

@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "model/tokenizer/unicode.h"
+#include "model/support/unicode.h"
 
 namespace rote {
 

@@ -8,7 +8,7 @@
 
 #include "engine/rows/encoding.h"
 #include "kernels/error.h"
-#include "model/formats/file.h"
+#include "model/support/file.h"
 
 namespace rote {
 

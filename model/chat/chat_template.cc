@@ -8,9 +8,9 @@
 #include <optional>
 
 #include "kernels/error.h"
-#include "model/chat/evaluator.h"
-#include "model/chat/parser.h"
 #include "model/chat/template_files.h"
+#include "model/jinja/evaluator.h"
+#include "model/jinja/parser.h"
 
 namespace rote {
 namespace {

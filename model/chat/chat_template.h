@@ -7,7 +7,7 @@
 #include <memory>
 #include <string_view>
 
-#include "model/formats/json.h"
+#include "model/support/json.h"
 #include "model/tokenizer/marked_text.h"
 
 namespace rote {

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "model/formats/gguf.h"
+#include "model/weights/gguf.h"
 
 namespace rote {
 

@@ -20,8 +20,8 @@ cc_library(
     deps = [
         "//kernels",
         "//model:spec",
-        "//model/formats:checkpoint",
-        "//model/formats:file",
-        "//model/formats:json",
+        "//model/support:file",
+        "//model/support:json",
+        "//model/weights:checkpoint",
     ],
 )

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/formats/json.h"
+#include "model/support/json.h"
 
 namespace rote {
 

@@ -6,7 +6,7 @@
 
 #include "model/families/config.h"
 #include "model/families/families.h"
-#include "model/formats/file.h"
+#include "model/support/file.h"
 
 namespace rote {
 namespace {

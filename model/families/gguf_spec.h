@@ -2,7 +2,7 @@
 #define ROTE_MODEL_FAMILIES_GGUF_SPEC_H_
 
 #include "model/families/families.h"
-#include "model/formats/gguf.h"
+#include "model/weights/gguf.h"
 
 namespace rote {
 

@@ -3,14 +3,7 @@ package(default_visibility = ["//tools/build:model_users"])
 cc_library(
     name = "marked_text",
     hdrs = ["marked_text.h"],
-    deps = ["//model/formats:ascii"],
-)
-
-cc_library(
-    name = "unicode",
-    srcs = ["unicode.cc"],
-    hdrs = ["unicode.h"],
-    implementation_deps = ["//tools/build:utf8proc"],
+    deps = ["//model/support:ascii"],
 )
 
 cc_library(
@@ -22,7 +15,7 @@ cc_library(
     ],
     deps = [
         "//kernels:error",
-        "//model/formats:json",
+        "//model/support:json",
         "//tools/build:fmt",
     ],
 )
@@ -40,7 +33,6 @@ cc_library(
             "marked_text.h",
             "setting.*",
             "tokenizer.h",
-            "unicode.*",
         ],
     ),
     hdrs = [
@@ -50,14 +42,14 @@ cc_library(
     implementation_deps = [
         ":setting",
         "//kernels:error",
-        "//model/formats:ascii",
-        "//model/formats:pcre",
+        "//model/support:ascii",
+        "//model/support:pcre",
         "//tools/build:fmt",
         "//tools/build:sentencepiece",
     ],
     deps = [
         ":marked_text",
-        ":unicode",
-        "//model/formats:checkpoint",
+        "//model/support:unicode",
+        "//model/weights:checkpoint",
     ],
 )

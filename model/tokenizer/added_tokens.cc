@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "model/tokenizer/unicode.h"
+#include "model/support/unicode.h"
 
 namespace rote {
 namespace {

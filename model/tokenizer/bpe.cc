@@ -8,9 +8,9 @@
 #include <queue>
 
 #include "kernels/error.h"
+#include "model/support/unicode.h"
 #include "model/tokenizer/file_limits.h"
 #include "model/tokenizer/setting.h"
-#include "model/tokenizer/unicode.h"
 #include "model/tokenizer/windows.h"
 
 namespace rote {

@@ -8,10 +8,10 @@
 #include <set>
 #include <utility>
 
+#include "model/support/unicode.h"
 #include "model/tokenizer/bpe.h"
 #include "model/tokenizer/file_limits.h"
 #include "model/tokenizer/sentencepiece_model.h"
-#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {

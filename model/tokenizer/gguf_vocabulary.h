@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "model/formats/gguf.h"
 #include "model/tokenizer/tokenizer.h"
+#include "model/weights/gguf.h"
 
 namespace rote {
 

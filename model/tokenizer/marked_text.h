@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 
 namespace rote {
 

@@ -11,10 +11,10 @@
 #include <utility>
 
 #include "kernels/error.h"
-#include "model/formats/pcre.h"
+#include "model/support/pcre.h"
+#include "model/support/unicode.h"
 #include "model/tokenizer/file_limits.h"
 #include "model/tokenizer/setting.h"
-#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "kernels/error.h"
+#include "model/support/unicode.h"
 #include "model/tokenizer/file_limits.h"
-#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {

@@ -9,8 +9,8 @@
 #include <memory>
 #include <utility>
 
+#include "model/support/unicode.h"
 #include "model/tokenizer/file_limits.h"
-#include "model/tokenizer/unicode.h"
 #include "model/tokenizer/windows.h"
 
 namespace rote {

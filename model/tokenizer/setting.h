@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "kernels/error.h"
-#include "model/formats/json.h"
+#include "model/support/json.h"
 
 namespace rote {
 

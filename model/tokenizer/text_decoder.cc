@@ -1,7 +1,7 @@
 #include <utility>
 
+#include "model/support/unicode.h"
 #include "model/tokenizer/tokenizer.h"
-#include "model/tokenizer/unicode.h"
 
 namespace rote {
 namespace {

@@ -17,9 +17,9 @@ cc_library(
     ],
     deps = [
         "//kernels",
-        "//model:decoder",
         "//model/families",
-        "//model/formats:file",
-        "//model/image",
+        "//model/support:file",
+        "//model/vision/image",
+        "//model/weights",
     ],
 )

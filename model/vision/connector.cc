@@ -3,7 +3,7 @@
 #include <array>
 #include <optional>
 
-#include "model/formats/file.h"
+#include "model/support/file.h"
 #include "model/vision/connectors.h"
 
 namespace rote {

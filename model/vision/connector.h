@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "model/image/image.h"
-#include "model/image/resize.h"
+#include "model/vision/image/image.h"
+#include "model/vision/image/resize.h"
 #include "model/vision/siglip.h"
-#include "model/weights.h"
+#include "model/weights/weight_store.h"
 
 namespace rote {
 

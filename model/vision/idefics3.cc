@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "kernels/error.h"
-#include "model/image/resize.h"
 #include "model/vision/connectors.h"
+#include "model/vision/image/resize.h"
 
 namespace rote {
 namespace {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "kernels/backend.h"
-#include "model/decoder_weights.h"
 #include "model/families/config.h"
-#include "model/image/image.h"
+#include "model/vision/image/image.h"
+#include "model/weights/decoder_weights.h"
 
 namespace rote {
 

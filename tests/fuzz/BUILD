@@ -27,7 +27,7 @@ TARGETS = {
     "gguf": ["//model"],
     "jinja": ["//model/chat"],
     "journal": ["//engine/batch:job"],
-    "safetensors": ["//model/formats:checkpoint"],
+    "safetensors": ["//model/weights:checkpoint"],
     "schema": ["//engine/constraint"],
     "tokenizer": ["//model/tokenizer"],
 }

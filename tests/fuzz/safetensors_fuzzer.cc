@@ -5,7 +5,7 @@
 #include <string>
 #include <tuple>
 
-#include "model/formats/checkpoint.h"
+#include "model/weights/checkpoint.h"
 #include "tests/fuzz/fuzzer.h"
 
 void rote::fuzz::Fuzz(std::string_view input) {

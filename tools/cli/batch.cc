@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/batch/job.h"
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/output_file.h"

@@ -7,7 +7,7 @@
 #include "engine/request/prompt.h"
 #include "engine/request/resolver.h"
 #include "engine/rows/encoding.h"
-#include "model/image/source.h"
+#include "model/vision/image/source.h"
 #include "tools/cli/answer.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/line_reader.h"

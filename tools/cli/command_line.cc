@@ -11,7 +11,7 @@
 #include <sstream>
 
 #include "engine/check/checker.h"
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/streams.h"

@@ -9,7 +9,7 @@
 
 #include "engine/constraint/constraint.h"
 #include "engine/rows/encoding.h"
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 #include "tools/cli/log.h"
 #include "tools/cli/streams.h"
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "kernels/error.h"
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 #include "tools/cli/streams.h"
 
 namespace rote {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "model/formats/file.h"
+#include "model/support/file.h"
 #include "tools/cli/signals.h"
 
 namespace rote {

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 #include "tools/cli/log.h"
 #include "tools/cli/streams.h"
 

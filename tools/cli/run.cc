@@ -9,7 +9,7 @@
 #include "engine/request/resolver.h"
 #include "engine/request/result_json.h"
 #include "engine/rows/encoding.h"
-#include "model/formats/ascii.h"
+#include "model/support/ascii.h"
 #include "tools/cli/answer.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"

@@ -4,7 +4,7 @@
 #include <exception>
 #include <list>
 
-#include "model/formats/file.h"
+#include "model/support/file.h"
 
 namespace rote {
 

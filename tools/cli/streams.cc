@@ -13,8 +13,8 @@
 
 #include "engine/rows/encoding.h"
 #include "kernels/error.h"
-#include "model/formats/file.h"
-#include "model/tokenizer/unicode.h"
+#include "model/support/file.h"
+#include "model/support/unicode.h"
 #include "tools/cli/signals.h"
 
 namespace rote {

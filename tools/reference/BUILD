@@ -3,7 +3,7 @@ cc_binary(
     srcs = ["write_tiles.cc"],
     deps = [
         "//kernels:error",
-        "//model/image",
         "//model/vision",
+        "//model/vision/image",
     ],
 )

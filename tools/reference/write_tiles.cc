@@ -4,8 +4,8 @@
 #include <exception>
 
 #include "kernels/error.h"
-#include "model/image/source.h"
 #include "model/vision/connector.h"
+#include "model/vision/image/source.h"
 
 int main(int argc, char** argv) try {
   const auto connector = argc == 3 ? rote::Connector::Load(argv[1]) : nullptr;

@@ -5,17 +5,7 @@ cc_test(
     deps = [
         "//kernels:error",
         "//model/chat",
-        "//model/formats:json",
-        "//tools/build:fmt",
-        "//tools/build:gtest_main",
-    ],
-)
-
-cc_test(
-    name = "marks_test",
-    srcs = ["marks_test.cc"],
-    deps = [
-        "//model/chat:jinja",
+        "//model/support:json",
         "//tools/build:fmt",
         "//tools/build:gtest_main",
     ],

@@ -8,7 +8,7 @@ cc_test(
     ],
     deps = [
         "//model/families",
-        "//model/formats:json",
-        "//tests/model/formats:scratch_folder",
+        "//model/support:json",
+        "//tests/model/support:scratch_folder",
     ],
 )

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "model/formats/json.h"
-#include "tests/model/formats/scratch_folder.h"
+#include "model/support/json.h"
+#include "tests/model/support/scratch_folder.h"
 
 namespace rote {
 namespace {

@@ -5,7 +5,7 @@ cc_test(
     data = ["//tests/data/tokenizers"],
     deps = [
         "//kernels:error",
-        "//model/formats:json",
+        "//model/support:json",
         "//model/tokenizer",
         "//model/tokenizer:marked_text",
         "//tools/build:gtest_main",

@@ -10,7 +10,7 @@
 #include <random>
 
 #include "kernels/error.h"
-#include "model/formats/json.h"
+#include "model/support/json.h"
 
 namespace rote {
 namespace {

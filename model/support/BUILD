@@ -1,0 +1,55 @@
+package(default_visibility = ["//tools/build:model_users"])
+
+cc_library(
+    name = "ascii",
+    hdrs = ["ascii.h"],
+)
+
+cc_library(
+    name = "digest",
+    srcs = ["digest.cc"],
+    hdrs = ["digest.h"],
+    deps = [
+        "//kernels:error",
+        "//tools/build:crypto",
+    ],
+)
+
+cc_library(
+    name = "file",
+    srcs = ["file.cc"],
+    hdrs = ["file.h"],
+    deps = ["//kernels:error"],
+)
+
+cc_library(
+    name = "json",
+    srcs = [
+        "json.cc",
+        "json_events.h",
+        "json_text.cc",
+    ],
+    hdrs = [
+        "json.h",
+        "json_text.h",
+    ],
+    deps = [
+        ":ascii",
+        ":file",
+        ":unicode",
+        "//kernels:error",
+    ],
+)
+
+cc_library(
+    name = "pcre",
+    hdrs = ["pcre.h"],
+    deps = ["//tools/build:pcre2"],
+)
+
+cc_library(
+    name = "unicode",
+    srcs = ["unicode.cc"],
+    hdrs = ["unicode.h"],
+    implementation_deps = ["//tools/build:utf8proc"],
+)

@@ -1,0 +1,50 @@
+#ifndef ROTE_MODEL_WEIGHTS_DECODER_WEIGHTS_H_
+#define ROTE_MODEL_WEIGHTS_DECODER_WEIGHTS_H_
+
+#include <vector>
+
+#include "model/spec.h"
+#include "model/weights/weight_store.h"
+
+namespace rote {
+
+struct LayerWeights {
+  NormWeights attention_norm;
+  Linear qkv;
+  NormWeights query_norm;
+  NormWeights key_norm;
+  Linear attention_output;
+  NormWeights attention_post_norm;
+  NormWeights mlp_norm;
+  Linear gate_up;
+  Linear down;
+  NormWeights mlp_post_norm;
+};
+
+// Views of what a WeightStore owns.
+struct DecoderWeights {
+  const Weight* embedding = nullptr;
+  std::vector<LayerWeights> layers;
+  NormWeights final_norm;
+  const Weight* head = nullptr;
+};
+
+// A multimodal checkpoint keeps its language model under one of two prefixes.
+void FindNestedNames(const Checkpoint& checkpoint, TensorNames& names);
+
+DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store);
+
+struct WeightSummary {
+  DType dtype = DType::kF32;  // Of the layers' matrices; if any weight is quantised, the commonest such type.
+  size_t bytes = 0;
+  int64_t parameters = 0;
+  std::map<DType, size_t> bytes_by_type;
+};
+
+// Checks every tensor against the spec without loading any.
+WeightSummary SurveyWeights(const ModelSpec& spec, const Checkpoint& checkpoint,
+                            std::optional<Quantisation> quantisation = {});
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_WEIGHTS_DECODER_WEIGHTS_H_

@@ -1,0 +1,86 @@
+#ifndef ROTE_MODEL_WEIGHTS_WEIGHT_STORE_H_
+#define ROTE_MODEL_WEIGHTS_WEIGHT_STORE_H_
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "model/weights/checkpoint.h"
+#include "model/weights/quantise.h"
+
+namespace rote {
+
+// Finds tensors in a checkpoint and owns their copies in a back end. Without a back end it only checks and counts
+// them, so that the same code can refuse a model before anything is loaded.
+class WeightStore {
+ public:
+  // Rows first, first + step, and so on.
+  struct Rows {
+    int first = 0;
+    int count = 0;
+    int step = 1;
+  };
+
+  // The rows that one named tensor adds to a weight.
+  struct Part {
+    std::string name;  // Less ".weight" or ".bias".
+    int outputs = 0;
+    std::vector<Rows> order = {};  // Takes every row once. Empty for the stored order.
+  };
+
+  WeightStore(const Checkpoint& checkpoint, Backend* backend, DType activations,
+              std::optional<Quantisation> quantisation = {})
+      : checkpoint_(&checkpoint), backend_(backend), activations_(activations), quantisation_(quantisation) {}
+
+  // For products only. A table may also be given to Embed.
+  Linear LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias = false);
+  const Weight* LoadTable(const Part& part, int inputs);
+
+  // A square convolution with a bias.
+  Linear LoadFilters(const Part& part, int channels, int side);
+
+  // A tensor that is stored as [inputs, outputs].
+  const Weight* LoadTransposed(const std::string& name, int inputs, int outputs);
+
+  // A weight that is in no file: it adds up the `count` vectors of `width` elements that are joined in its input.
+  const Weight* MakeSum(int count, int width);
+
+  // The parts' vectors with this suffix, joined, in float32, with `added` added to each element.
+  const float* LoadVector(const std::vector<Part>& parts, const std::string& suffix = ".weight", float added = 0);
+
+  // The one of `prefixes` under which the checkpoint has `name`, or else the first.
+  [[nodiscard]] std::string FindPrefix(const std::vector<std::string>& prefixes, const std::string& name) const;
+
+  // Throws ModelError if a tensor whose name starts with `prefix` was never asked for.
+  void RefuseUnusedTensors(const std::string& prefix) const;
+
+  [[nodiscard]] const Checkpoint& checkpoint() const { return *checkpoint_; }
+  // As the files store them, or as they are quantised.
+  [[nodiscard]] size_t bytes() const;
+  [[nodiscard]] const std::map<DType, size_t>& bytes_by_type() const { return bytes_by_type_; }
+  [[nodiscard]] int64_t parameters() const { return parameters_; }
+
+ private:
+  HostMatrix Find(const std::string& name, const std::vector<int64_t>& shape);
+  const Weight* LoadMatrix(const std::vector<Part>& parts, int inputs, bool is_table);
+  const Weight* Keep(std::vector<std::byte> bytes, DType dtype, int outputs, int inputs);
+
+  const Checkpoint* checkpoint_;
+  Backend* backend_;
+  DType activations_;
+  std::optional<Quantisation> quantisation_;
+  std::vector<std::vector<std::byte>> made_matrices_;  // Which a back end may read where they are.
+  std::vector<std::unique_ptr<Weight>> weights_;
+  std::vector<Buffer> vectors_;
+  std::set<std::string> used_names_;
+  std::map<DType, size_t> bytes_by_type_;
+  int64_t parameters_ = 0;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_WEIGHTS_WEIGHT_STORE_H_
