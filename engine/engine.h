@@ -7,11 +7,11 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/answer/generation.h"
 #include "engine/constraint/mask_cache.h"
-#include "engine/executor.h"
-#include "engine/generation.h"
+#include "engine/execute/executor.h"
 #include "engine/request/request.h"
-#include "engine/scheduler.h"
+#include "engine/schedule/scheduler.h"
 
 namespace rote {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/engine.h"
-#include "engine/executor.h"
+#include "engine/execute/executor.h"
 
 namespace rote {
 

@@ -6,8 +6,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "engine/answer/generation.h"
 #include "engine/constraint/constraint.h"
-#include "engine/generation.h"
 #include "model/support/ascii.h"
 #include "model/support/digest.h"
 #include "model/weights/gguf.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "engine/generation.h"
+#include "engine/answer/generation.h"
 #include "engine/request/resolver.h"
 
 namespace rote {

@@ -4,7 +4,7 @@ cc_library(
     name = "resolved",
     hdrs = ["request.h"],
     deps = [
-        "//engine:image_span",
+        "//engine/schedule:image_span",
         "//kernels",
         "//model/vision/image",
     ],

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/image_span.h"
+#include "engine/schedule/image_span.h"
 #include "kernels/error.h"
 #include "kernels/sampling.h"
 #include "model/vision/image/image.h"

@@ -51,7 +51,7 @@ cc_test(
     size = "small",
     srcs = ["scheduler_test.cc"],
     deps = [
-        "//engine:scheduler",
+        "//engine/schedule",
         "//kernels",
         "//tools/build:gtest_main",
     ],

@@ -1,4 +1,4 @@
-#include "engine/generation.h"
+#include "engine/answer/generation.h"
 
 #include <gtest/gtest.h>
 
@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/stop_strings.h"
+#include "engine/answer/stop_strings.h"
 #include "tests/engine/fake_tokenizer.h"
 
 namespace rote {

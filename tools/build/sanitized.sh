@@ -62,7 +62,7 @@ use_sanitizer() {
     "--per_file_copt=$optimised@-O1" "--per_file_copt=-$optimised@-O0,-include-pch,$shared/header.pch"
     # One Highway target: the best that this CPU has.
     "--per_file_copt=kernels/cpu@-march=native,-DHWY_COMPILE_ONLY_STATIC"
-    ${coverage:+"--per_file_copt=^model/,^engine/,^tests/fuzz/,-^engine/(scheduler|page_allocator)@$coverage"}
+    ${coverage:+"--per_file_copt=^model/,^engine/,^tests/fuzz/,-^engine/schedule/@$coverage"}
     # Bazel accepts headers from outside the checkout only in the compiler's own folders.
     "--repo_env=CPLUS_INCLUDE_PATH=$precompiled"
   )

@@ -1,4 +1,4 @@
-#include "engine/generation.h"
+#include "engine/answer/generation.h"
 
 #include <fmt/core.h>
 

@@ -1,5 +1,5 @@
-#ifndef ROTE_ENGINE_GENERATION_H_
-#define ROTE_ENGINE_GENERATION_H_
+#ifndef ROTE_ENGINE_ANSWER_GENERATION_H_
+#define ROTE_ENGINE_ANSWER_GENERATION_H_
 
 #include <functional>
 #include <optional>
@@ -8,9 +8,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/answer/stop_strings.h"
 #include "engine/constraint/token_index.h"
 #include "engine/request/request.h"
-#include "engine/stop_strings.h"
 #include "model/families/families.h"
 #include "model/tokenizer/tokenizer.h"
 
@@ -85,4 +85,4 @@ class Generation {
 
 }  // namespace rote
 
-#endif  // ROTE_ENGINE_GENERATION_H_
+#endif  // ROTE_ENGINE_ANSWER_GENERATION_H_

@@ -1,4 +1,4 @@
-#include "engine/executor.h"
+#include "engine/execute/executor.h"
 
 #include <fmt/core.h>
 

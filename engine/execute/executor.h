@@ -1,5 +1,5 @@
-#ifndef ROTE_ENGINE_EXECUTOR_H_
-#define ROTE_ENGINE_EXECUTOR_H_
+#ifndef ROTE_ENGINE_EXECUTE_EXECUTOR_H_
+#define ROTE_ENGINE_EXECUTE_EXECUTOR_H_
 
 #include <functional>
 #include <optional>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/request/request.h"
-#include "engine/step_plan.h"
+#include "engine/schedule/step_plan.h"
 #include "kernels/backend.h"
 #include "model/decoder.h"
 #include "model/model.h"
@@ -91,4 +91,4 @@ class Executor {
 
 }  // namespace rote
 
-#endif  // ROTE_ENGINE_EXECUTOR_H_
+#endif  // ROTE_ENGINE_EXECUTE_EXECUTOR_H_

@@ -1,13 +1,13 @@
-#ifndef ROTE_ENGINE_SCHEDULER_H_
-#define ROTE_ENGINE_SCHEDULER_H_
+#ifndef ROTE_ENGINE_SCHEDULE_SCHEDULER_H_
+#define ROTE_ENGINE_SCHEDULE_SCHEDULER_H_
 
 #include <cstdint>
 #include <map>
 #include <span>
 #include <vector>
 
-#include "engine/page_allocator.h"
-#include "engine/step_plan.h"
+#include "engine/schedule/page_allocator.h"
+#include "engine/schedule/step_plan.h"
 
 namespace rote {
 
@@ -90,4 +90,4 @@ class Scheduler {
 
 }  // namespace rote
 
-#endif  // ROTE_ENGINE_SCHEDULER_H_
+#endif  // ROTE_ENGINE_SCHEDULE_SCHEDULER_H_

@@ -1,4 +1,4 @@
-#include "engine/stop_strings.h"
+#include "engine/answer/stop_strings.h"
 
 #include <algorithm>
 #include <cstddef>

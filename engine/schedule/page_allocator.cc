@@ -1,4 +1,4 @@
-#include "engine/page_allocator.h"
+#include "engine/schedule/page_allocator.h"
 
 #include <numeric>
 

@@ -1,5 +1,5 @@
-#ifndef ROTE_ENGINE_STOP_STRINGS_H_
-#define ROTE_ENGINE_STOP_STRINGS_H_
+#ifndef ROTE_ENGINE_ANSWER_STOP_STRINGS_H_
+#define ROTE_ENGINE_ANSWER_STOP_STRINGS_H_
 
 #include <string>
 #include <string_view>
@@ -34,4 +34,4 @@ class StopStrings {
 
 }  // namespace rote
 
-#endif  // ROTE_ENGINE_STOP_STRINGS_H_
+#endif  // ROTE_ENGINE_ANSWER_STOP_STRINGS_H_

@@ -1,5 +1,5 @@
-#ifndef ROTE_ENGINE_PAGE_ALLOCATOR_H_
-#define ROTE_ENGINE_PAGE_ALLOCATOR_H_
+#ifndef ROTE_ENGINE_SCHEDULE_PAGE_ALLOCATOR_H_
+#define ROTE_ENGINE_SCHEDULE_PAGE_ALLOCATOR_H_
 
 #include <array>
 #include <compare>
@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "engine/image_span.h"
+#include "engine/schedule/image_span.h"
 #include "kernels/step.h"
 
 namespace rote {
@@ -67,4 +67,4 @@ class PageAllocator {
 
 }  // namespace rote
 
-#endif  // ROTE_ENGINE_PAGE_ALLOCATOR_H_
+#endif  // ROTE_ENGINE_SCHEDULE_PAGE_ALLOCATOR_H_

@@ -1,5 +1,5 @@
-#ifndef ROTE_ENGINE_IMAGE_SPAN_H_
-#define ROTE_ENGINE_IMAGE_SPAN_H_
+#ifndef ROTE_ENGINE_SCHEDULE_IMAGE_SPAN_H_
+#define ROTE_ENGINE_SCHEDULE_IMAGE_SPAN_H_
 
 #include <array>
 #include <compare>
@@ -32,4 +32,4 @@ inline const ImageSpan* SpanAcross(std::span<const ImageSpan> spans, int positio
 
 }  // namespace rote
 
-#endif  // ROTE_ENGINE_IMAGE_SPAN_H_
+#endif  // ROTE_ENGINE_SCHEDULE_IMAGE_SPAN_H_

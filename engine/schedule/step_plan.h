@@ -1,5 +1,5 @@
-#ifndef ROTE_ENGINE_STEP_PLAN_H_
-#define ROTE_ENGINE_STEP_PLAN_H_
+#ifndef ROTE_ENGINE_SCHEDULE_STEP_PLAN_H_
+#define ROTE_ENGINE_SCHEDULE_STEP_PLAN_H_
 
 #include <cstdint>
 #include <vector>
@@ -32,4 +32,4 @@ struct StepPlan {
 
 }  // namespace rote
 
-#endif  // ROTE_ENGINE_STEP_PLAN_H_
+#endif  // ROTE_ENGINE_SCHEDULE_STEP_PLAN_H_

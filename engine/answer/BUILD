@@ -1,0 +1,12 @@
+package(default_visibility = ["//tools/build:engine_users"])
+
+cc_library(
+    name = "answer",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//engine/constraint",
+        "//engine/request:resolved",
+        "//model",
+    ],
+)

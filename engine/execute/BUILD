@@ -1,0 +1,12 @@
+package(default_visibility = ["//tools/build:engine_users"])
+
+cc_library(
+    name = "execute",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//engine/request:resolved",
+        "//engine/schedule",
+        "//model",
+    ],
+)

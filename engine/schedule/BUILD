@@ -1,0 +1,20 @@
+package(default_visibility = ["//tools/build:engine_users"])
+
+cc_library(
+    name = "image_span",
+    hdrs = ["image_span.h"],
+)
+
+cc_library(
+    name = "schedule",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["image_span.h"],
+    ),
+    deps = [
+        ":image_span",
+        "//kernels",
+        "//model:spec",
+    ],
+)
