@@ -5,40 +5,62 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/answer/scoring.h"
+#include "engine/schedule/paged_group.h"
+
 namespace rote {
 namespace {
 
-SchedulerLimits StepLimits(const ModelSpec& spec, const EngineOptions& options, const JobSize& job,
-                           const Backend& backend) {
-  constexpr int kReplayRows = 64;
-  const int default_batch = backend.Info().queues_work ? 256 : 32;
-  const auto sequences =
-      static_cast<int>(std::clamp<int64_t>(job.requests, 1, options.max_batch > 0 ? options.max_batch : default_batch));
-  const int64_t most_prompt_tokens = int64_t{sequences} * job.longest_request;
-  const int short_length = spec.ropes.front().short_length;
-  const bool may_replay = sequences > 1 || RopeOffset(job.longest_request, short_length) > 0;
+// The most prompt tokens that must be in one step.
+int LongestUnsplitSpan(const Model& model) {
+  if (model.connector == nullptr || !model.connector->spec().tokens_see_each_other) return 1;
+  return model.connector->spec().tokens_per_tile;
+}
+
+SchedulerLimits StepLimits(const LoadedModel& loaded, const EngineOptions& options, const JobSize& job) {
+  constexpr int kSpareRows = 64;  // For labels and for preempted sequences, and as many for scored prompt tokens.
+  const bool is_gpu = loaded.backend().Info().queues_work;
+  const int max_batch = options.max_batch > 0 ? options.max_batch : (is_gpu ? 256 : 32);
+  const int chunk = PrefillChunk(options, loaded.backend());
+  const auto sequences = static_cast<int>(std::clamp<int64_t>(job.requests.value_or(max_batch), 1, max_batch));
+  const auto prompt_rows = static_cast<int>(std::min<int64_t>(chunk, int64_t{sequences} * job.longest_request));
+  const int scored_rows = job.scores_prompts ? std::max(prompt_rows, LongestUnsplitSpan(loaded.model())) : kSpareRows;
   return {.sequences = sequences,
-          .prompt_rows = static_cast<int>(std::min<int64_t>(PrefillChunk(options, backend), most_prompt_tokens)),
-          .generated_rows = may_replay ? sequences + kReplayRows : 1,
-          .prefix_cache = options.prefix_cache,
-          .short_length = short_length};
+          .prompt_rows = prompt_rows,
+          .generated_rows = sequences + kSpareRows,
+          .sampled_rows = sequences + kSpareRows + scored_rows,
+          .prefix_cache = options.prefix_cache};
 }
 
-ExecutorLimits MemoryLimits(const SchedulerLimits& step, const EngineOptions& options, const JobSize& job) {
-  // Each sequence also gets the spare page that the scheduler wants before it admits another.
-  const int64_t usable_tokens = int64_t{step.sequences} * (RoundUp(job.longest_request, kPageTokens) + kPageTokens);
-  return {.prompt_rows = step.prompt_rows,
-          .generated_rows = step.generated_rows,
-          .sampled_rows = step.sequences,
-          .sequence_length = job.longest_request,
-          .kv_tokens = options.kv_tokens > 0 ? options.kv_tokens : usable_tokens,
-          .kv_may_shrink = options.kv_tokens == 0,
-          .general_attention = options.general_attention};
-}
-
-SchedulerLimits WithPages(SchedulerLimits limits, int pages) {
-  limits.pages = pages;
+SchedulerLimits WithWholeSpans(SchedulerLimits limits, const Model& model) {
+  limits.prompt_rows = std::max(limits.prompt_rows, LongestUnsplitSpan(model));
   return limits;
+}
+
+int LongestPiece(const SchedulerLimits& limits) { return std::max(limits.prompt_rows, limits.generated_rows); }
+
+CacheNeeds CacheNeedsOf(const SchedulerLimits& limits, const EngineOptions& options, const JobSize& job) {
+  // Each sequence also gets the spare page that the scheduler wants before it admits another.
+  const int64_t longest = RoundUp<int64_t>(job.longest_request, kPageTokens) + kPageTokens;
+  int64_t tokens = limits.sequences * longest;
+  // A job of unknown size leaves the rest to other programs: with more, reading the cache takes most of a step, and a
+  // fuller batch is hardly faster.
+  if (!job.requests) tokens = std::min(tokens, std::max(int64_t{2048} * limits.sequences, 4 * longest));
+  return {.sequences = limits.sequences,
+          .longest_piece = LongestPiece(limits),
+          .tokens = options.kv_tokens > 0 ? options.kv_tokens : tokens,
+          .may_shrink = options.kv_tokens == 0};
+}
+
+std::vector<std::unique_ptr<CacheGroup>> CacheGroups(const LoadedModel& loaded, const CacheSize& size,
+                                                     int longest_piece) {
+  const bool frugal = loaded.backend().Info().kind == "cpu";
+  std::vector<std::unique_ptr<CacheGroup>> groups;
+  for (const CacheGroupSpec& spec : loaded.model().spec.cache_groups) {
+    groups.push_back(
+        std::make_unique<PagedGroup>(spec.window, longest_piece, PagePool(size.pages[groups.size()], frugal)));
+  }
+  return groups;
 }
 
 int64_t PoolRequests(Backend& backend) { return backend.pool().counters().hits + backend.pool().counters().misses; }
@@ -50,50 +72,53 @@ int PrefillChunk(const EngineOptions& options, const Backend& backend) {
   return backend.Info().queues_work ? 2048 : 256;
 }
 
-Engine::Engine(const Model& model, Backend& backend, const EngineOptions& options, const JobSize& job)
-    : model_(&model),
-      backend_(&backend),
-      options_(options),
-      job_(job),
-      limits_(StepLimits(model.spec, options, job, backend)),
-      token_index_(
-          std::async(job.constrained && model.tokenizer != nullptr ? std::launch::async : std::launch::deferred,
-                     [&model] { return TokenIndex(model); })),
-      executor_(std::make_unique<Executor>(model, backend, MemoryLimits(limits_, options, job))),
-      scheduler_(WithPages(limits_, executor_->pages())) {}
-
-void Engine::Grow(int longest_request) {
-  Require(idle(), "an engine grows only while it is idle");
-  FinishStepInFlight();
-  const EngineCounters so_far = counters();
-  // The device holds one copy of the weights at a time.
-  executor_.reset();
-  masks_.reset();
-  backend_->pool().Trim();
-  job_.longest_request = longest_request;
-  *this = Engine(*model_, *backend_, options_, job_);
-  counters_ = so_far;
+int LongestLength(const Request& request, int context) {
+  const int label = request.constraint != nullptr ? request.constraint->most_label_tokens() : 0;
+  return static_cast<int>(std::min<int64_t>(std::ssize(request.prompt) + request.max_tokens + label, context));
 }
 
+Engine::Engine(LoadedModel& loaded, const EngineOptions& options, const JobSize& job)
+    : loaded_(&loaded),
+      longest_request_(job.longest_request),
+      short_length_(loaded.model().spec.ropes.front().short_length),
+      limits_(StepLimits(loaded, options, job)),
+      executor_(loaded, WithWholeSpans(limits_, loaded.model()), job.longest_request,
+                CacheNeedsOf(WithWholeSpans(limits_, loaded.model()), options, job), options.general_attention),
+      scheduler_(limits_, CacheGroups(loaded, cache(), LongestPiece(WithWholeSpans(limits_, loaded.model())))) {}
+
 SequenceId Engine::Submit(const Request& request, Listener listener) {
-  const int prompt_length = static_cast<int>(request.prompt.size());
-  if (prompt_length > kv_tokens()) {
+  if (request.continuation.empty()) {
+    Generation generation =
+        StartGeneration(request, room(), std::move(listener.on_text), std::move(listener.on_reasoning));
+    return Submit(std::make_unique<Generating>(request, room(), std::move(generation)), request.tiles,
+                  std::move(listener.on_done));
+  }
+  Scoring::Text text{.tokens = request.prompt, .first_scored = static_cast<int>(request.prompt.size())};
+  text.tokens.insert(text.tokens.end(), request.continuation.begin(), request.continuation.end());
+  text.prompt_length = static_cast<int>(text.tokens.size());
+  return Submit(std::make_unique<Scoring>(std::move(text), loaded_->model().spec.vocab, std::max(request.logprobs, 1)),
+                request.tiles, std::move(listener.on_done));
+}
+
+SequenceId Engine::Submit(std::unique_ptr<Responder> responder, PromptTiles tiles, DoneListener on_done) {
+  Turn turn = responder->Start();
+  const int length = static_cast<int>(turn.tokens.size());
+  if (length > cache().tokens) {
     throw OutOfMemoryError(
-        fmt::format("the prompt has {} tokens and the KV cache holds {}; raise --kv-tokens or free memory",
-                    prompt_length, kv_tokens()));
+        fmt::format("the prompt has {} tokens and the KV cache holds {}; raise --kv-tokens or free memory", length,
+                    cache().tokens));
   }
-  if (request.constraint != nullptr && masks_ == nullptr) {
-    masks_ =
-        std::make_unique<MaskCache>(token_index_.get(), *backend_, limits_.sequences,
-                                    ConstraintThreads::CountFor(limits_.sequences, *backend_), MaskCache::Limits());
-  }
-  const SequenceId id = scheduler_.Add(request.prompt, std::min(prompt_length + request.max_tokens, kv_tokens() + 1),
-                                       request.tiles.spans);
-  Generation generation(request, model_->tokenizer.get(), model_->defaults.end_tokens, kv_tokens(),
-                        std::move(listener.on_text));
-  if (model_->thinking) generation.SeparateThinking(request, *model_->thinking, std::move(listener.on_reasoning));
-  active_.emplace(id, Active{std::move(generation), std::move(listener.on_done), request.tiles});
+  const SequenceId id =
+      scheduler_.Add(std::move(turn.tokens), tiles.spans, CourseOf(length, turn.first_scored, turn.grows_to));
+  active_.emplace(id, Active{std::move(responder), std::move(on_done), std::move(tiles), turn.grows_to});
   return id;
+}
+
+Result Engine::Run(std::unique_ptr<Responder> responder, PromptTiles tiles) {
+  Result result;
+  Submit(std::move(responder), std::move(tiles), [&](Result done) { result = std::move(done); });
+  while (!idle()) Step();
+  return result;
 }
 
 void Engine::Cancel(SequenceId id) {
@@ -101,84 +126,101 @@ void Engine::Cancel(SequenceId id) {
   active_.erase(id);
 }
 
+// LongRoPE rotates all tokens anew once a sequence outgrows the short length. So a course's variant is its RoPE table,
+// and it ends where that does.
+Course Engine::CourseOf(int length, int first_scored, int grows_to) const {
+  return {.first_scored = first_scored,
+          .grows_to = length <= short_length_ ? std::min(grows_to, short_length_ + 1) : grows_to,
+          .variant = RopeOffset(length, short_length_)};
+}
+
 // The forward pass of this step is queued before the host waits for the last step's tokens, so the device never idles.
 // Sampling is queued after, when those tokens can go into its penalties and masks.
 void Engine::Step() {
-  const int64_t pool_requests = PoolRequests(*backend_);
+  const int64_t pool_requests = PoolRequests(loaded_->backend());
   StepPlan plan = scheduler_.Schedule();
-  if (!plan.empty()) executor_->Forward(plan, [&](SequenceId id) { return &active_.at(id).tiles; });
+  if (plan.empty()) return FinishStepInFlight();
+  const Matrix logits = executor_.Forward(plan, [&](SequenceId id) { return &active_.at(id).tiles; });
   FinishStepInFlight();
-  if (plan.empty()) return;
-  StartSampling(plan);
+  StartSampling(plan, logits);
 
   ++counters_.steps;
   for (const StepPiece& piece : plan.pieces) counters_.prompt_tokens += piece.role == Role::kPrompt ? piece.count : 0;
   if (plan.pieces.back().role == Role::kGenerated) {
-    counters_.decode_step_allocations += PoolRequests(*backend_) - pool_requests;
+    counters_.decode_step_allocations += PoolRequests(loaded_->backend()) - pool_requests;
   }
   in_flight_ = std::move(plan);
-  if (!executor_->queues_work()) FinishStepInFlight();
+  if (!executor_.queues_work()) FinishStepInFlight();
 }
 
-void Engine::StartSampling(const StepPlan& plan) {
-  sample_rows_.clear();
-  seen_tokens_.clear();
-  std::vector<Allowed> allowed;
+void Engine::StartSampling(const StepPlan& plan, Matrix logits) {
+  SampleBatch& batch = executor_.sampler().NewBatch();
   for (const StepPiece& piece : plan.pieces) {
     if (piece.sampled == 0) continue;
     const auto active = active_.find(piece.sequence);
-    const bool has_ended = active == active_.end();
-    sample_rows_.push_back(has_ended ? SampleRow() : active->second.generation.NextSample(seen_tokens_));
-    if (masks_ != nullptr) allowed.push_back(has_ended ? Allowed() : active->second.generation.NextAllowed());
+    if (active == active_.end()) {
+      for (int row = 0; row < piece.sampled; ++row) batch.Add({});
+      continue;
+    }
+    Responder& responder = *active->second.responder;
+    const size_t vocab = logits.cols;
+    if (responder.sees_logits()) {
+      host_logits_.resize(piece.sampled * vocab);
+      Download(loaded_->backend(), std::span(host_logits_),
+               static_cast<const float*>(logits.data) + batch.rows.size() * vocab);
+    }
+    for (int row = 0; row < piece.sampled; ++row) {
+      if (responder.sees_logits()) responder.See(std::span(host_logits_).subspan(row * vocab, vocab));
+      responder.Ask(batch);
+    }
   }
-  if (masks_ != nullptr) {
-    // If no token is allowed, any ends the answer with an error.
-    const std::vector<const uint32_t*> masks = masks_->Find(allowed);
-    for (size_t row = 0; row < masks.size(); ++row) sample_rows_[row].allowed = masks[row];
-  }
-  executor_->StartSampling(sample_rows_, seen_tokens_);
-}
-
-// Answers take their tokens one after another, so the costly part of that is done first, on several threads.
-void Engine::MatchAhead(const StepPlan& plan, std::span<const int32_t> tokens) {
-  masks_->EndStep();
-  std::vector<Generation*> answers;
-  std::vector<const Constraint*> constraints;
-  for (const StepPiece& piece : plan.pieces) {
-    if (piece.sampled == 0) continue;
-    const auto active = active_.find(piece.sequence);
-    answers.push_back(active != active_.end() ? &active->second.generation : nullptr);
-    constraints.push_back(active != active_.end() ? answers.back()->constraint() : nullptr);
-  }
-  masks_->threads().ForEachRow(constraints, [&](size_t row) { answers[row]->MatchAhead(tokens[row]); });
+  executor_.sampler().Start(logits);
 }
 
 void Engine::FinishStepInFlight() {
   if (in_flight_.empty()) return;
   const StepPlan plan = std::exchange(in_flight_, {});
-  const SampledTokens& sampled = executor_->FinishSampling();
-  scheduler_.Commit(plan, sampled.tokens);
-  if (masks_ != nullptr) MatchAhead(plan, sampled.tokens);
-
-  size_t next_sample = 0;
+  Sampler& sampler = executor_.sampler();
+  sampler.Finish();
+  scheduler_.Commit(plan, sampler.tokens());
+  size_t row = 0;
   for (const StepPiece& piece : plan.pieces) {
-    if (piece.sampled == 0) continue;
-    const size_t sample = next_sample++;
-    const auto active = active_.find(piece.sequence);
-    if (active == active_.end()) continue;
-    ++counters_.generated_tokens;
-    const SampleLogprobs* logprobs = sampled.logprobs.empty() ? nullptr : &sampled.logprobs[sample];
-    if (!active->second.generation.Accept(sampled.tokens[sample], logprobs)) continue;
-    Active ended = std::move(active->second);
-    Cancel(piece.sequence);
-    ended.on_done(ended.generation.TakeResult());
+    const int end = piece.first_position + piece.count;
+    for (int position = end - piece.sampled; position < end; ++position)
+      Follow(piece.sequence, position, sampler.row(row++));
+  }
+}
+
+void Engine::Follow(SequenceId id, int position, const Sampled& sampled) {
+  const auto entry = active_.find(id);
+  if (entry == active_.end()) return;
+  Active& active = entry->second;
+  const int generated_before = active.responder->generated_tokens();
+  const Turn turn = active.responder->Take(sampled);
+  counters_.generated_tokens += active.responder->generated_tokens() - generated_before;
+
+  if (turn.kind == Turn::Kind::kEnd) {
+    const Active ended = std::move(active);
+    Cancel(id);
+    ended.on_done(ended.responder->TakeResult());
+  } else if (turn.kind == Turn::Kind::kFeed) {
+    active.grows_to = turn.grows_to;
+    const int length = turn.kept + static_cast<int>(turn.tokens.size());
+    scheduler_.Continue(id, turn.kept, turn.tokens, CourseOf(length, turn.first_scored, turn.grows_to));
+  } else if (active.grows_to > 0) {
+    if (turn.kind == Turn::Kind::kPause) {
+      active.grows_to = 0;
+      scheduler_.Pause(id);
+    }
+    // The sampled token lies at position + 1.
+    if (position + 1 == short_length_)
+      scheduler_.Continue(id, position + 2, {}, CourseOf(position + 2, position + 1, active.grows_to));
   }
 }
 
 EngineCounters Engine::counters() const {
   EngineCounters counters = counters_;
-  counters.scheduler.cached_tokens += scheduler_.counters().cached_tokens;
-  counters.scheduler.preemptions += scheduler_.counters().preemptions;
+  counters.scheduler = scheduler_.counters();
   return counters;
 }
 

@@ -2,13 +2,13 @@
 #define ROTE_ENGINE_ENGINE_H_
 
 #include <functional>
-#include <future>
 #include <memory>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
-#include "engine/answer/generation.h"
-#include "engine/constraint/mask_cache.h"
+#include "engine/answer/generating.h"
+#include "engine/answer/responder.h"
 #include "engine/execute/executor.h"
 #include "engine/request/request.h"
 #include "engine/schedule/scheduler.h"
@@ -24,12 +24,15 @@ struct EngineOptions {
   bool general_attention = false;
 };
 
-// Upper bounds on what will be submitted, so that memory is sized for the job.
+// Upper bounds on what will be submitted, so that a small job takes little memory.
 struct JobSize {
-  int64_t requests = 1;      // Unfinished at once.
-  int longest_request = 0;   // The prompt and max_tokens.
-  bool constrained = false;  // Only a hint: it has the vocabulary indexed while the weights load.
+  std::optional<int64_t> requests;  // Unfinished at once, if that is known.
+  int longest_request = 0;          // At most the context.
+  bool scores_prompts = false;      // Every prompt token needs logits, so a step gets room for a whole chunk of them.
 };
+
+// How long a request's sequence can get, with a label that is scored though max_tokens has no room for it.
+int LongestLength(const Request& request, int context);
 
 struct EngineCounters {
   int64_t steps = 0;
@@ -42,23 +45,25 @@ struct EngineCounters {
 // The prompt tokens in a step, for these options on this device.
 int PrefillChunk(const EngineOptions& options, const Backend& backend);
 
-// Generates answers to any number of requests at once. One thread submits requests and calls Step until it is idle.
+// Serves any number of requests at once. One thread submits requests and calls Step until it is idle.
 class Engine {
  public:
+  using DoneListener = std::function<void(Result result)>;
+
   struct Listener {
     Generation::TextListener on_text;  // May be null. Gets whole characters, and nothing from a stop string on.
-    std::function<void(Result result)> on_done;
+    DoneListener on_done;
     Generation::TextListener on_reasoning = nullptr;  // Gets the thinking, then one line break.
   };
 
-  // The model and the back end must outlive the engine.
-  Engine(const Model& model, Backend& backend, const EngineOptions& options, const JobSize& job);
+  // The loaded model must outlive the engine. Throws OutOfMemoryError.
+  Engine(LoadedModel& loaded, const EngineOptions& options, const JobSize& job);
 
-  // Sizes an idle engine again, for longer requests. It loads the weights again and empties the prefix cache.
-  void Grow(int longest_request);
-
-  // Throws OutOfMemoryError if the prompt is larger than the whole KV cache.
+  // Each throws OutOfMemoryError if the prompt is larger than the whole KV cache.
   SequenceId Submit(const Request& request, Listener listener);
+  SequenceId Submit(std::unique_ptr<Responder> responder, PromptTiles tiles, DoneListener on_done);
+  // Runs an idle engine for one responder alone.
+  Result Run(std::unique_ptr<Responder> responder, PromptTiles tiles);
   // Drops an unfinished request without calling on_done.
   void Cancel(SequenceId id);
 
@@ -67,36 +72,34 @@ class Engine {
 
   [[nodiscard]] bool idle() const { return active_.empty(); }
   [[nodiscard]] int max_batch() const { return limits_.sequences; }
-  [[nodiscard]] int longest_request() const { return job_.longest_request; }
-  [[nodiscard]] int kv_tokens() const { return executor_->pages() * kPageTokens; }
+  [[nodiscard]] const CacheSize& cache() const { return executor_.cache(); }
+  [[nodiscard]] AnswerRoom room() const { return {&loaded_->model(), longest_request_, cache().tokens}; }
   // Requests that have not started, or were preempted.
   [[nodiscard]] int waiting() const { return scheduler_.waiting(); }
   [[nodiscard]] EngineCounters counters() const;
 
  private:
   struct Active {
-    Generation generation;
-    std::function<void(Result result)> on_done;
+    std::unique_ptr<Responder> responder;
+    DoneListener on_done;
     PromptTiles tiles;  // Kept to the end, as a preempted request computes its prompt again.
+    int grows_to = 0;   // As its last turn asked.
   };
 
-  void StartSampling(const StepPlan& plan);
-  void MatchAhead(const StepPlan& plan, std::span<const int32_t> tokens);
+  [[nodiscard]] Course CourseOf(int length, int first_scored, int grows_to) const;
+  void StartSampling(const StepPlan& plan, Matrix logits);
   void FinishStepInFlight();
+  void Follow(SequenceId id, int position, const Sampled& sampled);
 
-  const Model* model_;
-  Backend* backend_;
-  EngineOptions options_;
-  JobSize job_;
+  LoadedModel* loaded_;
+  int longest_request_;
+  int short_length_;  // As in RopeSpec.
   SchedulerLimits limits_;
-  std::future<TokenIndex> token_index_;
-  std::unique_ptr<Executor> executor_;
-  std::unique_ptr<MaskCache> masks_;  // Null until a request has a constraint.
+  Executor executor_;
   Scheduler scheduler_;
   std::unordered_map<SequenceId, Active> active_;
   StepPlan in_flight_;
-  std::vector<SampleRow> sample_rows_;
-  std::vector<SeenToken> seen_tokens_;
+  std::vector<float> host_logits_;
   EngineCounters counters_;
 };
 

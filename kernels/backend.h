@@ -76,7 +76,7 @@ struct Convolution {
   void* workspace = nullptr;  // Of Backend::Conv2dWorkspaceBytes.
 };
 
-// The largest work that one stack of layers will give the ops.
+// The largest work that one kind of layer will give the ops.
 struct WorkLimits {
   DType activations = DType::kF32;  // From Backend::ActivationType.
   int rows = 0;                     // In a step.
@@ -89,6 +89,8 @@ struct WorkLimits {
   HeadShape heads;
   bool quantised = false;          // Whether any weight is.
   bool general_attention = false;  // Takes the general attention path even where a fused kernel exists.
+
+  bool operator==(const WorkLimits&) const = default;
 };
 
 struct DeviceInfo {
@@ -116,7 +118,7 @@ class Backend {
   // these activations. The parts' memory must outlive the weight, unless all are quantised and Embed never reads it.
   virtual std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType activations) = 0;
 
-  // Takes workspaces from the pool that serve each of `stacks`: the decoder first, then any encoder. Call it before the
+  // Takes workspaces from the pool that serve each of `stacks`; an encoder's has no generated rows. Call it before the
   // first op; a later call replaces them.
   virtual void Reserve(std::span<const WorkLimits> stacks) = 0;
 
@@ -163,9 +165,10 @@ class Backend {
   [[nodiscard]] virtual size_t Conv2dWorkspaceBytes(const ConvShape& shape, DType dtype) const = 0;
   virtual void Conv2d(const Convolution& convolution) = 0;
 
-  // Chooses tokens[i] from row i of `logits`, which it may overwrite, and fills logprobs[i] as far as rows[i] asks.
+  // Chooses tokens[i] from row i of `logits`, which it may overwrite, and fills logprobs[i] and the row's probes as far
+  // as rows[i] asks.
   virtual void Sample(Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
-                      SampleLogprobs* logprobs) = 0;
+                      SampleLogprobs* logprobs, TokenLogprob* probes) = 0;
 };
 
 template <typename T>

@@ -44,6 +44,9 @@ struct SampleRow {
   int32_t seen_count = 0;
   int32_t top_logprobs = -1;  // -1: no log-probabilities. 0: the chosen token's. K: the K likeliest tokens' too.
   int32_t forced_token = -1;  // If not negative, the token to "choose", for scoring a given text.
+  // Its range in the step's list of probes: tokens whose log-probabilities it wants too. They need top_logprobs >= 0.
+  int32_t first_probe = 0;
+  int32_t probe_count = 0;
   // Null, or a bit for each token, of which at least one is set. It acts before all settings.
   const uint32_t* allowed = nullptr;
 };

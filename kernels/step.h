@@ -45,7 +45,8 @@ struct StepView {
   [[nodiscard]] int row_count() const { return static_cast<int>(host_rows.size()); }
 };
 
-// The one definition of the attention mask: a query sees keys first..last. A window of W keys includes its own.
+// The one definition of the attention mask: a query sees keys first..last. A window of W keys includes its own. Pages
+// that no query of the step sees are never read, so their numbers may be any that exists.
 struct VisibleKeys {
   int32_t first;
   int32_t last;
@@ -60,6 +61,8 @@ struct HeadShape {
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;  // Even.
+
+  bool operator==(const HeadShape&) const = default;
 
   [[nodiscard]] ROTE_HOST_DEVICE int group() const { return heads / kv_heads; }
   [[nodiscard]] ROTE_HOST_DEVICE int query_width() const { return heads * head_dim; }

@@ -10,7 +10,7 @@ namespace rote {
 namespace {
 
 // Rows [first, end) of a RoPE table: [rows, head_dim / 2, 2].
-std::vector<float> CosSin(const RopeSpec& rope, int head_dim, int first, int end) {
+std::vector<float> CosSin(const RopeSpec& rope, int first, int end) {
   std::vector<float> cos_sin;
   for (int row = first; row < end; ++row) {
     const bool is_short = row < rope.short_length;
@@ -20,41 +20,72 @@ std::vector<float> CosSin(const RopeSpec& rope, int head_dim, int first, int end
       const float angle = static_cast<float>(position) * frequency;
       cos_sin.insert(cos_sin.end(), {std::cos(angle) * rope.magnitude, std::sin(angle) * rope.magnitude});
     }
-    while (cos_sin.size() % head_dim != 0) cos_sin.insert(cos_sin.end(), {1, 0});  // Pairs that are not rotated.
+    while (cos_sin.size() % rope.head_dim != 0) cos_sin.insert(cos_sin.end(), {1, 0});  // Pairs that are not rotated.
   }
   return cos_sin;
 }
 
 }  // namespace
 
-size_t KvBytesPerToken(const ModelSpec& spec, DType activations) {
-  return 2 * SizeOf(activations) * spec.heads.kv_width() * spec.layers;
+size_t KvBytesPerToken(const ModelSpec& spec, DType activations) { return KvBytesOfSequence(spec, activations, 1); }
+
+size_t KvBytesOfSequence(const ModelSpec& spec, DType activations, int length) {
+  size_t elements = 0;
+  for (const auto [window, per_token] : spec.cache_groups)
+    elements += per_token * (window > 0 ? std::min(window, length) : length);
+  return SizeOf(activations) * elements;
 }
 
-Decoder::Decoder(const ModelSpec& spec, DecoderWeights weights, Backend& backend, DType activations, int max_rows,
-                 int max_positions)
+Decoder::Decoder(const ModelSpec& spec, const DecoderWeights& weights, Backend& backend, DType activations,
+                 int max_rows, int max_positions)
     : spec_(&spec),
-      weights_(std::move(weights)),
+      weights_(&weights),
       backend_(&backend),
       activations_(activations),
       rope_rows_(max_positions + RopeOffset(max_positions, spec.ropes.front().short_length)) {
   BufferPool& pool = backend.pool();
+  for (const RopeSpec& rope : spec.ropes)
+    rope_tables_.push_back(pool.Acquire(sizeof(float) * rope_rows_ * rope.head_dim));
+  int query_width = 0;
+  int mlp_width = 0;
+  for (const LayerSpec& layer : spec.layers) {
+    query_width = std::max(query_width, layer.attention.heads.query_width());
+    mlp_width = std::max(mlp_width, layer.mlp.width);
+  }
   const size_t rows = RoundUp(max_rows, kRowTile);
-  rope_tables_.resize(spec.ropes.size());
-  for (Buffer& table : rope_tables_) table = pool.Acquire(sizeof(float) * rope_rows_ * spec.heads.head_dim);
   residual_ = pool.Acquire(sizeof(float) * rows * spec.hidden);
-  queries_ = pool.Acquire(SizeOf(activations) * rows * spec.heads.query_width());
-  attended_ = pool.Acquire(SizeOf(activations) * rows * spec.heads.query_width());
-  gated_ = pool.Acquire(SizeOf(activations) * rows * spec.ffn);
+  queries_ = pool.Acquire(SizeOf(activations) * rows * query_width);
+  attended_ = pool.Acquire(SizeOf(activations) * rows * query_width);
+  gated_ = pool.Acquire(SizeOf(activations) * rows * mlp_width);
 }
 
-void Decoder::AllocateKv(int pages) {
-  const size_t bytes = KvBytesPerToken(*spec_, activations_) * pages * kPageTokens;
-  kv_pages_ = backend_->pool().Acquire(bytes);
-  const size_t layer_bytes = bytes / spec_->layers;
-  for (int layer = 0; layer < spec_->layers; ++layer) {
-    std::byte* keys = kv_pages_.data<std::byte>() + layer * layer_bytes;
-    layer_kv_.push_back({.keys = keys, .values = keys + layer_bytes / 2, .shape = spec_->heads});
+std::vector<WorkLimits> Decoder::Limits(WorkLimits step) const {
+  step.activations = activations_;
+  step.hidden = spec_->hidden;
+  step.vocab = spec_->vocab;
+  std::vector<WorkLimits> kinds;
+  for (const LayerSpec& layer : spec_->layers) {
+    step.heads = layer.attention.heads;
+    step.ffn = layer.mlp.width;
+    if (std::ranges::count(kinds, step) == 0) kinds.push_back(step);
+  }
+  return kinds;
+}
+
+void Decoder::AllocateKv(std::span<const int> pages) {
+  const size_t element_bytes = SizeOf(activations_) * kPageTokens;  // Of one element of each token in a page.
+  std::vector<std::byte*> unused;
+  for (size_t group = 0; group < pages.size(); ++group) {
+    kv_pages_.push_back(
+        backend_->pool().Acquire(element_bytes * spec_->cache_groups[group].elements_per_token * pages[group]));
+    unused.push_back(kv_pages_.back().data<std::byte>());
+  }
+  for (const LayerSpec& layer : spec_->layers) {
+    const AttentionSpec& attention = layer.attention;
+    const size_t key_bytes = element_bytes * attention.heads.kv_width() * pages[attention.cache_group];
+    std::byte*& keys = unused[attention.cache_group];
+    layer_kv_.push_back({.keys = keys, .values = keys + key_bytes, .shape = attention.heads});
+    keys += 2 * key_bytes;
   }
 }
 
@@ -63,10 +94,10 @@ void Decoder::PreparePositions(int count) {
   if (count <= prepared_positions_) return;
   constexpr int kPositionsAtOnce = 256;
   const int end = std::min(RoundUp(count, kPositionsAtOnce), rope_rows_);
-  const int head_dim = spec_->heads.head_dim;
   for (size_t index = 0; index < rope_tables_.size(); ++index) {
-    Upload<float>(*backend_, rope_tables_[index].data<float>() + int64_t{prepared_positions_} * head_dim,
-                  CosSin(spec_->ropes[index], head_dim, prepared_positions_, end));
+    const RopeSpec& rope = spec_->ropes[index];
+    Upload<float>(*backend_, rope_tables_[index].data<float>() + int64_t{prepared_positions_} * rope.head_dim,
+                  CosSin(rope, prepared_positions_, end));
   }
   prepared_positions_ = end;
 }
@@ -98,29 +129,35 @@ void Decoder::Forward(const DecoderStep& step) {
   const int rows = step.view.row_count();
   Residual residual{.stream = {residual_.data(), DType::kF32, rows, spec_->hidden},
                     .generated_rows = step.view.generated_rows};
-  const Matrix queries{queries_.data(), activations_, rows, spec_->heads.query_width()};
-  Matrix attended{attended_.data(), activations_, rows, spec_->heads.query_width()};
+  StepView view = step.view;
   const int32_t* picked_rows = step.picked_rows;
 
-  backend_->Embed(*weights_.embedding, step.tokens, step.sampled, spec_->embedding_scale, residual);
+  backend_->Embed(*weights_->embedding, step.tokens, step.sampled, spec_->embedding_scale, residual);
   if (step.replace_embeddings) step.replace_embeddings(residual.stream);
-  for (int index = 0; index < spec_->layers; ++index) {
-    const LayerWeights& layer = weights_.layers[index];
+  for (size_t index = 0; index < spec_->layers.size(); ++index) {
+    const AttentionSpec& attention = spec_->layers[index].attention;
+    const MlpSpec& mlp = spec_->layers[index].mlp;
+    const LayerWeights& layer = weights_->layers[index];
     const PagedKv& kv = layer_kv_[index];
-    const auto [window, rope] = spec_->layer_specs[index];
-    const HeadTransform transform{rope ? rope_tables_[*rope].data<float>() : nullptr, layer.query_norm, layer.key_norm};
-    const AttentionSettings attention{spec_->attention_scale, window, spec_->attention_soft_cap};
-    backend_->NormQkvRopeStore(residual, layer.attention_norm, layer.qkv, transform, step.view, kv, queries);
-    const bool is_last = index + 1 == spec_->layers;
+    const bool is_last = index + 1 == spec_->layers.size();
+    view.pages = step.pages[attention.cache_group];
+
+    const float* cos_sin = attention.rope ? rope_tables_[*attention.rope].data<float>() : nullptr;
+    const Matrix queries{queries_.data(), activations_, rows, attention.heads.query_width()};
+    Matrix attended{attended_.data(), activations_, rows, queries.cols};
+    backend_->NormQkvRopeStore(residual, layer.attention_norm, layer.qkv, {cos_sin, layer.query_norm, layer.key_norm},
+                               view, kv, queries);
     if (is_last && step.logits.rows == 0) return;
-    backend_->PagedAttention(queries, kv, attention, step.view, attended);
+    backend_->PagedAttention(queries, kv, attention.scores, view, attended);
     if (is_last && KeepPickedRows(step.host_picked_rows, residual, attended)) picked_rows = nullptr;
-    const Matrix gated{gated_.data(), activations_, attended.rows, spec_->ffn};
     backend_->LinearAdd(attended, layer.attention_output, layer.attention_post_norm, residual);
-    backend_->NormGatedLinear(residual, layer.mlp_norm, layer.gate_up, spec_->activation, gated);
+
+    const Matrix gated{gated_.data(), activations_, attended.rows, mlp.width};
+    backend_->NormGatedLinear(residual, layer.mlp_norm, layer.gate_up, mlp.activation, gated);
     backend_->LinearAdd(gated, layer.down, layer.mlp_post_norm, residual);
   }
-  backend_->NormProject(residual, picked_rows, weights_.final_norm, *weights_.head, spec_->logit_soft_cap, step.logits);
+  backend_->NormProject(residual, picked_rows, weights_->final_norm, *weights_->head, spec_->logit_soft_cap,
+                        step.logits);
 }
 
 }  // namespace rote

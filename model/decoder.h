@@ -13,25 +13,33 @@ namespace rote {
 
 // A step's inputs, in the back end's memory.
 struct DecoderStep {
-  StepView view;
-  const int32_t* tokens = nullptr;   // One per row, as Backend::Embed reads them.
-  const int32_t* sampled = nullptr;  // The last step's tokens.
+  StepView view;                          // Less its pages.
+  std::span<const int32_t* const> pages;  // StepView::pages for each cache group.
+  const int32_t* tokens = nullptr;        // One per row, as Backend::Embed reads them.
+  const int32_t* sampled = nullptr;       // The last step's tokens.
   const int32_t* picked_rows = nullptr;
   std::span<const int32_t> host_picked_rows;              // The same, rising. Empty in a step that a graph replays.
   Matrix logits;                                          // One row per picked row; there may be none.
   std::function<void(Matrix stream)> replace_embeddings;  // Writes image features over some rows. May be null.
 };
 
+// What a token takes while every layer holds it.
 size_t KvBytesPerToken(const ModelSpec& spec, DType activations);
+// What a sequence of this length takes, once sliding layers have let go of all beyond their windows.
+size_t KvBytesOfSequence(const ModelSpec& spec, DType activations, int length);
 
 // A decoder-only transformer with its activations and KV pages: the one layer loop for every device and batch shape.
 class Decoder {
  public:
   // `max_rows` bounds a step, and `max_positions` a sequence.
-  Decoder(const ModelSpec& spec, DecoderWeights weights, Backend& backend, DType activations, int max_rows,
+  Decoder(const ModelSpec& spec, const DecoderWeights& weights, Backend& backend, DType activations, int max_rows,
           int max_positions);
 
-  void AllocateKv(int pages);
+  // For Backend::Reserve: `step` with the sizes of each kind of layer.
+  [[nodiscard]] std::vector<WorkLimits> Limits(WorkLimits step) const;
+
+  // Takes a number of pages for each cache group.
+  void AllocateKv(std::span<const int> pages);
 
   // Extends the RoPE tables to `count` rows. They grow with use, because a whole long context takes a while to compute.
   // LongRoPE's table has the rows for short sequences first.
@@ -43,7 +51,7 @@ class Decoder {
   bool KeepPickedRows(std::span<const int32_t> picked, Residual& residual, Matrix& attended);
 
   const ModelSpec* spec_;
-  DecoderWeights weights_;
+  const DecoderWeights* weights_;
   Backend* backend_;
   DType activations_;
   int rope_rows_;
@@ -53,7 +61,7 @@ class Decoder {
   Buffer queries_;
   Buffer attended_;
   Buffer gated_;
-  Buffer kv_pages_;
+  std::vector<Buffer> kv_pages_;  // By cache group.
   std::vector<PagedKv> layer_kv_;
 };
 

@@ -10,6 +10,7 @@
 namespace rote {
 
 struct RopeSpec {
+  int head_dim = 0;
   // One for each rotated pair, with any scaling applied. The angle is position · frequency.
   std::vector<float> frequencies;
   float magnitude = 1;  // Multiplies cos and sin.
@@ -21,9 +22,32 @@ struct RopeSpec {
 // TokenRow::rope_offset for every token of a sequence of this length.
 constexpr int RopeOffset(int length, int short_length) { return length > short_length ? short_length : 0; }
 
-struct LayerSpec {
-  int window = 0;               // 0: none.
+struct AttentionSpec {
+  HeadShape heads;
+  AttentionSettings scores;
   std::optional<int> rope = 0;  // An index into ModelSpec::ropes, unless the layer has no rotation.
+  bool head_norms = false;      // On each query and key head.
+  bool qkv_bias = false;
+  bool output_bias = false;
+  int cache_group = 0;  // An index into ModelSpec::cache_groups.
+};
+
+struct MlpSpec {
+  int width = 0;
+  Activation activation = Activation::kSilu;
+  bool bias = false;
+};
+
+struct LayerSpec {
+  AttentionSpec attention;
+  MlpSpec mlp;
+  bool post_norms = false;  // On what attention and the MLP add to the residual.
+};
+
+// The layers that keep the same tokens, and so share their page numbers.
+struct CacheGroupSpec {
+  int window = 0;                  // 0: they keep every token.
+  int64_t elements_per_token = 0;  // Keys and values, over those layers.
 };
 
 // Tensor names, less ".weight" or ".bias". A layer's are `layer_prefix`, its index, a dot and the name.
@@ -54,24 +78,15 @@ struct ModelSpec {
   std::string family;  // The config's model_type.
   int vocab = 0;
   int hidden = 0;
-  int ffn = 0;
-  int layers = 0;
-  HeadShape heads;
   int context = 0;
   float norm_epsilon = 0;
-  float attention_scale = 0;
   float embedding_scale = 1;
-  float attention_soft_cap = 0;  // 0: none.
-  float logit_soft_cap = 0;
-  Activation activation = Activation::kSilu;
-  bool head_norms = false;  // On each query and key head.
-  bool post_norms = false;  // On what attention and the MLP add to the residual.
-  bool qkv_bias = false;
-  bool attention_output_bias = false;
-  bool mlp_bias = false;
+  float logit_scale = 1;
+  float logit_soft_cap = 0;  // 0: none.
   bool tied_embeddings = false;
-  std::vector<RopeSpec> ropes;         // All rotate as many pairs. Only a lone one may be LongRoPE.
-  std::vector<LayerSpec> layer_specs;  // [layers]
+  std::vector<LayerSpec> layers;
+  std::vector<RopeSpec> ropes;  // Only a lone one may be LongRoPE.
+  std::vector<CacheGroupSpec> cache_groups;
 
   // How the files store the weights.
   TensorNames names;

@@ -6,6 +6,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//engine/constraint",
+        "//engine/execute",
         "//engine/request:resolved",
         "//model",
     ],

@@ -7,6 +7,8 @@
 #include <ranges>
 #include <utility>
 
+#include "engine/answer/responder.h"
+
 namespace rote {
 
 Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::span<const int32_t> end_tokens,
@@ -20,6 +22,7 @@ Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::
       model_end_tokens_(end_tokens),
       end_tokens_(request.stop_tokens),
       keeps_special_(request.keeps_special),
+      continues_text_(request.continues_text),
       stops_(request.stop),
       on_text_(std::move(on_text)),
       may_think_first_(request.may_think_first) {
@@ -47,7 +50,7 @@ Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::
 }
 
 void Generation::SeparateThinking(const Request& request, ThinkingTokens tokens, TextListener on_reasoning) {
-  if (request.continues_text) return;
+  if (request.continues_text || request.is_past_thinking) return;
   thinking_tokens_ = tokens;
   on_reasoning_ = std::move(on_reasoning);
   const auto backwards = std::views::reverse(request.prompt);
@@ -99,36 +102,76 @@ Allowed Generation::NextAllowed() {
                  .opening_thought = may_think_first_ && thinking_tokens_ && result_.tokens.empty()};
 }
 
-void Generation::MatchAhead(int32_t token) {
-  if (is_thinking_ || token == kNonFiniteLogits) return;
-  matcher_->constraint()->pool().After(matcher_->state(), tokenizer_->TokenBytes(token));
+bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
+  if (token == kNonFiniteLogits) return Fail(NonFiniteLogitsError());
+  if (std::ranges::find(end_tokens_, token) != end_tokens_.end()) return End(FinishReason::kStop);
+  TokenLogprobs entry{.chosen = {.token = token}};
+  if (sample_.top_logprobs >= 0) {
+    entry.chosen.logprob = logprobs->chosen;
+    entry.top.assign(logprobs->top, logprobs->top + sample_.top_logprobs);
+  }
+  Record(std::move(entry));
+  AddText(token);
+  return EndIfOver();
 }
 
-bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
-  if (token == kNonFiniteLogits) {
-    result_.error = ModelError("the model's logits are not finite; its weights are damaged or overflow their type");
-    return End(FinishReason::kStop);
-  }
-  if (std::ranges::find(end_tokens_, token) != end_tokens_.end()) return End(FinishReason::kStop);
+std::shared_ptr<const Labels> Generation::NextLabels(const Model& model) {
+  if (!matcher_ || is_thinking_) return nullptr;
+  Constraint& constraint = *matcher_->constraint();
+  if (!constraint.is_choices() && !constraint.pool().IsFork(matcher_->state())) return nullptr;
+  return constraint.LabelsAt(matcher_->state(), model, continues_text_ || token_count() > 0);
+}
 
-  result_.tokens.push_back(token);
-  if (sample_.settings.has_penalties()) NoteSeen(token, 1);
-  if (sample_.top_logprobs >= 0) {
-    result_.logprobs.push_back({.chosen = {.token = token, .logprob = logprobs->chosen},
-                                .top = {logprobs->top, logprobs->top + sample_.top_logprobs}});
-  }
-  AddText(token);
+bool Generation::may_lead_in() const {
+  return skips_line_breaks_ || (may_think_first_ && may_open_thinking_ && token_count() == 0);
+}
 
-  if (stops_.stopped()) return End(FinishReason::kStop);
-  if (matcher_ && (matcher_->state() == kEmptyText || matcher_->state() == kNoText)) return End(FinishReason::kStop);
-  if (std::ssize(result_.tokens) == max_tokens_) return End(FinishReason::kLength);
-  if (std::ssize(result_.tokens) == tokens_that_fit_) {
-    result_.error = OutOfMemoryError(fmt::format(
-        "the answer outgrew the KV cache of {} tokens; raise --kv-tokens, free memory or lower --max-tokens",
-        kv_tokens_));
-    return End(FinishReason::kLength);
+bool Generation::LeadsIn(int32_t token) const {
+  if (!may_lead_in() || token == kNonFiniteLogits) return false;
+  const std::string_view bytes = tokenizer_->TokenBytes(token);
+  return skips_line_breaks_ ? !bytes.empty() && bytes.find_first_not_of('\n') == std::string_view::npos
+                            : token == thinking_tokens_->open;
+}
+
+// A whole label's text is the user's own, whatever the tokenizer's normaliser made of it.
+bool Generation::AcceptLabel(const Label& label, std::vector<TokenLogprobs> logprobs) {
+  const size_t room = std::min(max_tokens_, tokens_that_fit_) - token_count();
+  const bool fits = logprobs.size() <= room;
+  if (!fits) logprobs.resize(room);
+  for (TokenLogprobs& entry : logprobs) {
+    if (!fits) AddText(entry.chosen.token);
+    Record(std::move(entry));
   }
-  return false;
+  if (!fits) return EndIfFull();
+  AddToAnswer(label.text);
+  if (matcher_->constraint()->is_choices()) return End(FinishReason::kStop);
+  matcher_->Feed(label.text);
+  if (label.text != "\"") matcher_->CloseString();
+  return EndIfOver();
+}
+
+bool Generation::Fail(Error error) {
+  result_.error = std::move(error);
+  return End(FinishReason::kStop);
+}
+
+void Generation::Record(TokenLogprobs token) {
+  result_.tokens.push_back(token.chosen.token);
+  if (sample_.settings.has_penalties()) NoteSeen(token.chosen.token, 1);
+  if (sample_.top_logprobs >= 0) result_.logprobs.push_back(std::move(token));
+}
+
+bool Generation::EndIfOver() {
+  const bool is_matched = matcher_ && (matcher_->state() == kEmptyText || matcher_->state() == kNoText);
+  return stops_.stopped() || is_matched ? End(FinishReason::kStop) : EndIfFull();
+}
+
+bool Generation::EndIfFull() {
+  if (token_count() != max_tokens_) {
+    if (token_count() != tokens_that_fit_) return false;
+    result_.error = OutgrewCacheError(kv_tokens_);
+  }
+  return End(FinishReason::kLength);
 }
 
 void Generation::AddText(int32_t token) {
@@ -214,9 +257,9 @@ std::optional<Error> Generation::FindUnfinished(FinishReason reason, bool was_th
                              was_thinking ? "the model was still thinking" : "the constrained answer was unfinished",
                              max_tokens_, was_thinking ? " or turn enable_thinking off" : ""));
   }
+  if (was_thinking) return Error("truncated", "the model stopped while thinking; turn enable_thinking off");
   // The text itself is checked, so that no fault in a mask or a tokenizer can pass for a result.
   if (!matcher_ || matcher_->constraint()->Accepts(*result_.text)) return std::nullopt;
-  if (was_thinking) return Error("truncated", "the model stopped while thinking; turn enable_thinking off");
   return ModelError("the model's vocabulary has no tokens that finish an answer within the schema or choices");
 }
 

@@ -2,6 +2,7 @@
 #define ROTE_ENGINE_ANSWER_GENERATION_H_
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -34,19 +35,26 @@ class Generation {
   Allowed NextAllowed();
 
   [[nodiscard]] std::span<const int32_t> end_tokens() const { return end_tokens_; }
-  // Null for a free answer.
-  [[nodiscard]] const Constraint* constraint() const { return matcher_ ? matcher_->constraint().get() : nullptr; }
-  // Has the constraint work out, and remember, where `token` leads. The answer stays as it is.
-  void MatchAhead(int32_t token);
+  [[nodiscard]] int token_count() const { return static_cast<int>(result_.tokens.size()); }
 
-  // `logprobs` may be null if the request wants none. Returns whether the answer has ended.
+  // `logprobs` may be null if the request wants none. Returns whether the answer has ended, as those below do.
   bool Accept(int32_t token, const SampleLogprobs* logprobs);
+
+  // The choices or the values of an enum, if one of them comes next. Else null.
+  std::shared_ptr<const Labels> NextLabels(const Model& model);
+  // Whether a token may still come before a choice: the one that opens thinking, or line breaks after thinking.
+  [[nodiscard]] bool may_lead_in() const;
+  [[nodiscard]] bool LeadsIn(int32_t token) const;
+  // `logprobs` has an entry for each of the label's tokens.
+  bool AcceptLabel(const Label& label, std::vector<TokenLogprobs> logprobs);
+  bool Fail(Error error);
 
   Result TakeResult() { return std::move(result_); }
 
  private:
   SeenToken& EntryFor(int32_t token);
   void NoteSeen(int32_t token, int times_generated);
+  void Record(TokenLogprobs token);
   void AddText(int32_t token);
   void AddToAnswer(std::string_view text);
   [[nodiscard]] bool may_stop() const { return std::ssize(result_.tokens) > min_tokens_; }
@@ -54,6 +62,8 @@ class Generation {
   void Think(std::string_view text);
   void EndThinking();
   void Emit(std::string_view text);
+  bool EndIfOver();
+  bool EndIfFull();
   bool End(FinishReason reason);
   [[nodiscard]] std::optional<Error> FindUnfinished(FinishReason reason, bool was_thinking) const;
 
@@ -66,6 +76,7 @@ class Generation {
   std::span<const int32_t> model_end_tokens_;
   std::vector<int32_t> end_tokens_;  // Those that end this answer.
   bool keeps_special_;
+  bool continues_text_;
   std::optional<TextDecoder> decoder_;
   StopStrings stops_;
   TextListener on_text_;

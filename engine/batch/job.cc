@@ -7,36 +7,14 @@
 #include <set>
 #include <thread>
 
-#include "engine/batch/migration.h"
 #include "engine/batch/record.h"
+#include "engine/batch/resume.h"
 
 namespace rote {
 namespace {
 
 constexpr std::chrono::milliseconds kPatience{100};
 constexpr std::chrono::milliseconds kSyncInterval{500};
-
-// The tokens that the chat template and the job's system message add to a prompt.
-int64_t TemplateTokens(const JobSettings& settings) {
-  try {
-    RequestResolver resolver(*settings.model, settings.context);
-    return std::ssize(resolver.Resolve({.prompt = "?", .temperature = 1, .top_k = 0}, settings.defaults).prompt);
-  } catch (const Error&) {
-    return std::ssize(settings.defaults.system.value_or(""));
-  }
-}
-
-// Sets `saved`, and returns whether that is a record of an earlier release. After an interruption a task may have one
-// beside its record of today, and both are claimed.
-bool ClaimSaved(Task& task, Journal& journal, Migration& migration) {
-  if (task.error || !journal.has_earlier_records()) return false;
-  task.saved = journal.Claim(task.id, task.request_hash);
-  if (task.saved && journal.unclaimed() == 0) return false;
-  const std::optional<RecordPlace> older = migration.Claim(task, journal);
-  if (task.saved || !older) return false;
-  task.saved = older;
-  return true;
-}
 
 // Watches the tiles that tasks hold, in whichever stage they are.
 class HeldPixels {
@@ -54,29 +32,6 @@ class HeldPixels {
 };
 
 }  // namespace
-
-JobSize SizeFor(const RowSurvey& survey, const JobSettings& settings) {
-  // A token takes a byte or more. The slack is for what a row's own arguments make a template add.
-  constexpr int kSlack = 256;
-  int64_t prompt = static_cast<int64_t>(survey.longest_row_bytes) + TemplateTokens(settings) + kSlack;
-  // An image's tokens are not known until it is read.
-  if ((survey.has_image_cells || survey.has_other_images) && settings.model->connector != nullptr)
-    prompt = settings.context;
-  const RequestFields& defaults = settings.defaults;
-  const int64_t answer = std::max(survey.longest_answer, defaults.max_tokens.value_or(0));
-  return {.requests = settings.shard.ShareOf(survey.rows) * defaults.samples.value_or(1) + survey.samples_in_rows,
-          .longest_request = static_cast<int>(std::min<int64_t>(prompt + answer, settings.context)),
-          .constrained = survey.has_constraints || defaults.constraint() != nullptr};
-}
-
-void ClaimRecords(RowReader& reader, const JobSettings& settings, Journal& journal) {
-  TaskMaker maker(settings, [](const std::string& /*message*/) {});
-  Migration migration(*settings.model);
-  while (std::optional<Row> row = reader.Next()) {
-    maker.Add(*std::move(row), [&](Task task) { ClaimSaved(task, journal, migration); });
-  }
-  reader.Rewind();
-}
 
 void Job::Run(std::unique_ptr<RowReader> reader, Engine& engine, const std::function<void()>& on_step) {
   // Nothing can end a wait for stdin, so this thread is never joined, and owns all that it touches.
@@ -111,9 +66,8 @@ void Job::Prepare(Channel<Row>& rows) {
   bool has_migrated = false;
   const auto route = [&](Task task) {
     if (!task.requests.empty()) pixels.Add(task.requests[0].tiles);
-    if (journal_ != nullptr && ClaimSaved(task, *journal_, migration) && !std::exchange(has_migrated, true)) {
-      warn_(kMigrationWarning);
-    }
+    if (journal_ != nullptr) ClaimSaved(task, *journal_, migration);
+    if (task.is_migrated && !std::exchange(has_migrated, true)) warn_(kMigrationWarning);
     (task.error || task.saved ? finished_ : runnable_).Push(std::move(task));
   };
   TaskMaker maker(*settings_, warn_);
@@ -131,12 +85,6 @@ void Job::Generate(Engine& engine, const std::function<void()>& on_step) {
     while (engine.waiting() < engine.max_batch()) {
       std::optional<Task> task = runnable_.Pop(engine.idle() ? kPatience : std::chrono::milliseconds(0));
       if (!task) break;
-      const int64_t length = std::ssize(task->requests[0].prompt) + task->requests[0].max_tokens;
-      if (length > engine.longest_request()) {
-        for (; !engine.idle(); on_step()) engine.Step();
-        // With room to spare, so that it happens only a few times in a job.
-        engine.Grow(static_cast<int>(std::min<int64_t>(2 * length, settings_->context)));
-      }
       Submit(*std::move(task), engine);
     }
     if (!engine.idle()) engine.Step();
@@ -168,6 +116,7 @@ void Job::Submit(Task submitted, Engine& engine) {
 }
 
 void Job::Write() {
+  constexpr int kFailuresShown = 5;
   const auto closer = finished_.Closer();
   while (!finished_.ended()) {
     if (const std::optional<Task> task = finished_.Pop(kPatience)) {
@@ -177,26 +126,13 @@ void Job::Write() {
       } else {
         stream_->Put(task->position, std::move(record));
       }
-      Count(*task);
+      counts_.Add(*task);
+      if (task->error && counts_.failed <= kFailuresShown)
+        warn_(fmt::format("line {}: {}", task->line, task->error->what()));
     }
     if (journal_ != nullptr) journal_->Sync(kSyncInterval);
   }
   if (journal_ != nullptr) journal_->Sync({});
-}
-
-void Job::Count(const Task& task) {
-  constexpr int kFailuresShown = 5;
-  if (task.ends_row) ++counts_.rows;
-  if (task.error) {
-    if (++counts_.failed <= kFailuresShown) warn_(fmt::format("line {}: {}", task.line, task.error->what()));
-  } else if (task.saved) {
-    ++counts_.kept;
-    if (task.ends_row) ++counts_.kept_rows;
-  } else {
-    ++counts_.generated;
-    const auto is_cut_short = [](const Result& result) { return result.finish_reason == FinishReason::kLength; };
-    if (std::ranges::any_of(task.results, is_cut_short)) ++counts_.cut_short;
-  }
 }
 
 }  // namespace rote

@@ -1,34 +1,18 @@
 #ifndef ROTE_ENGINE_BATCH_JOB_H_
 #define ROTE_ENGINE_BATCH_JOB_H_
 
-#include <atomic>
 #include <functional>
 #include <memory>
 
 #include "engine/batch/channel.h"
+#include "engine/batch/job_counts.h"
 #include "engine/batch/journal.h"
 #include "engine/batch/record_stream.h"
-#include "engine/batch/task.h"
+#include "engine/batch/task_maker.h"
 #include "engine/engine.h"
+#include "engine/rows/row_reader.h"
 
 namespace rote {
-
-// An estimate, as a template may add any amount. Job::Run grows the engine for a row that exceeds it.
-JobSize SizeFor(const RowSurvey& survey, const JobSettings& settings);
-
-// Claims what the rows keep of earlier runs, so that a job that would drop a record is refused before it starts. It
-// leaves the reader at its start again.
-void ClaimRecords(RowReader& reader, const JobSettings& settings, Journal& journal);
-
-struct JobCounts {
-  std::atomic<int64_t> rows = 0;  // Finished in any way.
-  std::atomic<int64_t> kept_rows = 0;
-  // Of records.
-  std::atomic<int64_t> generated = 0;
-  std::atomic<int64_t> kept = 0;
-  std::atomic<int64_t> failed = 0;
-  std::atomic<int64_t> cut_short = 0;  // Among the generated.
-};
 
 // Runs rows through an engine, with a thread for each stage so that the one that steps the engine does nothing else:
 // read -> rows -> prepare -> runnable -> generate -> finished -> write. Failed and kept rows skip the third stage.
@@ -49,7 +33,6 @@ class Job {
   void Generate(Engine& engine, const std::function<void()>& on_step);
   void Submit(Task submitted, Engine& engine);
   void Write();
-  void Count(const Task& task);
 
   const JobSettings* settings_;
   Journal* journal_;

@@ -126,7 +126,9 @@ void Journal::FindEarlierRecords() {
 void Journal::ScanOutput(const RecordFile& file) {
   ForEachLine(file, [&](const Line& line) {
     const bool known = line.text.empty() || KeepIfRecord(ParseObject(line.text), line.place);
-    if (!known && (line.has_end || !LooksTorn(line.text))) RefuseUnlessOverwriting(line, "not a result of rote batch");
+    if (known || (!line.has_end && LooksTorn(line.text))) return true;
+    RefuseUnlessOverwriting(line, "not a result of rote batch");
+    foreign_lines_.push_back(line.place);
     return true;
   });
 }
@@ -272,7 +274,7 @@ void Journal::Commit() {
     if (!block.empty()) draft.Append(std::move(block));
     draft.Sync();
     RefuseIfOutputChanged();
-    std::vector<RecordPlace> unclaimed;
+    std::vector<RecordPlace> unclaimed = foreign_lines_;
     for (const auto& [key, saved] : saved_) {
       if (!saved.claimed) unclaimed.push_back(saved.place);
     }
@@ -283,7 +285,7 @@ void Journal::Commit() {
     throw;
   }
   SyncFolder();
-  if (unlink(path().c_str()) != 0) throw partial_->Failure("delete");
+  if (unlink(path().c_str()) != 0 && errno != ENOENT) throw partial_->Failure("delete");
 }
 
 }  // namespace rote

@@ -84,8 +84,9 @@ class Journal {
   std::optional<RecordFile> earlier_output_;
   std::optional<FileStamp> output_stamp_;  // Absent if there was no OUT.
   std::optional<JournalHeader> earlier_header_;
-  int64_t sound_bytes_ = 0;           // Of the earlier journal: up to a torn line.
-  std::vector<RecordPlace> orphans_;  // The records of a journal that has no usable header.
+  int64_t sound_bytes_ = 0;                 // Of the earlier journal: up to a torn line.
+  std::vector<RecordPlace> orphans_;        // The records of a journal that has no usable header.
+  std::vector<RecordPlace> foreign_lines_;  // Those of the earlier output that are no records.
   std::map<IdDigest, Saved> saved_;
   int64_t claimed_ = 0;
   int64_t dropped_ = 0;

@@ -6,8 +6,9 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "engine/answer/generation.h"
+#include "engine/answer/generating.h"
 #include "engine/constraint/constraint.h"
+#include "engine/request/result_json.h"
 #include "model/support/ascii.h"
 #include "model/support/digest.h"
 #include "model/weights/gguf.h"
@@ -58,12 +59,13 @@ bool ThoughtUnnoticed(const Model& model) {
 // Its hash does not cover what it ignored or misread. Another prompt gives another hash by itself.
 bool ChoseOtherTokens(const Request& request, const Model& model, const GgufFile* gguf) {
   const auto misread_rope = [](const auto& entry) { return entry.first.ends_with(".rope.scaling.yarn_attn_factor"); };
-  return request.min_tokens > 0 || !request.biases.empty() || !request.stop_tokens.empty() ||
-         request.continues_message || (request.may_think_first && ThoughtUnnoticed(model)) ||
+  return !request.continuation.empty() || request.min_tokens > 0 || !request.biases.empty() ||
+         !request.stop_tokens.empty() || request.continues_message ||
+         (request.may_think_first && ThoughtUnnoticed(model)) ||
          (gguf != nullptr && std::ranges::any_of(gguf->metadata(), misread_rope));
 }
 
-// Whether these tokens still give the record's text and reasoning, and stop no earlier.
+// Whether these tokens still give the record's text and reasoning, and neither stop earlier nor end in thinking.
 bool ReadsTheSame(const JsonObject& record, Request request, const Model& model) {
   const Json tokens = record["token_ids"].Parse();
   if (model.tokenizer == nullptr || tokens.empty()) return true;
@@ -75,9 +77,7 @@ bool ReadsTheSame(const JsonObject& record, Request request, const Model& model)
   request.max_tokens = static_cast<int>(tokens.size());
   request.logprobs = -1;
   request.constraint = nullptr;  // Only the engine's thread may match it.
-  Generation generation(request, model.tokenizer.get(), model.defaults.end_tokens, std::numeric_limits<int>::max() - 1,
-                        nullptr);
-  if (model.thinking) generation.SeparateThinking(request, *model.thinking, nullptr);
+  Generation generation = StartGeneration(request, {.model = &model, .kv_tokens = std::numeric_limits<int>::max() - 1});
   for (const Json& token : tokens) {
     if (!token.is_number_unsigned() || generation.Accept(token.get<int32_t>(), nullptr)) break;
   }
@@ -85,7 +85,7 @@ bool ReadsTheSame(const JsonObject& record, Request request, const Model& model)
   const auto equals = [](const JsonText& stored, const std::optional<std::string>& text) {
     return text ? stored.is_string() && stored.Unquoted() == *text : stored.is_null();
   };
-  return result.tokens.size() == tokens.size() && equals(record["text"], result.text) &&
+  return !result.error && result.tokens.size() == tokens.size() && equals(record["text"], result.text) &&
          equals(record["reasoning"], result.reasoning);
 }
 
@@ -106,8 +106,8 @@ bool OpenAiRecordIsSound(const JsonObject& record, const Request& request, const
   return !ThoughtUnnoticed(model) && std::all_of(choices.begin(), choices.end(), [](const Json& choice) {
     const Json::json_pointer content("/message/content");
     if (!choice.contains(content) || !choice[content].is_string()) return false;
-    return choice["message"].contains("reasoning") ||
-           choice[content].get<std::string>().find_first_not_of(" \t\r\n") == 0;
+    const size_t start = choice[content].get<std::string>().find_first_not_of(" \t\r\n");
+    return choice["message"].contains("reasoning") ? start != std::string::npos : start == 0;
   });
 }
 
@@ -123,6 +123,24 @@ std::optional<RecordPlace> Migration::Claim(const Task& task, Journal& journal) 
     const JsonObject record = place.ReadRecord();
     return task.endpoint ? OpenAiRecordIsSound(record, request, model) : ReadsTheSame(record, request, model);
   });
+}
+
+void AddTokenTexts(JsonObject& record, const Tokenizer& tokenizer) {
+  if (!record.Has("logprobs")) return;
+  const auto with_text = [&](const Json& old) {
+    if (!old.contains("token_id") || !old.contains("logprob") || !old["token_id"].is_number_unsigned()) return old;
+    return Json{
+        {"token_id", old["token_id"]}, {"logprob", old["logprob"]}, {"token", TokenText(old["token_id"], tokenizer)}};
+  };
+  Json logprobs = record["logprobs"].Parse();
+  for (Json& entry : logprobs) {
+    if (!entry.contains("top")) continue;
+    Json top = entry["top"];
+    for (Json& likely : top) likely = with_text(likely);
+    entry = with_text(entry);
+    entry["top"] = std::move(top);
+  }
+  record.Set("logprobs", JsonText(logprobs));
 }
 
 }  // namespace rote

@@ -23,6 +23,9 @@ class Migration {
   std::string fingerprint_;  // Made when it is first needed.
 };
 
+// Gives the `logprobs` of such a record their `token`.
+void AddTokenTexts(JsonObject& record, const Tokenizer& tokenizer);
+
 inline constexpr const char* kMigrationWarning =
     "keeping records of release 0.1.0, whose weights could be checked only in part; if the model has changed since "
     "they were written, delete the output and run the job again";

@@ -4,12 +4,13 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/batch/migration.h"
 #include "engine/request/result_json.h"
 
 namespace rote {
 namespace {
 
-JsonObject OwnRecord(const Task& task) {
+JsonObject OwnRecord(const Task& task, const Tokenizer* tokenizer) {
   JsonObject record;
   record.Add("id", task.id);
   if (task.sample) record.Add("sample", Json(*task.sample));
@@ -17,12 +18,13 @@ JsonObject OwnRecord(const Task& task) {
   if (task.saved) {
     JsonObject saved = task.saved->ReadRecord();
     for (const char* key : {"id", "sample", "metadata"}) saved.Take(key);
+    if (task.is_migrated && tokenizer != nullptr) AddTokenTexts(saved, *tokenizer);
     saved.Set("request_hash", JsonText(task.request_hash));
     record.AddAll(std::move(saved));
   } else {
     record.AddAll(JsonObject::Of(task.results.empty()
                                      ? ErrorJson(*task.error)
-                                     : ResultJson(task.requests[0], task.results[0], task.request_hash)));
+                                     : ResultJson(task.requests[0], task.results[0], tokenizer, task.request_hash)));
   }
   return record;
 }
@@ -60,9 +62,23 @@ JsonObject OpenAiRecord(const Task& task, Endpoint endpoint, const JobSettings& 
 }  // namespace
 
 std::string FormatRecord(const Task& task, const JobSettings& settings) {
-  JsonObject record = task.endpoint ? OpenAiRecord(task, *task.endpoint, settings) : OwnRecord(task);
+  JsonObject record =
+      task.endpoint ? OpenAiRecord(task, *task.endpoint, settings) : OwnRecord(task, settings.model->tokenizer.get());
   if (task.metadata) record.Add("metadata", *task.metadata);
   return record.Joined().text();
+}
+
+std::vector<std::string> AnswersOf(const Task& task) {
+  std::vector<std::string> answers;
+  for (const Result& result : task.results) answers.push_back(result.text.value_or(""));
+  if (!task.saved) return answers;
+  const JsonObject record = task.saved->ReadRecord();
+  if (!task.endpoint) return {record["text"].Unquoted()};
+  const Json::json_pointer place(task.endpoint == Endpoint::kChat ? "/message/content" : "/text");
+  for (const Json& choice : JsonObject::Of(JsonObject::Of(record["response"])["body"])["choices"].Parse()) {
+    if (choice.contains(place)) answers.push_back(JsonText(choice[place]).Unquoted());
+  }
+  return answers;
 }
 
 }  // namespace rote

@@ -1,18 +1,14 @@
 #ifndef ROTE_ENGINE_BATCH_TASK_H_
 #define ROTE_ENGINE_BATCH_TASK_H_
 
-#include <functional>
-#include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "engine/batch/record_file.h"
-#include "engine/request/resolver.h"
+#include "engine/request/fields.h"
 #include "engine/rows/row.h"
-#include "engine/rows/row_identity.h"
 #include "engine/rows/row_images.h"
 #include "model/model.h"
 
@@ -51,6 +47,7 @@ struct Task {
   std::vector<Request> requests;
   std::string request_hash;
   std::optional<RecordPlace> saved;  // An earlier run's record, in place of results.
+  bool is_migrated = false;          // That record is of an earlier release.
   std::vector<Result> results;
   size_t results_in = 0;
   std::optional<Error> error;  // The row's, or the first among the results.
@@ -59,30 +56,6 @@ struct Task {
   [[nodiscard]] size_t bytes() const { return row_bytes; }
   // The hash of its record, from that of its first request.
   [[nodiscard]] std::string RecordHash(const std::string& first_hash) const;
-};
-
-using Warn = std::function<void(const std::string& message)>;
-
-// Turns a file's rows into tasks. It must see every row, in order, also those of other shards.
-class TaskMaker {
- public:
-  TaskMaker(const JobSettings& settings, Warn warn)
-      : settings_(&settings),
-        warn_(std::move(warn)),
-        resolver_(*settings.model, settings.context, settings.images->access()) {}
-
-  void Add(Row row, const std::function<void(Task task)>& take);
-
- private:
-  Request Resolve(Row& row);
-  void WarnOnce(const std::string& message);
-
-  const JobSettings* settings_;
-  Warn warn_;
-  RequestResolver resolver_;
-  std::map<IdDigest, int64_t> first_lines_;
-  std::set<std::string> warnings_;
-  int64_t next_position_ = 0;
 };
 
 }  // namespace rote

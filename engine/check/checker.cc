@@ -6,7 +6,6 @@
 
 #include "engine/check/near_match.h"
 #include "engine/request/resolver.h"
-#include "engine/scorer.h"
 
 namespace rote {
 namespace {
@@ -32,8 +31,17 @@ void Answer(std::span<CaseRun> runs, Engine engine, const std::function<void(siz
   }
 }
 
-void JudgeRecording(const Recording& recording, const CheckSettings& settings, const Model& model,
-                    const std::function<Scorer&()>& scorer, CaseRun& run) {
+// Whether a constrained answer has the same text in other tokens, as one whose labels were not chosen whole may have.
+bool IsRespelt(std::span<const int32_t> recorded, const CaseRun& run, const Model& model) {
+  const auto text_of = [&](std::span<const int32_t> tokens) {
+    return Decode(*model.tokenizer, tokens, {.keep_special = true});
+  };
+  return run.request.constraint != nullptr && run.request.constraint->has_labels() &&
+         text_of(recorded) == text_of(run.result.tokens);
+}
+
+void JudgeRecording(const Recording& recording, const CheckSettings& settings, const LoadedModel& loaded,
+                    const std::function<Engine&()>& judge, CaseRun& run) {
   const std::optional<std::string> difference = CompareTokens(recording.tokens, run.result.tokens);
   if (!difference) return;
   const auto fail = [&](std::string_view reason) {
@@ -47,10 +55,12 @@ void JudgeRecording(const Recording& recording, const CheckSettings& settings, c
     fail("sampled tokens hold only for the build and device that recorded them");
   } else {
     try {
-      // Sound weights pass the recorded tokens even if the engine is broken. The scorer shares neither its scheduler
-      // nor its caches, so it can judge today's tokens too.
-      const Gap recorded = WidestGap(run.request, recording.tokens, "the recorded answer", model, scorer());
-      const Gap todays = WidestGap(run.request, run.result.tokens, "today's answer", model, scorer());
+      // Sound weights pass the recorded tokens even if the engine is broken. The judge is fed every token, alone and
+      // with no prefix cache, so it can judge today's tokens too.
+      const Gap recorded = IsRespelt(recording.tokens, run, loaded.model())
+                               ? Gap()
+                               : WidestGap(run.request, recording.tokens, "the recorded answer", loaded, judge());
+      const Gap todays = WidestGap(run.request, run.result.tokens, "today's answer", loaded, judge());
       const bool todays_is_wider = todays.nats > recorded.nats;
       const Gap gap = todays_is_wider ? todays : recorded;
       run.gap = gap.nats;
@@ -62,8 +72,6 @@ void JudgeRecording(const Recording& recording, const CheckSettings& settings, c
         fail(fmt::format("{}, and the tolerance is {}", widest, settings.tolerance));
       }
     } catch (const InputError& error) {
-      fail(error.what());
-    } catch (const ModelError& error) {
       fail(error.what());
     }
   }
@@ -78,6 +86,7 @@ size_t ResolveGroup(std::span<const Case> cases, const RequestFields& defaults, 
     try {
       const Row& row = cases[count].row;
       if (row.error) throw InputError(*row.error);
+      if (row.fields.continuation) throw InputError("a case needs an answer to check, so it cannot have continuation");
       run.request = resolver.Resolve(row.fields, defaults);
       for (const auto& tile : run.request.tiles.pixels) pixel_bytes += tile->rgb.size();
     } catch (const InputError& error) {
@@ -87,20 +96,21 @@ size_t ResolveGroup(std::span<const Case> cases, const RequestFields& defaults, 
   return count;
 }
 
-void RunGroup(std::span<const Case> cases, const Model& model, Backend& backend, const CheckSettings& settings,
+void RunGroup(std::span<const Case> cases, LoadedModel& loaded, const CheckSettings& settings,
               const std::function<void(size_t answered)>& on_progress, std::span<CaseRun> runs) {
   int longest = 0;
-  for (const CaseRun& run : runs) {
-    longest = std::max(longest, static_cast<int>(run.request.prompt.size()) + run.request.max_tokens);
-  }
-  if (longest > 0) Answer(runs, Engine(model, backend, settings.engine, {std::ssize(runs), longest}), on_progress);
+  for (const CaseRun& run : runs) longest = std::max(longest, LongestLength(run.request, settings.context));
+  loaded.backend().pool().Trim();
+  if (longest > 0) Answer(runs, Engine(loaded, settings.engine, {std::ssize(runs), longest}), on_progress);
 
-  // The engine is gone by now, so the device holds one copy of the weights at a time.
-  std::optional<Scorer> scorer;
-  const auto load_scorer = [&]() -> Scorer& {
-    if (scorer) return *scorer;
-    backend.pool().Trim();
-    return scorer.emplace(model, backend, settings.engine, longest);
+  std::optional<Engine> judge;
+  const auto start_judge = [&]() -> Engine& {
+    if (judge) return *judge;
+    loaded.backend().pool().Trim();
+    EngineOptions options = settings.engine;
+    options.kv_tokens = longest;
+    options.prefix_cache = false;
+    return judge.emplace(loaded, options, JobSize{1, longest});
   };
   for (size_t i = 0; i < cases.size(); ++i) {
     CaseRun& run = runs[i];
@@ -109,7 +119,7 @@ void RunGroup(std::span<const Case> cases, const Model& model, Backend& backend,
       run.verdict.faults.push_back(fmt::format("{}: {}", error->code(), error->what()));
       continue;
     }
-    if (cases[i].recording) JudgeRecording(*cases[i].recording, settings, model, load_scorer, run);
+    if (cases[i].recording) JudgeRecording(*cases[i].recording, settings, loaded, start_judge, run);
     for (const Expectation& find_fault : cases[i].expectations) {
       if (const std::optional<std::string> fault = find_fault(run.result)) run.verdict.faults.push_back(*fault);
     }
@@ -123,13 +133,12 @@ std::vector<CaseRun> RunCases(std::span<const Case> cases, const RequestFields& 
                               const std::function<void(size_t answered)>& on_progress) {
   std::vector<CaseRun> runs(cases.size());
   RequestResolver resolver(model, settings.context, settings.images);
+  LoadedModel loaded(model, backend);
   for (size_t done = 0; done < cases.size();) {
     const size_t count = ResolveGroup(cases.subspan(done), defaults, resolver, std::span(runs).subspan(done));
     const std::span<CaseRun> group = std::span(runs).subspan(done, count);
-    backend.pool().Trim();
     RunGroup(
-        cases.subspan(done, count), model, backend, settings, [&](size_t answered) { on_progress(done + answered); },
-        group);
+        cases.subspan(done, count), loaded, settings, [&](size_t answered) { on_progress(done + answered); }, group);
     for (CaseRun& run : group) run.request.tiles = {};
     done += count;
   }

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <limits>
 
-#include "engine/answer/generation.h"
 #include "engine/request/resolver.h"
 
 namespace rote {
 namespace {
+
+constexpr std::string_view kGoesOn = "goes on past this request's end";
 
 // Returns whether one of `given` is allowed.
 bool KeepAllowed(const TokenMask& mask, std::span<const int32_t> given, std::span<float> logits) {
@@ -20,58 +21,139 @@ bool KeepAllowed(const TokenMask& mask, std::span<const int32_t> given, std::spa
   return std::ranges::any_of(given, is_allowed);
 }
 
+// Follows the answer with a Generation, to know the penalties, the constraint and the end at each of its tokens.
+class Judge final : public Responder {
+ public:
+  Judge(const Request& request, std::span<const int32_t> answer, std::string_view name, const LoadedModel& loaded,
+        const AnswerRoom& room, Gap& widest)
+      : request_(&request),
+        answer_(answer),
+        name_(name),
+        loaded_(&loaded),
+        search_settings_(SearchSettings(request, room)),
+        generation_(StartGeneration(request, room)),
+        widest_(&widest) {
+    search_settings_.lists_scores = true;
+  }
+
+  Turn Start() override {
+    StartSearch();
+    return {.kind = Turn::Kind::kFeed, .tokens = request_->prompt, .first_scored = length() - 1};
+  }
+
+  [[nodiscard]] bool sees_logits() const override { return !search_; }
+  void See(std::span<const float> logits) override { logits_.assign(logits.begin(), logits.end()); }
+
+  void Ask(SampleBatch& batch) override {
+    batch.Add({});
+    if (search_) search_->Probe(batch);
+  }
+
+  Turn Take(const Sampled& sampled) override {
+    if (sampled.token == kNonFiniteLogits) return Fail(NonFiniteLogitsError());
+    if (!search_) return WeighToken();
+    if (std::optional<Turn> turn = search_->Take(sampled)) return *std::move(turn);
+    const std::optional<Error> error = search_->error();
+    return error ? Fail(*error) : WeighLabel(*search_);
+  }
+
+  Result TakeResult() override { return std::move(result_); }
+
+ private:
+  [[nodiscard]] int length() const { return static_cast<int>(request_->prompt.size()) + generation_.token_count(); }
+  [[nodiscard]] std::span<const int32_t> rest() const { return answer_.subspan(generation_.token_count()); }
+
+  void StartSearch() {
+    search_.reset();
+    if (!rest().empty() && generation_.LeadsIn(rest().front())) return;
+    search_settings_.length = length();
+    if (auto labels = generation_.NextLabels(loaded_->model())) search_.emplace(std::move(labels), search_settings_);
+  }
+
+  Turn WeighToken() {
+    std::vector<SeenToken> seen;
+    generation_.NextSample(seen);
+    for (const SeenToken& entry : seen)
+      logits_[entry.token] = Penalise(logits_[entry.token], request_->sampling, entry);
+    const bool at_end = rest().empty();
+    const std::span<const int32_t> end_tokens = generation_.end_tokens();
+    const std::span<const int32_t> given = at_end ? end_tokens : rest().first(1);
+    if (given.empty()) return Refuse("ends before this request can");
+    if (const Allowed allowed = generation_.NextAllowed(); allowed.constraint != nullptr) {
+      const TokenIndex& index = loaded_->token_index();
+      if (!KeepAllowed(index.MaskOf(index.Find(allowed)), given, logits_))
+        return Refuse("breaks the schema or choices");
+    }
+    float logit = std::numeric_limits<float>::lowest();
+    for (const int32_t token : given) logit = std::max(logit, logits_[token]);
+    Note(std::ranges::max(logits_) - logit);
+    if (at_end) return Turn::End();
+    if (std::ranges::count(end_tokens, given[0]) > 0) return Refuse(kGoesOn);
+    Turn feed{.kind = Turn::Kind::kFeed, .kept = length(), .tokens = {given[0]}, .first_scored = length()};
+    return GoOn(generation_.Accept(given[0], nullptr), std::move(feed));
+  }
+
+  Turn WeighLabel(LabelSearch& search) {
+    const Label* given = nullptr;
+    double given_score = 0;
+    double best = std::numeric_limits<double>::lowest();
+    for (size_t index = 0; index < search.scores().size(); ++index) {
+      const Label& label = search.labels().labels[index];
+      const double score =
+          search.scores()[index].value_or(std::numeric_limits<float>::lowest()) + BiasOf(label, request_->biases);
+      best = std::max(best, score);
+      const bool is_next = std::ranges::mismatch(label.tokens, rest()).in1 == label.tokens.end();
+      if (!is_next || (given != nullptr && given->tokens.size() >= label.tokens.size())) continue;
+      given = &label;
+      given_score = score;
+    }
+    if (given == nullptr) return Refuse("breaks the schema or choices");
+    Note(static_cast<float>(best - given_score));
+    Turn feed = search.Feed(given->tokens, static_cast<int>(given->tokens.size()) - 1);
+    return GoOn(generation_.AcceptLabel(*given, search.TokenLogprobsOf(*given)), std::move(feed));
+  }
+
+  Turn GoOn(bool has_ended, Turn feed) {
+    if (has_ended) return rest().empty() ? Turn::End() : Refuse(kGoesOn);
+    StartSearch();
+    return feed;
+  }
+
+  void Note(float nats) {
+    if (nats > widest_->nats) *widest_ = {nats, generation_.token_count()};
+  }
+
+  Turn Refuse(std::string_view fault) { return Fail(InputError(fmt::format("{} {}", name_, fault))); }
+
+  Turn Fail(Error error) {
+    result_.error = std::move(error);
+    return Turn::End();
+  }
+
+  const Request* request_;
+  std::span<const int32_t> answer_;
+  std::string_view name_;
+  const LoadedModel* loaded_;
+  LabelSearch::Settings search_settings_;
+  Generation generation_;
+  std::optional<LabelSearch> search_;
+  std::vector<float> logits_;
+  Gap* widest_;
+  Result result_;
+};
+
 }  // namespace
 
-Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, const Model& model,
-              Scorer& scorer) {
-  const auto impossible = [&] { return InputError(fmt::format("{} goes on past this request's end", name)); };
-  if (std::ssize(answer) > request.max_tokens) throw impossible();
-  CheckVocabulary(answer, model.spec);
-  std::vector<int32_t> tokens = request.prompt;
-  tokens.insert(tokens.end(), answer.begin(), answer.end());
-
-  // It follows the answer, to know the penalties and the end.
+Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, const LoadedModel& loaded,
+              Engine& engine) {
+  if (std::ssize(answer) > request.max_tokens) throw InputError(fmt::format("{} {}", name, kGoesOn));
+  CheckVocabulary(answer, loaded.model().spec);
   Request without_logprobs = request;
   without_logprobs.logprobs = -1;
-  Generation generation(without_logprobs, model.tokenizer.get(), model.defaults.end_tokens,
-                        static_cast<int>(tokens.size()) + 1, nullptr);
-  const std::span<const int32_t> end_tokens = generation.end_tokens();
-  if (model.thinking) generation.SeparateThinking(request, *model.thinking, nullptr);
-  std::optional<TokenIndex> token_index;
-  if (request.constraint != nullptr) token_index.emplace(model);
-  bool ended = false;
-
   Gap widest;
-  int position = 1 - static_cast<int>(request.prompt.size());
-  const auto weigh = [&](std::span<const float> row) {
-    const bool at_end = position == std::ssize(answer);
-    if (ended && at_end) return;
-    if (ended) throw impossible();
-    std::vector<float> logits(row.begin(), row.end());
-    std::vector<SeenToken> seen;
-    generation.NextSample(seen);
-    for (const SeenToken& entry : seen) logits[entry.token] = Penalise(logits[entry.token], request.sampling, entry);
-    const std::span<const int32_t> given = at_end ? end_tokens : answer.subspan(position, 1);
-    if (given.empty()) throw InputError(fmt::format("{} ends before this request can", name));
-    const Allowed allowed = generation.NextAllowed();
-    if (token_index && allowed.constraint &&
-        !KeepAllowed(token_index->MaskOf(token_index->Find(allowed)), given, logits)) {
-      throw InputError(fmt::format("{} breaks the schema or choices", name));
-    }
-
-    float logit = std::numeric_limits<float>::lowest();
-    for (const int32_t token : given) logit = std::max(logit, logits[token]);
-    if (const float nats = std::ranges::max(logits) - logit; nats > widest.nats) widest = {nats, position};
-    if (at_end) return;
-    if (std::ranges::find(end_tokens, answer[position]) != end_tokens.end()) throw impossible();
-    ended = generation.Accept(answer[position], nullptr);
-  };
-  // Score throws for logits that are not finite.
-  scorer.Score(tokens, static_cast<int>(request.prompt.size()), request.tiles, [&](std::span<const float> rows) {
-    for (; !rows.empty(); rows = rows.subspan(model.spec.vocab), ++position) {
-      if (position >= 0) weigh(rows.first(model.spec.vocab));
-    }
-  });
+  const Result result =
+      engine.Run(std::make_unique<Judge>(without_logprobs, answer, name, loaded, engine.room(), widest), request.tiles);
+  if (result.error) throw InputError(result.error->what());
   return widest;
 }
 

@@ -5,9 +5,8 @@
 #include <span>
 #include <string_view>
 
+#include "engine/engine.h"
 #include "engine/request/request.h"
-#include "engine/scorer.h"
-#include "model/model.h"
 
 namespace rote {
 
@@ -17,11 +16,12 @@ struct Gap {
   int position = 0;  // In the answer. One past its tokens stands for its end.
 };
 
-// Feeds `answer` after the request's prompt and gives its widest gap, after penalties and the constraint. Unless the
-// length or a stop string ends it, the end-of-text token must be near the best too. Throws InputError, which calls the
-// answer `name`, if the request could not give this answer on any device.
-Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, const Model& model,
-              Scorer& scorer);
+// Feeds `answer` after the request's prompt, on an idle engine, and gives its widest gap, after penalties and the
+// constraint. A label is weighed whole. Unless the length or a stop string ends the answer, the end-of-text token must
+// be near the best too. Throws InputError, which calls the answer `name`, if the request could not give this answer on
+// any device or the model's logits are not finite.
+Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, const LoadedModel& loaded,
+              Engine& engine);
 
 }  // namespace rote
 

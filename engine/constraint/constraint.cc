@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
@@ -15,29 +16,50 @@ namespace {
 
 constexpr size_t kMaxSourceBytes = 512 << 10;
 
-Expression ChoicesOf(const Json& choices, Expressions& pool) {
+Expression ChoicesOf(const std::vector<std::string>& choices, Expressions& pool) {
   std::vector<Expression> options;
-  for (const Json& choice : choices) options.push_back(pool.Text(choice.get_ref<const std::string&>()));
+  options.reserve(choices.size());
+  for (const std::string& choice : choices) options.push_back(pool.Text(choice));
   return pool.AnyOf(options);
 }
 
 }  // namespace
 
-Constraint::Constraint(const Json& schema_or_choices) : string_character_(StringCharacter(pool_)) {
-  const bool is_choices = schema_or_choices.is_array();
+Constraint::Constraint(const Json& schema_or_choices)
+    : string_character_(StringCharacter(pool_)), is_choices_(schema_or_choices.is_array()) {
   const std::string source = DumpJson(schema_or_choices);
   if (source.size() > kMaxSourceBytes) {
     throw InputError(fmt::format("the {} is too large: it has {}, and the limit is {}",
-                                 is_choices ? "list of choices" : "schema", FormatBytes(source.size()),
+                                 is_choices_ ? "list of choices" : "schema", FormatBytes(source.size()),
                                  FormatBytes(kMaxSourceBytes)));
   }
-  whole_ = is_choices ? ChoicesOf(schema_or_choices, pool_) : DocumentsOf(ReadSchemas(schema_or_choices)[0], pool_);
+  if (is_choices_) schema_or_choices.get_to(values_);
+  whole_ = is_choices_ ? ChoicesOf(values_, pool_) : DocumentsOf(ReadSchemas(schema_or_choices)[0], pool_, values_);
   compiled_size_ = pool_.size();
-  digest_ = HexDigest(HashFunction::kSha256, {source});
+  // Stored hashes hold the digest, and a record whose labels were chosen token by token must not match.
+  digest_ = HexDigest(HashFunction::kSha256, {has_labels() ? "whole labels " : "", source});
+}
+
+std::shared_ptr<const Labels> Constraint::LabelsAt(Expression state, const Model& model, bool continues_text) {
+  const std::vector<uint32_t> marks = is_choices_ ? std::vector<uint32_t>() : pool_.LeadingMarks(state);
+  std::shared_ptr<const Labels>& labels = labels_[{marks, continues_text}];
+  if (labels != nullptr) return labels;
+  std::vector<std::string> texts = is_choices_ ? values_ : std::vector<std::string>();
+  for (const uint32_t mark : marks) texts.push_back(values_[mark].empty() ? "\"" : values_[mark]);
+  return labels = std::make_shared<const Labels>(texts, model, continues_text);
+}
+
+// A token has a byte or more, but a normaliser may spell a character with several times its bytes.
+int Constraint::most_label_tokens() const {
+  constexpr size_t kMostTokensPerByte = 4;
+  size_t bytes = 0;
+  for (const std::string& value : values_) bytes = std::max(bytes, value.size() + 1);
+  return static_cast<int>(kMostTokensPerByte * bytes);
 }
 
 void Constraint::Forget() {
   pool_.Truncate(compiled_size_);
+  labels_.clear();
   ++epoch_;
 }
 
@@ -58,13 +80,15 @@ Matcher::Matcher(std::shared_ptr<Constraint> constraint, Padding padding)
 void Matcher::Feed(std::string_view bytes) {
   state_ = constraint_->pool().After(state(), bytes);
   bytes_ += bytes;
+  closes_string_ = false;
 }
 
 Expression Matcher::state() {
   if (std::exchange(epoch_, constraint_->epoch()) != constraint_->epoch()) {
     state_ = constraint_->pool().After(Start(), bytes_);
   }
-  return state_;
+  Expressions& pool = constraint_->pool();
+  return closes_string_ ? pool.Sequence({pool.Text("\""), pool.After(state_, '"')}) : state_;
 }
 
 Expression Matcher::Start() {

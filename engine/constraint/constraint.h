@@ -2,18 +2,22 @@
 #define ROTE_ENGINE_CONSTRAINT_CONSTRAINT_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "engine/constraint/expressions.h"
+#include "engine/constraint/labels.h"
 #include "model/support/json.h"
 
 namespace rote {
 
-// The texts that an answer may be. Matching adds to its automaton, so any thread may compile one or read its digest,
-// but only one may match.
+// The texts that an answer may be. Matching adds to its automaton, so any thread may compile one or read its digest
+// and choices, but only one may match.
 class Constraint {
  public:
   // Takes a JSON Schema, or a list of strings to choose from. Throws InputError that says why rote cannot honour it.
@@ -25,6 +29,14 @@ class Constraint {
   Expressions& pool() { return pool_; }
   bool Accepts(std::string_view text) { return pool_.MatchesEmpty(pool_.After(whole_, text)); }
 
+  [[nodiscard]] bool is_choices() const { return is_choices_; }
+  [[nodiscard]] bool has_labels() const { return is_choices_ || values_.size() > 1; }
+  [[nodiscard]] const std::vector<std::string>& choices() const { return values_; }
+  // The choices, or the values of the enum that starts in `state`, where an empty one is spelled by its closing quote.
+  // Every call must give the same model.
+  std::shared_ptr<const Labels> LabelsAt(Expression state, const Model& model, bool continues_text);
+  [[nodiscard]] int most_label_tokens() const;
+
   // Frees what matching has added. States from an earlier epoch are void.
   void Forget();
   [[nodiscard]] int64_t epoch() const { return epoch_; }
@@ -32,6 +44,9 @@ class Constraint {
  private:
   Expressions pool_;
   Expression string_character_;
+  bool is_choices_;
+  std::vector<std::string> values_;  // The choices, or the strings that marks name.
+  std::map<std::pair<std::vector<uint32_t>, bool>, std::shared_ptr<const Labels>> labels_;
   Expression whole_;
   size_t compiled_size_;
   std::string digest_;
@@ -57,6 +72,8 @@ class Matcher {
   Matcher(std::shared_ptr<Constraint> constraint, Padding padding);
 
   void Feed(std::string_view bytes);
+  // Lets only a quote come next, though the string so far may start a longer value.
+  void CloseString() { closes_string_ = true; }
 
   // What may follow: kEmptyText if the answer is complete, and kNoText if it has left the constraint.
   Expression state();
@@ -71,6 +88,7 @@ class Matcher {
   std::string bytes_;  // To find the state again in a new epoch.
   Expression state_ = kNoText;
   int64_t epoch_ = -1;
+  bool closes_string_ = false;
 };
 
 }  // namespace rote

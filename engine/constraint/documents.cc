@@ -48,8 +48,9 @@ uint8_t TypesOf(const Schemas& schemas) {
 // `room` is how many more arrays and objects may open.
 class Compiler {
  public:
-  explicit Compiler(Expressions& pool)
+  Compiler(Expressions& pool, std::vector<std::string>& marked_values)
       : pool_(pool),
+        marked_values_(marked_values),
         character_(StringCharacter(pool)),
         gap_(pool.AnyOf({kEmptyText, pool.Text(" "),
                          pool.Sequence({pool.Text("\n"), pool.Repeat(pool.OneOf(" \t"), 0, kMaxIndent)})})),
@@ -136,7 +137,16 @@ class Compiler {
     Spend(text.size());
     const bool fits = format ? pool_.After(any, DumpJson(*constant)) == kEmptyText
                              : length.Has(text.size() - std::ranges::count_if(text, IsContinuation));
-    return fits ? ExactString(pool_, text) : kNoText;
+    return fits ? MarkedString(text) : kNoText;
+  }
+
+  Expression MarkedString(const std::string& text) {
+    const auto [entry, is_new] = marks_.try_emplace(text, marked_values_.size());
+    if (is_new) {
+      const std::string quoted = DumpJson(text);
+      marked_values_.push_back(quoted.substr(1, quoted.size() - 2));
+    }
+    return pool_.Sequence({pool_.Text("\""), pool_.Marked(pool_.After(ExactString(pool_, text), '"'), entry->second)});
   }
 
   Expression Formatted(StringFormat format, Counts length) {
@@ -245,6 +255,8 @@ class Compiler {
   }
 
   Expressions& pool_;
+  std::vector<std::string>& marked_values_;
+  std::map<std::string_view, uint32_t> marks_;
   Expression character_;
   Expression gap_;
   Expression comma_;
@@ -258,6 +270,8 @@ class Compiler {
 
 }  // namespace
 
-Expression DocumentsOf(const Schema& schema, Expressions& pool) { return Compiler(pool).Document(schema); }
+Expression DocumentsOf(const Schema& schema, Expressions& pool, std::vector<std::string>& values) {
+  return Compiler(pool, values).Document(schema);
+}
 
 }  // namespace rote

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "kernels/error.h"
 #include "kernels/sampling.h"
@@ -61,6 +62,10 @@ Expression Expressions::Without(Expression all, Expression excluded) {
   return Intern({.kind = Kind::kWithout, .a = all, .b = excluded});
 }
 
+Expression Expressions::Marked(Expression part, uint32_t mark) {
+  return Intern({.kind = Kind::kMarked, .a = part, .min = mark});
+}
+
 Expression Expressions::After(Expression from, std::string_view bytes) {
   for (const uint8_t byte : bytes) from = After(from, byte);
   return from;
@@ -69,6 +74,23 @@ Expression Expressions::After(Expression from, std::string_view bytes) {
 std::optional<uint32_t> Expressions::LeadingRepeats(Expression expression, Expression part) const {
   const Facts& facts = facts_[expression];
   return facts.leading_part == part ? std::optional(facts.leading_repeats) : std::nullopt;
+}
+
+std::vector<uint32_t> Expressions::LeadingMarks(Expression fork) const {
+  std::set<uint32_t> marks;
+  std::set<Expression> visited;
+  for (std::vector<Expression> open = {fork}; !open.empty();) {
+    const Expression expression = open.back();
+    open.pop_back();
+    if (!IsFork(expression)) {
+      marks.insert(facts_[expression].leading_mark);
+    } else if (visited.insert(expression).second) {
+      const Node& node = nodes_[expression];
+      open.push_back(node.a);
+      if (node.kind == Kind::kEither) open.push_back(node.b);
+    }
+  }
+  return {marks.begin(), marks.end()};
 }
 
 void Expressions::Truncate(size_t size) {
@@ -116,15 +138,23 @@ Expressions::Facts Expressions::FactsOf(const Node& node) const {
       facts.matches_empty |= second.matches_empty;
       if (facts.leading_part != second.leading_part) facts.leading_part = kNoText;
       facts.leading_repeats = std::max(facts.leading_repeats, second.leading_repeats);
+      if (facts.leading_mark != second.leading_mark) {
+        facts.leading_mark = std::max({facts.leading_mark, second.leading_mark, kSeveralMarks});
+      }
       break;
     case Kind::kRepeat:
       facts.matches_empty = node.min == 0;
       facts.leading_part = node.a;
       facts.leading_repeats = node.max;
+      facts.leading_mark = kNoMark;
       break;
     case Kind::kWithout:
       facts.matches_empty &= !second.matches_empty;
       facts.leading_part = kNoText;
+      facts.leading_mark = kNoMark;
+      break;
+    case Kind::kMarked:
+      facts.leading_mark = node.min;
       break;
   }
   return facts;
@@ -152,6 +182,8 @@ Expression Expressions::Derive(Node node, uint8_t byte) {
           {first, Repeat(node.a, std::max(node.min, 1U) - 1, node.max == kUnbounded ? kUnbounded : node.max - 1)});
     case Kind::kWithout:
       return Without(first, After(node.b, byte));
+    case Kind::kMarked:
+      return first;
     default:
       return kEmptyText;
   }

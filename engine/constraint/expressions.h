@@ -40,6 +40,8 @@ class Expressions {
   Expression Repeat(Expression part, uint32_t min, uint32_t max);
   // `excluded` must be finite, and what remains of `all` after any bytes must be infinite or the empty text.
   Expression Without(Expression all, Expression excluded);
+  // The same texts as `part`, which must not match the empty text, with a number that shows until a byte is taken.
+  Expression Marked(Expression part, uint32_t mark);
 
   Expression After(Expression from, uint8_t byte) { return StartsWith(from, byte) ? Derivative(from, byte) : kNoText; }
   Expression After(Expression from, std::string_view bytes);
@@ -48,6 +50,10 @@ class Expressions {
   [[nodiscard]] bool MatchesEmpty(Expression expression) const { return facts_[expression].matches_empty; }
   // If every alternative starts with a Repeat of `part`, the highest `max` among them.
   [[nodiscard]] std::optional<uint32_t> LeadingRepeats(Expression expression, Expression part) const;
+  // Whether every alternative starts with a mark, and not all with the same.
+  [[nodiscard]] bool IsFork(Expression expression) const { return facts_[expression].leading_mark == kSeveralMarks; }
+  // Those of a fork, in rising order.
+  [[nodiscard]] std::vector<uint32_t> LeadingMarks(Expression fork) const;
 
   [[nodiscard]] size_t size() const { return nodes_.size(); }
   // How many expressions were asked for or derived. It bounds both time and memory.
@@ -56,7 +62,10 @@ class Expressions {
   void Truncate(size_t size);
 
  private:
-  enum class Kind : uint8_t { kConstant, kRange, kSequence, kEither, kRepeat, kWithout };
+  enum class Kind : uint8_t { kConstant, kRange, kSequence, kEither, kRepeat, kWithout, kMarked };
+
+  static constexpr uint32_t kNoMark = kUnbounded;
+  static constexpr uint32_t kSeveralMarks = kUnbounded - 1;
 
   struct Node {
     Kind kind = Kind::kConstant;
@@ -78,6 +87,7 @@ class Expressions {
     bool matches_empty = false;
     Expression leading_part = kNoText;
     uint32_t leading_repeats = 0;
+    uint32_t leading_mark = kNoMark;  // Unless every alternative has one.
   };
 
   Expression Intern(const Node& node);

@@ -82,7 +82,8 @@ std::vector<int32_t> TokenTrie::Walk(Expressions& pool, Expression from) const {
   for (size_t index = 0; index + 1 < nodes_.size();) {
     const Node& node = nodes_[index];
     const Expression state = pool.After(states[node.depth], node.byte);
-    if (state == kNoText) {
+    const bool passes_fork = node.depth > 0 && node.byte != '"' && pool.IsFork(states[node.depth]);
+    if (state == kNoText || passes_fork) {
       index = node.end;
       continue;
     }

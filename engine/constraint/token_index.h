@@ -43,7 +43,8 @@ class TokenTrie {
   TokenTrie() = default;
   explicit TokenTrie(std::vector<Token> tokens);
 
-  // The tokens that `from` can start with.
+  // The tokens that `from` can start with. None goes on into a value of an enum, as those are chosen whole, unless the
+  // value is empty.
   std::vector<int32_t> Walk(Expressions& pool, Expression from) const;
 
  private:

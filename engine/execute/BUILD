@@ -5,6 +5,7 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
+        "//engine/constraint",
         "//engine/request:resolved",
         "//engine/schedule",
         "//model",

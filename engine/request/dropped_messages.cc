@@ -65,14 +65,34 @@ void PlantInMessage(Json& message, const std::string& name, Tracers& tracers) {
   } else {
     tracers.Plant(content, name);
   }
+  // Other APIs' names for what a message says. Its remaining keys are a data set's notes.
+  for (const char* key : {"attachments", "files", "function_call", "functionCall", "parts", "refusal", "text",
+                          "tool_call", "toolCalls", "tool_responses"}) {
+    if (message.contains(key)) tracers.Plant(message[key], fmt::format("the key {} of {}", key, name));
+  }
   if (!message.contains("tool_calls")) return;
   for (Json& call : message["tool_calls"]) tracers.Plant(NameIn(call), "a tool call of " + name);
 }
 
+// The messages stay as they are, since a template may drop the tools for what one of them says.
+void RefuseIfArgumentsDropped(const ChatTemplate& chat_template, const Json& messages, Json arguments,
+                              const ChatOptions& options) {
+  if (!arguments.contains("tools") && !arguments.contains("documents")) return;
+  Tracers tracers;
+  if (arguments.contains("tools")) {
+    for (Json& tool : arguments["tools"]) tracers.Plant(NameIn(tool), "the tools");
+  }
+  if (arguments.contains("documents")) {
+    for (Json& document : arguments["documents"]) tracers.Plant(document, "the documents");
+  }
+  tracers.RefuseUnlessAllIn(chat_template.Render(messages, arguments, options).text);
+}
+
 }  // namespace
 
-void RefuseIfDropped(const ChatTemplate& chat_template, Json messages, Json arguments, const ChatOptions& options,
-                     size_t unlisted) {
+void RefuseIfDropped(const ChatTemplate& chat_template, Json messages, const Json& arguments,
+                     const ChatOptions& options, size_t unlisted) {
+  RefuseIfArgumentsDropped(chat_template, messages, arguments, options);
   Tracers tracers;
   for (size_t i = 0; i < messages.size(); ++i) {
     const std::string role = AbridgeJson(messages[i]["role"]);
@@ -81,12 +101,6 @@ void RefuseIfDropped(const ChatTemplate& chat_template, Json messages, Json argu
                        ? fmt::format("the {} message", role)
                        : fmt::format("message {} (messages[{}], role {})", i - unlisted + 1, i - unlisted, role),
                    tracers);
-  }
-  if (arguments.contains("tools")) {
-    for (Json& tool : arguments["tools"]) tracers.Plant(NameIn(tool), "the tools");
-  }
-  if (arguments.contains("documents")) {
-    for (Json& document : arguments["documents"]) tracers.Plant(document, "the documents");
   }
   tracers.RefuseUnlessAllIn(chat_template.Render(messages, arguments, options).text);
 }

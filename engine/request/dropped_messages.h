@@ -7,8 +7,8 @@ namespace rote {
 
 // Throws InputError that names the first message, tool call, tool or document that the template leaves out of the
 // prompt. The first `unlisted` messages are not in the request's own list, so they are not counted.
-void RefuseIfDropped(const ChatTemplate& chat_template, Json messages, Json arguments, const ChatOptions& options,
-                     size_t unlisted);
+void RefuseIfDropped(const ChatTemplate& chat_template, Json messages, const Json& arguments,
+                     const ChatOptions& options, size_t unlisted);
 
 }  // namespace rote
 

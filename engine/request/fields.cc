@@ -30,10 +30,20 @@ RequestFields WithDefaults(RequestFields own, const RequestFields& defaults) {
     throw InputError("the request has both system and a system message; remove one");
   }
 
+  if (own.continuation) {
+    for (const RequestSetting& setting : RequestSettings()) {
+      if (!setting.shapes_answer() || setting.field.save(own).is_null()) continue;
+      throw InputError(
+          fmt::format("a request with continuation generates nothing, so it cannot take {}; remove one", setting.key));
+    }
+  }
+
   RequestFields inherited = defaults;
   if (constraints == 1) inherited.schema = inherited.choices = inherited.response_format = nullptr;
   if (first_role == "system" || first_role == "developer") inherited.system.reset();
-  for (const RequestSetting& setting : RequestSettings()) setting.field.inherit(inherited, own);
+  for (const RequestSetting& setting : RequestSettings()) {
+    if (!own.continuation || !setting.shapes_answer()) setting.field.inherit(inherited, own);
+  }
   if (own.logprobs == -1) own.logprobs.reset();
   CheckBesideConstraint(own);
   return own;

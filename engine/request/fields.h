@@ -30,6 +30,7 @@ struct RequestFields {
   std::optional<std::string> prompt;
   SharedJson messages;
   std::optional<std::vector<int32_t>> prompt_token_ids;
+  std::optional<std::string> continuation;
   std::optional<std::string> system;
   std::optional<std::vector<std::string>> images;
   std::optional<bool> raw;

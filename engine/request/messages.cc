@@ -35,6 +35,16 @@ void ShareReasoning(Json& message, size_t index) {
   for (const char* key : kReasoningKeys) message[key] = reasoning;
 }
 
+// A template would leave these out, or write a placeholder with no picture behind it.
+void RefuseMediaKeys(const Json& holder, size_t index) {
+  for (const char* key : {"images", "image", "image_url", "image_urls", "audio", "audios", "video", "videos"}) {
+    if (!holder.contains(key) || holder[key].empty() || holder[key] == "") continue;
+    throw InputError(fmt::format(
+        R"(messages[{}] has the key {}, which the model would not get; give a picture as a part of its content, {{"type": "image_url", "image_url": {{"url": PATH}}}})",
+        index, key));
+  }
+}
+
 // SDKs write out the fields that are not set, and templates ask only whether a key is there.
 Json WithoutUnsetFields(const Json& message) {
   Json::object_t kept;
@@ -59,6 +69,10 @@ Json TakeMessages(RequestFields& fields, const ChatTemplate& chat_template, cons
     Json& message = messages.emplace_back(WithoutUnsetFields((*fields.messages)[index]));
     message["role"] = RoleFor(message["role"], chat_template, arguments);
     ShareReasoning(message, index);
+    RefuseMediaKeys(message, index);
+    for (const Json& part : message["content"]) {
+      if (part.contains("type") && part["type"] == "text") RefuseMediaKeys(part, index);
+    }
   }
   return messages;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "engine/request/result_json.h"
 #include "model/support/unicode.h"
 
 namespace rote {
@@ -28,17 +29,6 @@ Json ChatLogprobs(const Result& result, const Tokenizer& tokenizer) {
   return {{"content", std::move(content)}, {"refusal", nullptr}};
 }
 
-// Tokens are keys here, so those that are no whole characters are spelled by their bytes to keep them apart.
-std::string CompletionToken(int32_t token, const Tokenizer& tokenizer) {
-  const std::string_view bytes = tokenizer.TokenBytes(token);
-  if (Decode(tokenizer, {&token, 1}, {.keep_special = true, .continues_text = true}) == bytes) {
-    return std::string(bytes);
-  }
-  std::string spelling = "bytes:";
-  for (const uint8_t byte : bytes) spelling += fmt::format("\\x{:02x}", byte);
-  return spelling;
-}
-
 Json CompletionLogprobs(const Result& result, const Tokenizer& tokenizer) {
   Json lists = Json::object();
   for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) lists[key] = Json::array();
@@ -46,9 +36,9 @@ Json CompletionLogprobs(const Result& result, const Tokenizer& tokenizer) {
   int64_t characters = 0;
   for (const auto& [chosen, likeliest] : result.logprobs) {
     Json top = Json::object();
-    for (const auto& [token, logprob] : likeliest) top.emplace(CompletionToken(token, tokenizer), FloatJson(logprob));
-    top.emplace(CompletionToken(chosen.token, tokenizer), FloatJson(chosen.logprob));
-    lists["tokens"].push_back(CompletionToken(chosen.token, tokenizer));
+    for (const auto& [token, logprob] : likeliest) top.emplace(TokenText(token, tokenizer), FloatJson(logprob));
+    top.emplace(TokenText(chosen.token, tokenizer), FloatJson(chosen.logprob));
+    lists["tokens"].push_back(TokenText(chosen.token, tokenizer));
     lists["token_logprobs"].push_back(FloatJson(chosen.logprob));
     lists["top_logprobs"].push_back(std::move(top));
     lists["text_offset"].push_back(characters);
@@ -79,6 +69,7 @@ Json OpenAiBody(Endpoint endpoint, const Request& request, std::span<const Resul
     choice["logprobs"] =
         request.logprobs < 0 ? Json() : (is_chat ? ChatLogprobs : CompletionLogprobs)(result, tokenizer);
     choice["finish_reason"] = NameOf(result.finish_reason);
+    if (!result.choice_scores.empty()) choice["choice_scores"] = ChoiceScoresJson(result.choice_scores);
     choices.push_back(std::move(choice));
     completion_tokens += result.tokens.size();
   }

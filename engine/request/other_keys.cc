@@ -76,6 +76,8 @@ constexpr auto kLackingSettings = std::to_array<LackingSetting>({
     {"stop_strings", "[[]]", "use stop"},
     {"structured_outputs", "[]", "use schema or choices"},
     {"suffix", R"([""])"},
+    {"suppress_tokens", "[[]]", "use logit_bias"},
+    {"system_prompt", R"([""])", "use system"},
     {"tool_choice", R"(["none", "auto"])"},
     {"tools", "[[]]", "put it in template_args"},
     {"top_logprobs", "[]", "use logprobs"},
@@ -129,6 +131,7 @@ std::optional<std::string> FaultAsOtherKey(std::string_view key) {
   static const auto kKnownKeys = KnownKeys();
   const std::string given = WithoutCaseOrSeparators(key);
   for (const auto& [known, letters] : kKnownKeys) {
+    if (key == known) return fmt::format("{} belongs to the row, not to its body", key);
     if (given == letters || (letters.size() >= kShortestWithTypos && IsOneEditApart(given, letters))) {
       return fmt::format("unknown key {}; did you mean {}?", AbridgeJson(key), known);
     }

@@ -41,10 +41,14 @@ struct Request {
   int logprobs = -1;               // As SampleRow::top_logprobs.
   bool continues_text = false;     // The answer continues raw text, so a leading space is part of it.
   bool continues_message = false;  // It continues the assistant's last message, with the same effect.
+  bool is_past_thinking = false;   // That message has text of its own, so no thinking can follow.
   bool keeps_special = false;      // Special tokens stay in the text, except the model's end tokens.
   PromptTiles tiles;
   std::shared_ptr<Constraint> constraint;  // May be null. If not, there is a tokenizer, and no stop or minimum.
   bool may_think_first = false;            // Whether thinking may come before a constrained answer.
+  // If not empty, nothing is generated and these tokens are scored. Then max_tokens is their count, and only logprobs
+  // is set of all that shapes an answer.
+  std::vector<int32_t> continuation;
 };
 
 enum class FinishReason : uint8_t { kStop, kLength };
@@ -56,11 +60,18 @@ struct TokenLogprobs {
   std::vector<TokenLogprob> top;
 };
 
+struct ChoiceScore {
+  std::string text;
+  float logprob = 0;
+  float probability = 0;  // Among the choices.
+};
+
 struct Result {
   std::optional<std::string> text;       // Absent without a tokenizer.
   std::optional<std::string> reasoning;  // Absent unless the model thought before its answer.
   std::vector<int32_t> tokens;           // Without the end-of-text token.
   std::vector<TokenLogprobs> logprobs;
+  std::vector<ChoiceScore> choice_scores;
   FinishReason finish_reason = FinishReason::kStop;
   std::optional<Error> error;  // If set, the fields above hold what came before it.
 };

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/request/prompt.h"
+#include "model/support/ascii.h"
 #include "model/support/unicode.h"
 
 namespace rote {
@@ -51,6 +52,37 @@ void ResolveLength(const RequestFields& fields, const GenerationDefaults& defaul
   }
 }
 
+void ResolveContinuation(const std::string& text, const Model& model, int context, Request& request) {
+  if (model.tokenizer == nullptr) throw InputError("continuation needs a tokenizer, but the model has none");
+  RefuseIfFarTooLong(text, "the continuation", *model.tokenizer, context);
+  request.continuation = EncodeAnswer(*model.tokenizer, text, request.continues_text || request.continues_message);
+  if (request.continuation.empty()) throw InputError("the model's vocabulary cannot spell the continuation");
+  CheckVocabulary(request.continuation, model.spec);
+  request.max_tokens = static_cast<int>(request.continuation.size());
+  if (std::ssize(request.prompt) + request.max_tokens <= context) return;
+  throw InputError(fmt::format("the prompt and the continuation have {} tokens; the context holds {}",
+                               request.prompt.size() + request.continuation.size(), context),
+                   "context_length_exceeded");
+}
+
+// Thinking opens only at the start of a message.
+bool IsPastThinking(const RequestFields& fields, const Model& model) {
+  if (fields.continue_final_message != true || !fields.messages || !model.thinking) return false;
+  const Json content = fields.messages->back().value("content", Json());
+  std::string text = content.is_string() ? content.get<std::string>() : "";
+  for (const Json& part : content) {
+    if (part.contains("text") && part["text"].is_string()) text += part["text"].get<std::string>();
+  }
+  const std::string_view start = Trimmed(text);
+  return !start.empty() && (!start.starts_with(model.tokenizer->TokenBytes(model.thinking->open)) ||
+                            start.find(model.tokenizer->TokenBytes(model.thinking->close)) != std::string_view::npos);
+}
+
+void CheckLogprobs(const Request& request, const Model& model) {
+  if (request.logprobs <= model.spec.vocab) return;
+  throw InputError(fmt::format("logprobs is {}; the model has only {} tokens", request.logprobs, model.spec.vocab));
+}
+
 void CheckHasLogit(int32_t token, std::string_view key, const Model& model) {
   if (token < model.spec.vocab) return;
   throw InputError(fmt::format("{} has the id {}, outside the model's vocabulary of {}", key, token, model.spec.vocab));
@@ -89,6 +121,14 @@ Request RequestResolver::Resolve(RequestFields own, const RequestFields& default
   const Model& model = *model_;
   const ImageOrigins origins(own, images_);
   RequestFields fields = WithDefaults(std::move(own), defaults);
+  if (const std::optional<std::string> continuation = std::move(fields.continuation)) {
+    Request request{.logprobs = fields.logprobs.value_or(0),
+                    .continues_message = fields.continue_final_message == true};
+    CheckLogprobs(request, model);
+    ResolvePrompt(fields, model, context_, origins, request);
+    ResolveContinuation(*continuation, model, context_, request);
+    return request;
+  }
   CheckSampling(fields, model.defaults);
   const Seed seed = fields.seed.value_or(Seed());
   Request request{.sampling = ResolveSampling(fields, model.defaults),
@@ -97,11 +137,10 @@ Request RequestResolver::Resolve(RequestFields own, const RequestFields& default
                   .ignore_eos = fields.ignore_eos == true,
                   .logprobs = fields.logprobs.value_or(-1),
                   .continues_message = fields.continue_final_message == true,
+                  .is_past_thinking = IsPastThinking(fields, model),
                   .keeps_special = fields.raw == true || fields.allow_special == true};
   ResolveStops(fields, model, request);
-  if (request.logprobs > model.spec.vocab) {
-    throw InputError(fmt::format("logprobs is {}; the model has only {} tokens", request.logprobs, model.spec.vocab));
-  }
+  CheckLogprobs(request, model);
   if (const Json* constraint = fields.constraint()) {
     if (model.tokenizer == nullptr) throw InputError("a schema or choices need a tokenizer, but the model has none");
     request.constraint = constraints_.Get(*constraint);

@@ -149,6 +149,12 @@ constexpr auto kSettings = std::to_array<RequestSetting>({
      .accepts = [](const Json& value) { return value.is_string() && ParseDate(value); },
      .flag = {kPrompt, "--date", kText, "YYYY-MM-DD|today",
               "The date that templates see (default: 2025-01-01; today in chat)"}},
+    {.key = "continuation",
+     .field = kField<&RequestFields::continuation>,
+     .expected = "a string that is not empty",
+     .accepts = IsText,
+     .outcome = [](const Request& request) { return Unless(request.continuation); }},
+    // Those from here on are about the answer.
     {.key = "max_tokens",
      .field = kField<&RequestFields::max_tokens>,
      .expected = "an integer from 1 to 2147483647",
@@ -268,6 +274,10 @@ constexpr auto kSettings = std::to_array<RequestSetting>({
 
 }  // namespace
 
+bool RequestSetting::shapes_answer() const {
+  return this >= FindSetting("max_tokens") && key != "seed" && key != "logprobs";
+}
+
 void RequestSetting::Check(const Json& value, std::string_view name) const {
   if (!accepts(value)) throw InputError(fmt::format("{} is {}; expected {}", name, AbridgeJson(value), expected));
 }
@@ -336,10 +346,10 @@ JsonObject SettingsJson(const RequestFields& fields) {
 }
 
 std::string RequestHash(const Request& request, std::string_view model_fingerprint) {
-  // Stops compiling when either gains a member, which then needs an outcome.
+  // Stops compiling when either gains a member, which then needs an outcome unless the prompt decides it.
   [[maybe_unused]] const auto& [prompt, max_tokens, min_tokens, sampling, biases, seed, stop, stop_tokens, ignore_eos,
-                                logprobs, continues_text, continues_message, keeps_special, tiles, constraint,
-                                may_think_first] = request;
+                                logprobs, continues_text, continues_message, is_past_thinking, keeps_special, tiles,
+                                constraint, may_think_first, continuation] = request;
   [[maybe_unused]] const auto& [temperature, top_k, top_p, min_p, repetition, presence, frequency] = sampling;
   std::string outcomes;
   for (const RequestSetting& setting : kSettings) {

@@ -45,6 +45,8 @@ struct RequestSetting {
   Json (*from_openai)(Json value) = nullptr;  // Maps the values that only OpenAI's API takes. Null counts as absent.
   bool holds_schema = false;
 
+  // Whether it says how an answer is generated. The seed does not count, as every row has one.
+  [[nodiscard]] bool shapes_answer() const;
   // Throws InputError, which calls the setting `name`, unless it may have this value.
   void Check(const Json& value, std::string_view name) const;
   void Set(Json value, std::string_view name, RequestFields& fields) const;

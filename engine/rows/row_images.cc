@@ -38,10 +38,9 @@ std::optional<std::string> RowImages::Apply(Row& row) const {
   std::string fault = fmt::format(
       "{0} names pictures that the model is not given; add --image-column {0}, or --image-column '' if it is only data",
       AbridgeJson(stray.key));
-  const Json names = stray.value.Parse();
-  const Json& name = names.is_array() ? names.back() : names;
-  const auto file = access_.Find(name.get_ref<const std::string&>());
-  const bool could_be_read = IsDataUrl(name.get_ref<const std::string&>()) || (file && FileExists(*file));
+  const std::string name = stray.value.Unquoted();
+  const auto file = access_.Find(name);
+  const bool could_be_read = IsDataUrl(name) || (file && FileExists(*file));
   if (could_be_read && !has_images && !flags_have_images_) throw InputError(fault);
   return fault;
 }

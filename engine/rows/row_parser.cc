@@ -38,11 +38,19 @@ bool IsMissing(const JsonText& value) { return value.is_null() || value.text() =
 bool NamesPicture(const JsonText& value) {
   constexpr size_t kEndBytes = 6;
   constexpr std::array kEnds = {".jpg\"", ".jpeg\"", ".png\"", ".webp\"", ".gif\"", ".bmp\"", ".tif\"", ".tiff\""};
-  std::string_view text = value.text();
-  if (text.ends_with(']')) text.remove_suffix(1);  // A list of them.
+  const std::string_view text = value.text();
   const std::string end = AsciiLowerCase(text.substr(text.size() - std::min(text.size(), kEndBytes)));
   return text.starts_with("\"data:image/") ||
          std::ranges::any_of(kEnds, [&](const char* any) { return end.ends_with(any); });
+}
+
+// The name that stands for a value: a list's last item's, and an object's "path", as data sets export their pictures.
+JsonText NameIn(const JsonText& value) {
+  if (value.is_object()) return JsonObject::Of(value)["path"];
+  const std::string_view text = value.text();
+  if (!text.ends_with("\"]") && !text.ends_with("}]")) return value;
+  const Json last = value.Parse().back();
+  return JsonText(last.is_object() ? last.value("path", Json()) : last);
 }
 
 // Metadata that the keys cannot join without loss moves down a level.
@@ -143,7 +151,7 @@ void RowParser::ReadOpenAiRow(JsonObject& object, Row& row) const {
 }
 
 void RowParser::ReadRequestRow(JsonObject& object, Row& row) const {
-  NoteStrayPicture(object, image_column_, row);
+  NoteStrayPicture(object, image_column_, /*has_settings=*/true, row);
   JsonObject data;
   MoveKey(image_column_.empty() ? kDefaultImageColumn : image_column_, object, data);
   if (!image_column_.empty() && !IsMissing(data[image_column_])) row.pictures.cell = data[image_column_];
@@ -153,7 +161,7 @@ void RowParser::ReadRequestRow(JsonObject& object, Row& row) const {
 }
 
 void RowParser::ReadDataRow(JsonObject& object, Row& row) const {
-  NoteStrayPicture(object, image_column_, row);
+  NoteStrayPicture(object, image_column_, options_.keys == RowOptions::Keys::kSettings, row);
   if (!image_column_.empty() && !IsMissing(object[image_column_])) row.pictures.cell = object[image_column_];
   row.pictures.may_be_data = !options_.image_column;
   Attempt(row, [&] {
@@ -184,13 +192,16 @@ void RowParser::ReadDataRow(JsonObject& object, Row& row) const {
   object = std::move(data);
 }
 
-void RowParser::NoteStrayPicture(const JsonObject& object, std::string_view image_key, Row& row) const {
+void RowParser::NoteStrayPicture(const JsonObject& object, std::string_view image_key, bool has_settings,
+                                 Row& row) const {
   if (options_.image_column == "") return;
-  const auto stray = std::ranges::find_if(object.members(), [&](const JsonMember& member) {
-    const bool is_setting = FindSetting(member.key) != nullptr && !makes_prompts();
-    return member.key != image_key && member.key != "images" && !is_setting && NamesPicture(member.value);
-  });
-  if (stray != object.members().end()) row.pictures.stray = *stray;
+  for (const auto& [key, value] : object.members()) {
+    if (key == image_key || key == "metadata" || (has_settings && FindSetting(key) != nullptr)) continue;
+    if (JsonText name = NameIn(value); NamesPicture(name)) {
+      row.pictures.stray = {key, std::move(name)};
+      return;
+    }
+  }
 }
 
 void RowParser::ReadCells(const Sheet& sheet, const SheetRow& cells, Row& row) const {
@@ -204,7 +215,7 @@ void RowParser::ReadCells(const Sheet& sheet, const SheetRow& cells, Row& row) c
   if (const std::string_view image = Trimmed(cell(image_column_)); !image.empty()) row.pictures.cell = JsonText(image);
   row.pictures.may_be_data = !options_.image_column;
   const std::optional<size_t> image_column = sheet.FindColumn(image_column_);
-  NoteStrayPicture(by_name, image_column ? sheet.header()[*image_column] : "", row);
+  NoteStrayPicture(by_name, image_column ? sheet.header()[*image_column] : "", /*has_settings=*/false, row);
 
   Attempt(row, [&] {
     if (!cells.fault.empty()) throw InputError(cells.fault);

@@ -32,7 +32,7 @@ class RowParser {
   void ReadOpenAiRow(JsonObject& object, Row& row) const;
   void ReadRequestRow(JsonObject& object, Row& row) const;
   void ReadDataRow(JsonObject& object, Row& row) const;
-  void NoteStrayPicture(const JsonObject& object, std::string_view image_key, Row& row) const;
+  void NoteStrayPicture(const JsonObject& object, std::string_view image_key, bool has_settings, Row& row) const;
 
   RowOptions options_;
   PromptTemplate template_;

@@ -15,13 +15,9 @@ namespace rote {
 
 void RowSurvey::Add(const Row& row) {
   ++rows;
-  samples_in_rows += row.fields.samples.value_or(0);
-  longest_row_bytes = std::max(longest_row_bytes, row.text_bytes);
-  longest_answer = std::max(longest_answer, row.fields.max_tokens.value_or(0));
   has_image_cells |= !row.pictures.cell.is_null();
   has_other_images |= HasImages(row.fields);
-  has_constraints |= row.fields.constraint() != nullptr;
-  sets_sampling |= row.fields.asks_to_sample() || row.fields.samples;
+  sets_sampling |= row.fields.asks_to_sample() || row.fields.samples || row.fields.continuation;
 }
 
 RowReader::RowReader(const std::string& path, const RowOptions& options)

@@ -13,15 +13,11 @@
 
 namespace rote {
 
-// What a file's rows ask for between them, whatever the model.
+// What a file's rows have between them, for the progress display and for faults that every row would share.
 struct RowSurvey {
   int64_t rows = 0;
-  int64_t samples_in_rows = 0;  // The sum of their `n`.
-  size_t longest_row_bytes = 0;
-  int longest_answer = 0;  // The highest max_tokens that a row gives itself.
   bool has_image_cells = false;
   bool has_other_images = false;
-  bool has_constraints = false;
   bool sets_sampling = false;
 
   void Add(const Row& row);

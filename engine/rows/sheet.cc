@@ -185,9 +185,10 @@ std::optional<std::string> Sheet::ReadQuotedCell(std::string& text, size_t& next
   }
   const bool is_two_paragraphs = filled_lines == 2 && stream_.line() > first_line + 1;
   if (spans_lines && could_be_rows && CouldBeRow(text) && !is_two_paragraphs) {
-    throw InputError(fmt::format(
-        "lines {} to {} of {} could be one quoted cell, or rows whose text has quotes; save the file as CSV",
-        first_line, stream_.line(), stream_.name()));
+    throw InputError(
+        fmt::format("lines {} to {} of {} could be one quoted cell, or rows whose text has quotes; save the file as "
+                    "CSV with commas",
+                    first_line, stream_.line(), stream_.name()));
   }
   return cell;
 }

@@ -15,6 +15,6 @@ cc_library(
     deps = [
         ":image_span",
         "//kernels",
-        "//model:spec",
+        "//model/support:digest",
     ],
 )

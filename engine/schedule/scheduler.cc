@@ -4,45 +4,72 @@
 #include <utility>
 
 #include "kernels/error.h"
-#include "model/spec.h"
+#include "kernels/step.h"
 
 namespace rote {
-namespace {
 
-int PagesFor(int tokens) { return CeilDiv(tokens, kPageTokens); }
-
-}  // namespace
-
-PageContent Scheduler::Sequence::Content(int page_index, PrefixId before) const {
-  PageContent content{.before = before};
-  std::copy_n(&tokens[page_index * kPageTokens], kPageTokens, content.tokens.begin());
-  for (const ImageSpan& span : images) {
-    if (span.Overlaps(page_index * kPageTokens, (page_index + 1) * kPageTokens)) content.images.push_back(span);
-  }
-  return content;
-}
-
-SequenceId Scheduler::Add(std::vector<int32_t> prompt, int max_length, std::vector<ImageSpan> images) {
+SequenceId Scheduler::Add(std::vector<int32_t> prompt, std::vector<ImageSpan> images, const Course& course) {
   const int prompt_length = static_cast<int>(prompt.size());
-  Require(prompt_length > 0 && prompt_length < max_length, "a sequence has a prompt and room to grow");
-  Require(PagesFor(max_length - 1) <= limits_.pages, "a sequence fits in the pages when it runs alone");
-  waiting_[next_id_] = {.tokens = std::move(prompt),
-                        .images = std::move(images),
-                        .prompt_length = prompt_length,
-                        .max_length = max_length};
+  Sequence sequence{.tokens = std::move(prompt),
+                    .images = std::move(images),
+                    .prompt_length = prompt_length,
+                    .holdings = std::vector<Holding>(groups_.size())};
+  SetCourse(sequence, course);
+  waiting_.emplace(next_id_, std::move(sequence));
   return next_id_++;
 }
 
+void Scheduler::SetCourse(Sequence& sequence, const Course& course) const {
+  if (limits_.prefix_cache && (sequence.prefixes.empty() || course.variant != sequence.course.variant)) {
+    sequence.prefixes =
+        PrefixesOf(std::span(sequence.tokens).first(sequence.prompt_length), sequence.images, course.variant);
+  }
+  sequence.course = course;
+  Require(sequence.has_work() && (course.grows_to == 0 || course.grows_to > sequence.length()),
+          "a course has a token to score and room to grow");
+  for (const auto& group : groups_) {
+    Require(group->Fits(std::max(sequence.length(), course.grows_to - 1)), "a sequence fits when it runs alone");
+  }
+}
+
+void Scheduler::Pause(SequenceId id) {
+  Sequence& sequence = *Find(id);
+  sequence.course.grows_to = sequence.in_flight = 0;
+}
+
+void Scheduler::Continue(SequenceId id, int kept, std::span<const int32_t> tokens, const Course& course) {
+  Sequence& sequence = *Find(id);
+  const int unchanged = std::min(kept, course.first_scored);
+  Require(sequence.in_flight == 0 && unchanged >= sequence.prompt_length && kept <= sequence.length(),
+          "a sequence goes on from tokens that it has, and keeps its prompt");
+  sequence.tokens.resize(kept);
+  sequence.tokens.insert(sequence.tokens.end(), tokens.begin(), tokens.end());
+  bool keeps_cache = course.variant == sequence.course.variant;
+  if (sequence.computed > unchanged) {
+    sequence.computed = unchanged;
+    for (size_t group = 0; group < groups_.size(); ++group) {
+      keeps_cache = keeps_cache && groups_[group]->Rewind(sequence.holdings[group], unchanged);
+    }
+  }
+  if (!keeps_cache) Release(sequence);
+  SetCourse(sequence, course);
+}
+
 void Scheduler::Remove(SequenceId id) {
-  if (Sequence* sequence = Find(id)) ReleasePages(*sequence);
+  if (Sequence* sequence = Find(id)) Release(*sequence);
   running_.erase(id);
   waiting_.erase(id);
 }
 
 StepPlan Scheduler::Schedule() {
   StepPlan plan;
+  plan.pages.resize(groups_.size());
   samples_planned_ = 0;
-  for (auto& [id, sequence] : running_) RestartIfRopeChanges(sequence);
+  for (auto& [id, sequence] : running_) {
+    for (size_t group = 0; group < groups_.size(); ++group) {
+      groups_[group]->Trim(sequence.holdings[group], sequence.computed);
+    }
+  }
   const bool preempted = GrowOrPreempt();
   PlanGenerated(plan);
   PlanPrompts(/*may_admit=*/!preempted, plan);
@@ -50,114 +77,115 @@ StepPlan Scheduler::Schedule() {
 }
 
 void Scheduler::Commit(const StepPlan& plan, std::span<const int32_t> tokens) {
-  auto token = tokens.begin();
+  size_t samples = 0;
   for (const StepPiece& piece : plan.pieces) {
-    if (piece.sampled == 0) continue;
-    if (Sequence* sequence = Find(piece.sequence)) {
-      sequence->tokens.push_back(*token);
-      --sequence->in_flight;
-    }
-    ++token;
+    samples += piece.sampled;
+    Sequence* sequence = piece.sampled > 0 ? Find(piece.sequence) : nullptr;
+    if (sequence == nullptr || sequence->in_flight == 0) continue;
+    if (piece.first_position + piece.count != std::ssize(sequence->tokens)) continue;
+    sequence->tokens.push_back(tokens[samples - 1]);
+    --sequence->in_flight;
   }
 }
 
-// It gives up its pages, since other sequences may share them.
-void Scheduler::RestartIfRopeChanges(Sequence& sequence) {
-  const int rope_offset = RopeOffset(sequence.length(), limits_.short_length);
-  if (sequence.complete() || rope_offset == sequence.rope_offset) return;
-  ReleasePages(sequence);
-  sequence.computed = 0;
-  sequence.rope_offset = rope_offset;
-  sequence.prefix = sequence.empty_prefix();
+bool Scheduler::Grow(Sequence& sequence) {
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    if (!groups_[group]->Grow(sequence.holdings[group], sequence.computed, sequence.length())) return false;
+  }
+  return true;
 }
 
-// Gives each running sequence the pages that its tokens need. Returns whether any was preempted for that.
+// Gives each running sequence what its next step can need. Returns whether any was preempted for that.
 bool Scheduler::GrowOrPreempt() {
   const int64_t preemptions_before = counters_.preemptions;
   for (auto entry = running_.begin(); entry != running_.end();) {
-    Sequence& sequence = entry->second;
-    if (sequence.complete() || PagesFor(sequence.length()) <= std::ssize(sequence.pages)) {
+    if (!entry->second.has_work() || Grow(entry->second)) {
       ++entry;
-    } else if (pages_.available() > 0) {
-      sequence.pages.push_back(pages_.Allocate());
-    } else {
-      const auto youngest = std::prev(running_.end());
-      if (youngest == entry) entry = running_.end();
-      ReleasePages(youngest->second);
-      waiting_.insert(running_.extract(youngest));
-      ++counters_.preemptions;
+      continue;
     }
+    const auto youngest = std::prev(running_.end());
+    if (youngest == entry) entry = running_.end();
+    Release(youngest->second);
+    waiting_.insert(running_.extract(youngest));
+    ++counters_.preemptions;
   }
   return counters_.preemptions > preemptions_before;
 }
 
-std::vector<CachedPage> Scheduler::FindCachedPages(const Sequence& sequence) const {
-  // The last prompt token is always computed, because its logits are needed.
-  const int shareable_pages = limits_.prefix_cache ? (sequence.prompt_length - 1) / kPageTokens : 0;
-  std::vector<CachedPage> found;
-  for (int index = 0; index < shareable_pages; ++index) {
-    const std::optional<CachedPage> cached =
-        pages_.Find(sequence.Content(index, found.empty() ? sequence.empty_prefix() : found.back().prefix));
-    if (!cached) break;
-    found.push_back(*cached);
+// The prefixes up to the last one from which every group can go on. A position whose logits are needed is computed.
+std::span<const Prefix> Scheduler::FindResumable(const Sequence& sequence) const {
+  const std::span<const Prefix> prefixes = sequence.prefixes;
+  const int first_needed = std::min(sequence.prompt_length - 1, sequence.course.first_scored);
+  int count = std::min(static_cast<int>(prefixes.size()), first_needed / kPageTokens);
+  for (int agreed = -1; count != agreed;) {
+    agreed = count;
+    while (SpanAcross(sequence.images, count * kPageTokens) != nullptr) --count;
+    for (const auto& group : groups_) count = group->LongestResumable(prefixes.first(count));
   }
-  while (SpanAcross(sequence.images, static_cast<int>(found.size()) * kPageTokens) != nullptr) found.pop_back();
-  return found;
+  return prefixes.first(count);
 }
 
 bool Scheduler::AdmitOldestWaiting() {
   if (waiting_.empty() || std::ssize(running_) == limits_.sequences) return false;
   Sequence& sequence = waiting_.begin()->second;
-  sequence.rope_offset = RopeOffset(sequence.length(), limits_.short_length);
-
-  const std::vector<CachedPage> shared = FindCachedPages(sequence);
-  const auto is_used = [&](const CachedPage& cached) { return pages_.IsUsed(cached.page); };
-  const int64_t pages_to_take = PagesFor(sequence.length()) - std::ranges::count_if(shared, is_used);
-  // A spare page for each running sequence keeps the newcomer from being preempted at once.
-  if (pages_to_take + std::ssize(running_) > pages_.available()) return false;
-
-  for (const CachedPage& cached : shared) pages_.Share(sequence.pages.emplace_back(cached.page));
+  const std::span<const Prefix> shared = FindResumable(sequence);
+  for (const auto& group : groups_) {
+    // A spare slot for each running sequence keeps the newcomer from being preempted at once.
+    if (group->SlotsToStart(shared, sequence.length()) + std::ssize(running_) > group->available()) return false;
+  }
+  for (size_t group = 0; group < groups_.size(); ++group) sequence.holdings[group] = groups_[group]->Share(shared);
   sequence.computed = static_cast<int>(shared.size()) * kPageTokens;
-  sequence.prefix = shared.empty() ? sequence.empty_prefix() : shared.back().prefix;
-  while (std::ssize(sequence.pages) < PagesFor(sequence.length())) sequence.pages.push_back(pages_.Allocate());
+  Require(Grow(sequence), "a sequence starts with the slots that were counted for it");
   counters_.cached_tokens += sequence.computed;
   running_.insert(waiting_.extract(waiting_.begin()));
   return true;
 }
 
-void Scheduler::ReleasePages(Sequence& sequence) {
-  // Last page first, so that the cache forgets a prompt from its end.
-  for (; !sequence.pages.empty(); sequence.pages.pop_back()) pages_.Release(sequence.pages.back());
+void Scheduler::Release(Sequence& sequence) {
+  for (size_t group = 0; group < groups_.size(); ++group) groups_[group]->Release(sequence.holdings[group]);
+  sequence.computed = 0;
 }
 
 void Scheduler::PlanGenerated(StepPlan& plan) {
-  int spare_rows = limits_.generated_rows - static_cast<int>(running_.size());
-  for (auto& [id, sequence] : running_) {
-    if (sequence.computed < sequence.prompt_length || sequence.complete()) continue;
+  const auto is_due = [](const Queue::value_type& entry) {
+    return entry.second.has_work() && entry.second.computed >= entry.second.prompt_length;
+  };
+  int spare_rows = limits_.generated_rows - static_cast<int>(std::ranges::count_if(running_, is_due));
+  for (auto& entry : running_) {
+    if (!is_due(entry)) continue;
+    auto& [id, sequence] = entry;
     const int count = std::min(sequence.length() - sequence.computed, 1 + spare_rows);
     spare_rows -= count - 1;
     PlanPiece(id, sequence, Role::kGenerated, count, plan);
   }
 }
 
+int Scheduler::PromptPieceLength(const Sequence& sequence, int rows_left) const {
+  const int unscored = std::max(sequence.course.first_scored - sequence.computed, 0);
+  const int most =
+      std::min(sequence.prompt_length - sequence.computed, unscored + limits_.sampled_rows - samples_planned_);
+  const int count = std::min(most, rows_left);
+  const ImageSpan* span = SpanAcross(sequence.images, sequence.computed + count);
+  if (span == nullptr) return count;
+  // The span waits for the next step, unless it would not fit in any.
+  const bool has_step_to_itself = rows_left == limits_.prompt_rows && span->first == sequence.computed;
+  return has_step_to_itself && span->count <= most ? span->count : span->first - sequence.computed;
+}
+
 void Scheduler::PlanPrompts(bool may_admit, StepPlan& plan) {
   int rows_left = limits_.prompt_rows;
   const auto plan_prompt = [&](SequenceId id, Sequence& sequence) {
-    int count = std::min(sequence.prompt_length - sequence.computed, rows_left);
-    if (count <= 0) return;
-    const bool is_first = rows_left == limits_.prompt_rows;
-    rows_left -= count;
-    // The span waits for the next step, and younger prompts with it, unless it would not fit in any.
-    if (const ImageSpan* span = SpanAcross(sequence.images, sequence.computed + count)) {
-      count = is_first && span->first == sequence.computed ? span->count : span->first - sequence.computed;
-      if (count == 0) return;
-    }
+    if (rows_left <= 0 || !sequence.has_work() || sequence.computed >= sequence.prompt_length) return;
     const int first_page = sequence.computed / kPageTokens;
-    PlanPiece(id, sequence, Role::kPrompt, count, plan);
+    const int count = PromptPieceLength(sequence, rows_left);
+    if (count > 0) PlanPiece(id, sequence, Role::kPrompt, count, plan);
+    // Younger prompts wait for one that is unfinished.
+    rows_left = sequence.computed < sequence.prompt_length ? 0 : rows_left - count;
     if (!limits_.prefix_cache) return;
     // Sequences in this very step may share these pages: each layer stores all rows' KV before any row attends.
-    for (int index = first_page; index < sequence.computed / kPageTokens; ++index) {
-      sequence.prefix = pages_.Publish(sequence.pages[index], sequence.Content(index, sequence.prefix));
+    const auto prefixes = std::span(sequence.prefixes).first(sequence.computed / kPageTokens);
+    for (size_t group = 0; group < groups_.size(); ++group) {
+      groups_[group]->Publish(sequence.holdings[group], prefixes, first_page);
     }
   };
   for (auto& [id, sequence] : running_) plan_prompt(id, sequence);
@@ -169,22 +197,27 @@ void Scheduler::PlanPrompts(bool may_admit, StepPlan& plan) {
 
 void Scheduler::PlanPiece(SequenceId id, Sequence& sequence, Role role, int count, StepPlan& plan) {
   const int end = sequence.computed + count;
-  const bool samples = end == sequence.length();
+  const int sampled = std::max(end - sequence.course.first_scored, 0);
   plan.pieces.push_back({.sequence = id,
                          .role = role,
                          .first_position = sequence.computed,
                          .count = count,
-                         .sampled = samples ? 1 : 0,
-                         .page_table = static_cast<int>(plan.pages.size()),
-                         .rope_offset = sequence.rope_offset});
-  plan.pages.insert(plan.pages.end(), sequence.pages.begin(), sequence.pages.begin() + PagesFor(end));
+                         .sampled = sampled,
+                         .page_table = static_cast<int>(plan.pages.front().size()),
+                         .variant = sequence.course.variant});
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    const auto slots = sequence.holdings[group].slots.begin();
+    plan.pages[group].insert(plan.pages[group].end(), slots, slots + CeilDiv(end, kPageTokens));
+  }
   for (int position = sequence.computed; position < end; ++position) {
     plan.tokens.push_back(position < std::ssize(sequence.tokens) ? sequence.tokens[position] : ~sequence.sample_index);
   }
   sequence.computed = end;
-  if (samples) {
+  sequence.course.first_scored += sampled;
+  samples_planned_ += sampled;
+  if (end == sequence.length() && sequence.course.grows_to > 0) {
     ++sequence.in_flight;
-    sequence.sample_index = samples_planned_++;
+    sequence.sample_index = samples_planned_ - 1;
   }
 }
 

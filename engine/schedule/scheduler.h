@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "engine/schedule/page_allocator.h"
+#include "engine/schedule/cache_group.h"
 #include "engine/schedule/step_plan.h"
 
 namespace rote {
@@ -14,10 +16,16 @@ namespace rote {
 struct SchedulerLimits {
   int sequences = 0;       // Running at once.
   int prompt_rows = 0;     // In a step, unless its only prompt rows are a longer image span that sees itself.
-  int generated_rows = 0;  // In a step; at least `sequences`. The excess speeds up the replay of preempted sequences.
-  int pages = 0;
+  int generated_rows = 0;  // In a step; at least `sequences`. The excess is for sequences with several tokens to run.
+  int sampled_rows = 0;    // In a step; at least `generated_rows`, and as many as a span that sees itself has scored.
   bool prefix_cache = true;
-  int short_length = 0;  // As in RopeSpec. A sequence that outgrows it is computed again.
+};
+
+// What is wanted of a sequence's tokens.
+struct Course {
+  int first_scored = 0;  // Logits are computed once for each position from here on.
+  int grows_to = 0;      // If not 0, the token sampled at its end is added to it, until it has this many.
+  int variant = 0;       // Names the way in which all its tokens are computed. The scheduler only compares it.
 };
 
 struct SchedulerCounters {
@@ -27,25 +35,31 @@ struct SchedulerCounters {
 
 // Decides what each step computes. It handles integers only: no tensors, threads or clock.
 //
-// Sequences start in the order of their ids. When pages run out the youngest gives up its own and starts again later,
-// so the oldest always advances. One step may be scheduled before the last is committed. Steps must run in order, which
-// is why a page can be handed on while a step that uses it is still in flight.
+// Sequences start in the order of their ids. When a cache group runs out the youngest gives up its share and starts
+// again later, so the oldest always advances. One step may be scheduled before the last is committed. Steps must run in
+// order, which is why a page can be handed on while a step that uses it is still in flight.
 class Scheduler {
  public:
-  explicit Scheduler(const SchedulerLimits& limits) : limits_(limits), pages_(limits.pages) {}
+  Scheduler(const SchedulerLimits& limits, std::vector<std::unique_ptr<CacheGroup>> groups)
+      : limits_(limits), groups_(std::move(groups)) {}
 
-  // The sequence grows to at most `max_length` tokens, of which all but the last must fit in the pages.
-  SequenceId Add(std::vector<int32_t> prompt, int max_length, std::vector<ImageSpan> images = {});
+  // Every token that it computes must fit in the groups.
+  SequenceId Add(std::vector<int32_t> prompt, std::vector<ImageSpan> images, const Course& course);
+  // Stops adding sampled tokens to a sequence, those in flight too. The logits after its last token still come.
+  void Pause(SequenceId id);
+  // Keeps a sequence's first `kept` tokens, the prompt among them, and puts `tokens` after those. Call it when the
+  // last course has ended and is committed. The new one scores no position of the prompt.
+  void Continue(SequenceId id, int kept, std::span<const int32_t> tokens, const Course& course);
   // Call it for every sequence, finished or not. A token still in flight is discarded.
   void Remove(SequenceId id);
 
   // Empty if nothing can run until the last plan is committed.
   StepPlan Schedule();
-  // `tokens` has one entry for each of the plan's pieces that samples.
+  // `tokens` has one entry for each position that the plan samples.
   void Commit(const StepPlan& plan, std::span<const int32_t> tokens);
 
   [[nodiscard]] int waiting() const { return static_cast<int>(waiting_.size()); }
-  [[nodiscard]] int available_pages() const { return pages_.available(); }
+  [[nodiscard]] int available(size_t group) const { return groups_[group]->available(); }
   [[nodiscard]] const SchedulerCounters& counters() const { return counters_; }
 
  private:
@@ -53,34 +67,32 @@ class Scheduler {
     std::vector<int32_t> tokens;
     std::vector<ImageSpan> images;
     int prompt_length = 0;
-    int max_length = 0;
-    int in_flight = 0;     // Tokens that uncommitted steps will sample.
-    int sample_index = 0;  // The newest one's number in its step.
-    int computed = 0;      // Tokens whose KV is stored, or will be by steps already scheduled.
-    int rope_offset = 0;   // With which they were computed.
-    std::vector<int32_t> pages;
-    PrefixId prefix = kEmptyPrefix;  // Of its full prompt pages among those.
+    Course course;                  // Its first_scored moves on as steps are scheduled.
+    std::vector<Prefix> prefixes;   // None without the prefix cache.
+    int in_flight = 0;              // Tokens that uncommitted steps will add.
+    int sample_index = 0;           // The newest one's number in its step.
+    int computed = 0;               // Tokens whose KV is stored, or will be by steps already scheduled.
+    std::vector<Holding> holdings;  // By group.
 
     [[nodiscard]] int length() const { return static_cast<int>(tokens.size()) + in_flight; }
-    [[nodiscard]] bool complete() const { return length() == max_length; }
-    // Each RoPE table has a prefix cache of its own.
-    [[nodiscard]] PrefixId empty_prefix() const { return kEmptyPrefix - rope_offset; }
-    [[nodiscard]] PageContent Content(int page_index, PrefixId before) const;
+    [[nodiscard]] bool has_work() const { return course.first_scored < length() && length() != course.grows_to; }
   };
   using Queue = std::map<SequenceId, Sequence>;
 
-  void RestartIfRopeChanges(Sequence& sequence);
+  void SetCourse(Sequence& sequence, const Course& course) const;
+  bool Grow(Sequence& sequence);
   bool GrowOrPreempt();
-  [[nodiscard]] std::vector<CachedPage> FindCachedPages(const Sequence& sequence) const;
+  [[nodiscard]] std::span<const Prefix> FindResumable(const Sequence& sequence) const;
   bool AdmitOldestWaiting();
-  void ReleasePages(Sequence& sequence);
+  void Release(Sequence& sequence);
   void PlanGenerated(StepPlan& plan);
+  [[nodiscard]] int PromptPieceLength(const Sequence& sequence, int rows_left) const;
   void PlanPrompts(bool may_admit, StepPlan& plan);
   void PlanPiece(SequenceId id, Sequence& sequence, Role role, int count, StepPlan& plan);
   Sequence* Find(SequenceId id);
 
   SchedulerLimits limits_;
-  PageAllocator pages_;
+  std::vector<std::unique_ptr<CacheGroup>> groups_;
   Queue running_;  // Each is older than every waiting one.
   Queue waiting_;
   SequenceId next_id_ = 0;

@@ -17,15 +17,15 @@ struct StepPiece {
   Role role = Role::kPrompt;
   int first_position = 0;
   int count = 0;
-  int sampled = 0;      // How many of its last tokens need logits.
-  int page_table = 0;   // Where the sequence's page numbers start in StepPlan::pages.
-  int rope_offset = 0;  // As in TokenRow.
+  int sampled = 0;     // How many of its last tokens need logits.
+  int page_table = 0;  // Where the sequence's page numbers start in each of StepPlan::pages.
+  int variant = 0;     // As in Course.
 };
 
 struct StepPlan {
   std::vector<StepPiece> pieces;  // Generated ones first; at most one per sequence.
   std::vector<int32_t> tokens;    // The pieces' tokens. A negative entry e is the last step's sample number ~e.
-  std::vector<int32_t> pages;
+  std::vector<std::vector<int32_t>> pages;  // By cache group.
 
   [[nodiscard]] bool empty() const { return pieces.empty(); }
 };

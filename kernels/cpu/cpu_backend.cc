@@ -138,10 +138,10 @@ class CpuBackend final : public Backend {
 
   void Conv2d(const Convolution& convolution) override { cpu::Conv2d(workers_.threads, convolution); }
 
-  void Sample(Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
-              SampleLogprobs* logprobs) override {
+  void Sample(Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens, SampleLogprobs* logprobs,
+              TokenLogprob* probes) override {
     Require(SampleScratchFloats(logits.cols) <= workers_.scratch.cols, "the vocabulary is within the reserved limits");
-    cpu::Sample(workers_, logits, rows, seen, tokens, logprobs);
+    cpu::Sample(workers_, logits, rows, seen, tokens, logprobs, probes);
   }
 
  private:

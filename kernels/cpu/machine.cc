@@ -1,6 +1,7 @@
 #include "kernels/cpu/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -101,6 +102,10 @@ HostMemory UsableMemory(const std::string& root) {
       total = std::min(total, *limit);
       available = std::min(available, *limit - std::clamp<int64_t>(used, 0, *limit));
     }
+  }
+  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    const auto mapped = static_cast<rlim_t>(ReadNumber(root + "/proc/self/status", "VmSize:").value_or(0)) * 1024;
+    available = static_cast<int64_t>(std::min<rlim_t>(available, limit.rlim_cur - std::min(mapped, limit.rlim_cur)));
   }
   return {.total_bytes = static_cast<size_t>(total), .available_bytes = static_cast<size_t>(available)};
 }

@@ -87,7 +87,7 @@ void SoftCap(Workers& workers, float cap, Matrix logits);
 
 int SampleScratchFloats(int vocab);
 void Sample(Workers& workers, Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
-            SampleLogprobs* logprobs);
+            SampleLogprobs* logprobs, TokenLogprob* probes);
 
 }  // namespace rote::cpu
 

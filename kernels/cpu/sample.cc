@@ -147,10 +147,11 @@ int32_t Choose(std::span<const float> logits, float highest, const SampleRow& ro
 }
 
 void FillLogprobs(std::span<const float> logits, float highest, int32_t chosen, int top_count, float* weights,
-                  SampleLogprobs& logprobs) {
+                  SampleLogprobs& logprobs, std::span<TokenLogprob> probes) {
   Exponentiate(logits, highest, 1, weights);
   const auto log_total = static_cast<float>(std::log(WeightAbove(logits, weights, -kInfinity)));
   logprobs.chosen = logits[chosen] - highest - log_total;
+  for (TokenLogprob& probe : probes) probe.logprob = logits[probe.token] - highest - log_total;
   if (top_count == 0) return;
 
   // An insertion sort on the logits, which few tokens enter.
@@ -187,7 +188,7 @@ float Adjust(const SampleRow& row, const SeenToken* seen, std::span<float> logit
 }
 
 int32_t SampleOne(std::span<const float> logits, const SampleRow& row, const SeenToken* seen, float* scratch,
-                  SampleLogprobs* logprobs) {
+                  SampleLogprobs* logprobs, TokenLogprob* probes) {
   const float highest = Highest(logits);
   if (std::isnan(highest)) return kNonFiniteLogits;
   int32_t chosen = row.forced_token;
@@ -198,7 +199,9 @@ int32_t SampleOne(std::span<const float> logits, const SampleRow& row, const See
   } else if (chosen < 0) {
     chosen = Choose(logits, highest, row, scratch);
   }
-  if (row.top_logprobs >= 0) FillLogprobs(logits, highest, chosen, row.top_logprobs, scratch, *logprobs);
+  if (row.top_logprobs >= 0)
+    FillLogprobs(logits, highest, chosen, row.top_logprobs, scratch, *logprobs,
+                 std::span(probes + row.first_probe, row.probe_count));
   return chosen;
 }
 
@@ -214,12 +217,12 @@ HWY_EXPORT(SampleOne);
 int SampleScratchFloats(int vocab) { return 3 * vocab; }
 
 void Sample(Workers& workers, Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
-            SampleLogprobs* logprobs) {
+            SampleLogprobs* logprobs, TokenLogprob* probes) {
   workers.threads.Run(logits.rows, [&](int row, int thread) {
     const std::span<const float> row_logits(logits.row<float>(row), logits.cols);
     SampleLogprobs* row_logprobs = rows[row].top_logprobs < 0 ? nullptr : logprobs + row;
-    tokens[row] =
-        HWY_DYNAMIC_DISPATCH(SampleOne)(row_logits, rows[row], seen, workers.scratch.row<float>(thread), row_logprobs);
+    tokens[row] = HWY_DYNAMIC_DISPATCH(SampleOne)(row_logits, rows[row], seen, workers.scratch.row<float>(thread),
+                                                  row_logprobs, probes);
   });
 }
 

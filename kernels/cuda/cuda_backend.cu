@@ -1,3 +1,5 @@
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -17,6 +19,14 @@ namespace cuda {
 namespace {
 
 const CudaWeight& Own(const Weight& weight) { return static_cast<const CudaWeight&>(weight); }
+
+// An NVTX range, under which Nsight shows an op's kernels. It costs a null check when no profiler is attached.
+struct ProfilerRange {
+  explicit ProfilerRange(const char* name) { nvtxRangePushA(name); }
+  ProfilerRange(const ProfilerRange&) = delete;
+  ProfilerRange& operator=(const ProfilerRange&) = delete;
+  ~ProfilerRange() { nvtxRangePop(); }
+};
 
 BufferPool::Allocator DeviceAllocator() {
   const auto allocate = [](size_t bytes) {
@@ -64,12 +74,8 @@ class CudaBackend final : public Backend {
         general_attention_.Reserve(pool_, limits.heads);
       }
     }
-    const WorkLimits& decoder = stacks.front();
-    always_general_ = decoder.general_attention;
-    decode_attention_.reset();
-    if (!always_general_ && HasFusedAttention(decoder.activations, decoder.heads.head_dim)) {
-      decode_attention_.emplace(stream_, pool_, decoder.heads, decoder.generated_rows);
-    }
+    always_general_ = stacks.front().general_attention;
+    ReserveDecodeAttention(stacks);
   }
 
   void Upload(void* to, std::span<const std::byte> host) override { transfers_.Upload(to, host); }
@@ -81,11 +87,13 @@ class CudaBackend final : public Backend {
   }
 
   void Replay(int64_t shape_key, const std::function<void()>& ops) override {
-    decode_attention_ ? graphs_.Replay(stream_, shape_key, ops) : ops();
+    const ProfilerRange range(__func__);
+    may_replay_ ? graphs_.Replay(stream_, shape_key, ops) : ops();
   }
 
   void Embed(const Weight& table, const int32_t* tokens, const int32_t* sampled, float scale,
              Residual& residual) override {
+    const ProfilerRange range(__func__);
     const CudaWeight& weight = Own(table);
     if (weight.packed) {
       cuda::Embed(stream_, *weight.packed, tokens, sampled, scale, residual.stream);
@@ -97,6 +105,7 @@ class CudaBackend final : public Backend {
 
   void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, const HeadTransform& transform,
                         const StepView& step, const PagedKv& kv, Matrix queries) override {
+    const ProfilerRange range(__func__);
     const CudaWeight& weight = Own(*qkv.weight);
     QkvTargets targets{qkv.bias, transform.cos_sin, step.rows, step.pages, kv, queries.data};
     const bool has_head_norm = transform.query_norm.scale != nullptr;
@@ -109,6 +118,7 @@ class CudaBackend final : public Backend {
 
   void PagedAttention(Matrix queries, const PagedKv& kv, AttentionSettings settings, const StepView& step,
                       Matrix output) override {
+    const ProfilerRange range(__func__);
     const AttentionCall call{queries, kv, settings, step.rows, step.pages, output.data};
     if (always_general_ || !HasFusedAttention(queries.dtype, kv.shape.head_dim)) {
       return general_attention_.Run(stream_, cublas_, call, step.host_rows);
@@ -118,6 +128,7 @@ class CudaBackend final : public Backend {
   }
 
   void LinearAdd(Matrix input, Linear linear, NormWeights post_norm, Residual& residual) override {
+    const ProfilerRange range(__func__);
     Require(residual.addend == nullptr, "a norm comes between two sums");
     const CudaWeight& weight = Own(*linear.weight);
     if (post_norm.scale == nullptr && Fuses(residual, weight)) {
@@ -135,6 +146,7 @@ class CudaBackend final : public Backend {
 
   void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Activation activation,
                        Matrix output) override {
+    const ProfilerRange range(__func__);
     const CudaWeight& weight = Own(*gate_up.weight);
     const GatedTargets targets{gate_up.bias, activation, output};
     // A gate and its up meet in one lane, so they must have one layout.
@@ -146,6 +158,7 @@ class CudaBackend final : public Backend {
 
   void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& projection,
                    float soft_cap, Matrix output) override {
+    const ProfilerRange range(__func__);
     const CudaWeight& weight = Own(projection);
     const int joined_rows = weight.inputs / residual.stream.cols;
     const Matrix picked = Norm(residual, picked_rows, output.rows * joined_rows, norm, weight.matrix.dtype);
@@ -157,15 +170,35 @@ class CudaBackend final : public Backend {
     return cuda::Conv2dWorkspaceBytes(shape, dtype);
   }
   void Conv2d(const Convolution& convolution) override {
+    const ProfilerRange range(__func__);
     cuda::Conv2d(stream_, convolution, Own(*convolution.filters.weight).matrix.data);
   }
 
-  void Sample(Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
-              SampleLogprobs* logprobs) override {
-    cuda::Sample(stream_, logits, rows, seen, tokens, logprobs);
+  void Sample(Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens, SampleLogprobs* logprobs,
+              TokenLogprob* probes) override {
+    const ProfilerRange range(__func__);
+    cuda::Sample(stream_, logits, rows, seen, tokens, logprobs, probes);
   }
 
  private:
+  void ReserveDecodeAttention(std::span<const WorkLimits> stacks) {
+    HeadShape largest;
+    int rows = 0;
+    may_replay_ = !always_general_;
+    for (const WorkLimits& limits : stacks) {
+      if (limits.generated_rows == 0) continue;
+      if (always_general_ || !HasFusedAttention(limits.activations, limits.heads.head_dim)) {
+        may_replay_ = false;
+        continue;
+      }
+      largest.heads = std::max(largest.heads, limits.heads.heads);
+      largest.head_dim = std::max(largest.head_dim, limits.heads.head_dim);
+      rows = std::max(rows, limits.generated_rows);
+    }
+    decode_attention_.reset();
+    if (rows > 0) decode_attention_.emplace(stream_, pool_, largest, rows);
+  }
+
   bool FusesDense(int rows, const CudaWeight& weight) const {
     return !weight.packed && cublas_.SumsInOrder(weight.matrix) && SuitsFusedLinear(rows, weight.inputs);
   }
@@ -226,7 +259,8 @@ class CudaBackend final : public Backend {
   Buffer addend_;
   Buffer dequantised_;
   bool always_general_ = false;
-  std::optional<DecodeAttention> decode_attention_;  // Absent if the decoder takes the general path.
+  bool may_replay_ = false;  // No generated row takes the general path.
+  std::optional<DecodeAttention> decode_attention_;
   GeneralAttention general_attention_;
 };
 

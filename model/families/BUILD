@@ -2,21 +2,8 @@ package(default_visibility = ["//tools/build:model_users"])
 
 cc_library(
     name = "families",
-    srcs = [
-        "common.cc",
-        "common.h",
-        "config.cc",
-        "families.cc",
-        "generation.cc",
-        "gguf_spec.cc",
-        "rope.cc",
-        "rope.h",
-    ],
-    hdrs = [
-        "config.h",
-        "families.h",
-        "gguf_spec.h",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     deps = [
         "//kernels",
         "//model:spec",

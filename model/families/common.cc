@@ -11,7 +11,6 @@ namespace {
 // Each is several times that of the largest published model.
 constexpr Bounds<int> kVocab = {1, 1 << 22};
 constexpr Bounds<int> kHidden = {1, 1 << 16};
-constexpr Bounds<int> kFfn = {1, 1 << 18};
 constexpr Bounds<int> kHeads = {1, 1 << 9};
 constexpr Bounds<int> kContext = {1, 1 << 24};  // RoPE needs positions to be exact in float32.
 
@@ -43,16 +42,25 @@ ModelSpec ReadCommonSpec(const Config& config, const FamilyDefaults& defaults) {
   ModelSpec spec;
   spec.vocab = config.Int("vocab_size", kVocab, defaults.vocab);
   spec.hidden = config.Int("hidden_size", kHidden, defaults.hidden);
-  spec.ffn = config.Int("intermediate_size", kFfn, defaults.ffn);
-  spec.layers = config.Int("num_hidden_layers", kLayers, defaults.layers);
-  spec.heads = ReadHeadShape(config, spec.hidden, defaults);
   spec.context = config.Int("max_position_embeddings", kContext, defaults.context);
   spec.norm_epsilon = static_cast<float>(config.Number("rms_norm_eps", {0, 1}, defaults.norm_epsilon));
-  spec.attention_scale = static_cast<float>(1 / std::sqrt(spec.heads.head_dim));
   spec.tied_embeddings = config.Bool("tie_word_embeddings", defaults.tied_embeddings);
-  spec.activation = ReadActivation(config, defaults);
-  spec.layer_specs.resize(spec.layers);
+  const HeadShape heads = ReadHeadShape(config, spec.hidden, defaults);
+  const LayerSpec layer{
+      .attention = {.heads = heads, .scores = {.scale = static_cast<float>(1 / std::sqrt(heads.head_dim))}},
+      .mlp = {.width = config.Int("intermediate_size", kMlpWidth, defaults.ffn),
+              .activation = ReadActivation(config, defaults)}};
+  spec.layers.assign(config.Int("num_hidden_layers", kLayers, defaults.layers), layer);
   return spec;
+}
+
+void ReadAttentionBias(const Config& config, ModelSpec& spec) {
+  const bool has_bias = config.Bool("attention_bias", false);
+  for (LayerSpec& layer : spec.layers) layer.attention.qkv_bias = layer.attention.output_bias = has_bias;
+}
+
+void ReadMlpBias(const Config& config, ModelSpec& spec) {
+  for (LayerSpec& layer : spec.layers) layer.mlp.bias = config.Bool("mlp_bias", false);
 }
 
 void RefuseUnsupportedKinds(const Config& config) {
@@ -78,11 +86,13 @@ int ReadWindow(const Config& config, std::optional<int> fallback) {
 void SetWindows(const Config& config, int window, const std::function<bool(int layer)>& slides, ModelSpec& spec) {
   const std::vector<std::string> types = config.Strings("layer_types");
   const auto is_known = [](const std::string& type) { return type == "full_attention" || type == "sliding_attention"; };
-  if (config.Has("layer_types") && (std::ssize(types) != spec.layers || !std::ranges::all_of(types, is_known))) {
-    config.Refuse("layer_types", fmt::format("expected {} of full_attention and sliding_attention", spec.layers));
+  if (config.Has("layer_types") && (types.size() != spec.layers.size() || !std::ranges::all_of(types, is_known))) {
+    config.Refuse("layer_types",
+                  fmt::format("expected {} of full_attention and sliding_attention", spec.layers.size()));
   }
-  for (int layer = 0; layer < spec.layers; ++layer) {
-    if (types.empty() ? slides(layer) : types[layer] == "sliding_attention") spec.layer_specs[layer].window = window;
+  for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
+    if (types.empty() ? slides(layer) : types[layer] == "sliding_attention")
+      spec.layers[layer].attention.scores.window = window;
   }
 }
 

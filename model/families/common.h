@@ -11,7 +11,9 @@
 namespace rote {
 
 inline constexpr Bounds<int> kLayers = {1, 1 << 10};
+inline constexpr Bounds<int> kLayerPeriod = {1, 1 << 16};
 inline constexpr Bounds<int> kHeadDim = {2, 1 << 10};
+inline constexpr Bounds<int> kMlpWidth = {1, 1 << 18};
 
 // What absent keys mean in a family.
 struct FamilyDefaults {
@@ -32,6 +34,9 @@ struct FamilyDefaults {
 // Reads the keys that all families share, which leaves RoPE and windows. A sum or small multiple of the sizes it
 // returns fits an int.
 ModelSpec ReadCommonSpec(const Config& config, const FamilyDefaults& defaults);
+
+void ReadAttentionBias(const Config& config, ModelSpec& spec);
+void ReadMlpBias(const Config& config, ModelSpec& spec);
 
 // Refuses experts, quantised safetensors and the like, whatever the family.
 void RefuseUnsupportedKinds(const Config& config);

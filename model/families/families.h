@@ -17,6 +17,9 @@ ModelSpec SpecFromConfig(const Config& config);
 // The same for a folder's config.json.
 ModelSpec ReadModelSpec(const std::filesystem::path& folder);
 
+// Fills the spec's cache groups from its layers. The two functions above call it.
+void GroupCaches(ModelSpec& spec);
+
 // What a reasoning model puts around its thinking, such as <think> and </think>.
 struct ThinkingTokens {
   int32_t open = 0;

@@ -3,14 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
 #include "kernels/error.h"
-#include "model/families/common.h"
+#include "model/families/family.h"
 
 // The metadata is respelt as a config.json, so that the family functions serve both formats. Where GGUF has no key for
 // something, the value is the one that llama.cpp takes.
@@ -18,69 +17,9 @@ namespace rote {
 namespace {
 
 constexpr std::string_view kArchitectureKey = "general.architecture";
-constexpr auto kArchitectures =
-    std::to_array<std::string_view>({"gemma2", "gemma3", "llama", "phi3", "qwen2", "qwen3", "smollm3"});
 constexpr const char* kRopeDivisors = "rope_freqs.weight";
 constexpr const char* kLongDivisors = "rope_factors_long.weight";
 constexpr const char* kShortDivisors = "rope_factors_short.weight";
-
-// The keys under one prefix. It notes which were asked for, so that the rest can be refused.
-class Section {
- public:
-  Section(const GgufFile& file, std::string_view name) : file_(&file), prefix_(std::string(name) + ".") {}
-
-  // Null if the key is absent.
-  Json Take(std::string_view key) {
-    const auto found = file_->metadata().find(*taken_.insert(prefix_ + std::string(key)).first);
-    if (found == file_->metadata().end()) return nullptr;
-    const auto convert = [&]<typename T>(const T& value) -> Json {
-      if constexpr (std::is_same_v<T, double>) {
-        if (!std::isfinite(value)) Refuse(key, "expected a finite number");
-        if (value == std::floor(value) && std::abs(value) < 1e18) return static_cast<int64_t>(value);
-      } else if constexpr (std::is_same_v<T, GgufFile::Strings>) {
-        Refuse(key, "that is the wrong type");
-      } else if constexpr (!std::is_same_v<T, bool>) {  // A word, or a number for each layer.
-        if (std::ssize(value) > kLayers.max) Refuse(key, fmt::format("its length must be at most {}", kLayers.max));
-      }
-      return value;
-    };
-    return std::visit(convert, found->second);
-  }
-
-  // For the sizes that others are worked out from.
-  double TakeSize(std::string_view key, std::optional<double> fallback = {}) {
-    const Json value = Take(key);
-    if (value.is_null() && fallback) return *fallback;
-    if (!value.is_number_integer() || value < 1) Refuse(key, "expected a positive integer");
-    return value.get<double>();
-  }
-
-  // Sets each second name in `config` to the value of the first, if there is one.
-  void Respell(std::initializer_list<std::pair<const char*, const char*>> names, Json& config) {
-    for (const auto& [key, config_key] : names) {
-      if (Json value = Take(key); !value.is_null()) config[config_key] = std::move(value);
-    }
-  }
-
-  void Expect(std::string_view key, const Json& supported, std::string_view reason) {
-    if (const Json value = Take(key); !value.is_null() && value != supported) Refuse(key, reason);
-  }
-
-  [[noreturn]] void Refuse(std::string_view key, std::string_view reason) const {
-    file_->Refuse(prefix_ + std::string(key), reason);
-  }
-
-  void RefuseTheRest() const {
-    for (const auto& [key, value] : file_->metadata()) {
-      if (key.starts_with(prefix_) && !taken_.contains(std::string(key))) file_->Refuse(key, "rote does not apply it");
-    }
-  }
-
- private:
-  const GgufFile* file_;
-  std::string prefix_;
-  std::set<std::string> taken_;
-};
 
 // One for each rotated pair.
 std::vector<float> ReadDivisors(const GgufFile& file, const char* name, int64_t pairs) {
@@ -94,7 +33,7 @@ std::vector<float> ReadDivisors(const GgufFile& file, const char* name, int64_t 
   return divisors;
 }
 
-void RespellRope(const GgufFile& file, Section& keys, Json& config) {
+void RespellRope(const GgufFile& file, GgufKeys& keys, Json& config) {
   config["rope_theta"] = 1e4;
   keys.Respell(
       {{"rope.freq_base", "rope_theta"}, {"rope.scaling.original_context_length", "original_max_position_embeddings"}},
@@ -135,35 +74,8 @@ void RespellRope(const GgufFile& file, Section& keys, Json& config) {
   config["rope_scaling"] = rope;
 }
 
-void RespellGemma(bool is_gemma3, Section& keys, Json& config) {
-  // Only the 27B models scale scores by something else than the head size, and only their depth tells them apart.
-  const bool is_27b = config["num_hidden_layers"] == (is_gemma3 ? 62 : 46);
-  config["query_pre_attn_scalar"] =
-      is_27b ? Json(std::floor(keys.TakeSize("embedding_length") / keys.TakeSize("attention.head_count")))
-             : config["head_dim"];
-  keys.Respell({{"attention.sliding_window", "sliding_window"}, {"final_logit_softcapping", "final_logit_softcapping"}},
-               config);
-  if (!is_gemma3) {
-    keys.Respell({{"attn_logit_softcapping", "attn_logit_softcapping"}}, config);
-    return;
-  }
-  config["model_type"] = "gemma3_text";
-  keys.Respell({{"rope.freq_base_swa", "rope_local_base_freq"}}, config);
-  const Json pattern = keys.Take("attention.sliding_window_pattern");
-  if (config.value("sliding_window", Json(0)) == 0) {
-    config.erase("sliding_window");
-    config["sliding_window_pattern"] = 1;
-  } else if (pattern.is_array()) {
-    for (const Json& slides : pattern) {
-      config["layer_types"].push_back(slides == 0 ? "full_attention" : "sliding_attention");
-    }
-  } else {
-    config["sliding_window_pattern"] = pattern;
-  }
-}
-
-Json RespellAsConfig(const GgufFile& file, std::string_view architecture) {
-  Section keys(file, architecture);
+Json RespellAsConfig(const GgufFile& file, const Family& family) {
+  GgufKeys keys(file, family.gguf.architecture);
   keys.Expect("expert_count", 0, "rote does not run mixture-of-experts models");
   keys.Take("expert_used_count");
   keys.Expect("attention.causal", true, "rote runs causal language models");
@@ -176,7 +88,7 @@ Json RespellAsConfig(const GgufFile& file, std::string_view architecture) {
     return static_cast<int64_t>(keys.TakeSize(key, fallback));
   };
   Json config = {
-      {"model_type", architecture},
+      {"model_type", family.model_type},
       {"vocab_size", size("vocab_size", tokens == nullptr ? std::nullopt : std::optional<double>(tokens->size()))},
       {"hidden_size", static_cast<int64_t>(hidden)},
       {"intermediate_size", size("feed_forward_length")},
@@ -192,16 +104,12 @@ Json RespellAsConfig(const GgufFile& file, std::string_view architecture) {
   keys.Expect("attention.value_length", config["head_dim"], "rote needs keys and values of one size");
   RespellRope(file, keys, config);
 
-  if (architecture.starts_with("gemma")) RespellGemma(architecture == "gemma3", keys, config);
-  if (architecture == "smollm3") keys.Respell({{"attention.rope_pattern", "no_rope_layers"}}, config);
-  if (architecture == "phi3" || architecture == "llama") {
-    if (const Json window = keys.Take("attention.sliding_window"); window != 0) config["sliding_window"] = window;
-  }
+  if (family.gguf.respell != nullptr) family.gguf.respell(keys, config);
   keys.RefuseTheRest();
   return config;
 }
 
-void DescribeTensors(const GgufFile& file, std::string_view architecture, ModelSpec& spec) {
+void DescribeTensors(const GgufFile& file, const GgufDialect& dialect, ModelSpec& spec) {
   spec.names = {.embedding = "token_embd",
                 .final_norm = "output_norm",
                 .head = "output",
@@ -222,17 +130,19 @@ void DescribeTensors(const GgufFile& file, std::string_view architecture, ModelS
                 .down = "ffn_down",
                 .mlp_post_norm = "post_ffw_norm"};
   spec.fused_qkv = file.Has("blk.0.attn_qkv.weight");
-  spec.qkv_bias = file.Has(spec.fused_qkv ? "blk.0.attn_qkv.bias" : "blk.0.attn_q.bias");
-  spec.attention_output_bias = file.Has("blk.0.attn_output.bias");
-  spec.mlp_bias = file.Has("blk.0.ffn_down.bias");
+  for (LayerSpec& layer : spec.layers) {
+    layer.attention.qkv_bias = file.Has(spec.fused_qkv ? "blk.0.attn_qkv.bias" : "blk.0.attn_q.bias");
+    layer.attention.output_bias = file.Has("blk.0.attn_output.bias");
+    layer.mlp.bias = file.Has("blk.0.ffn_down.bias");
+  }
   spec.norm_adds_one = false;  // The converter has added it.
-  spec.rope_pairs_neighbours = architecture == "llama" || architecture == "smollm3";
+  spec.rope_pairs_neighbours = dialect.rope_pairs_neighbours;
 
   std::set<std::string> known = {"token_embd.weight", "output_norm.weight", "output.weight"};
   RopeSpec& rope = spec.ropes.front();
   if (rope.short_length > 0) {
     known.insert({kLongDivisors, kShortDivisors});
-  } else if (architecture == "llama" && file.Has(kRopeDivisors)) {  // Llama 3's scaling.
+  } else if (dialect.architecture == kLlama.gguf.architecture && file.Has(kRopeDivisors)) {  // Llama 3's scaling.
     known.insert(kRopeDivisors);
     const std::vector<float> divisors = ReadDivisors(file, kRopeDivisors, std::ssize(rope.frequencies));
     std::ranges::transform(rope.frequencies, divisors, rope.frequencies.begin(), std::divides());
@@ -248,19 +158,22 @@ void DescribeTensors(const GgufFile& file, std::string_view architecture, ModelS
 
 ModelSpec ReadModelSpec(const GgufFile& file) {
   const auto architecture = file.Required<std::string_view>(kArchitectureKey);
-  if (std::ranges::count(kArchitectures, architecture) == 0) {
-    file.Refuse(kArchitectureKey,
-                fmt::format("rote does not know this architecture, and supports: {}", fmt::join(kArchitectures, ", ")));
+  std::vector<std::string_view> supported;
+  for (const Family* family : Families()) {
+    if (family->gguf.architecture.empty()) continue;
+    if (supported.emplace_back(family->gguf.architecture) != architecture) continue;
+    ModelSpec spec =
+        SpecFromConfig(Config(RespellAsConfig(file, *family), file.path().string() + ", read as a config"));
+    DescribeTensors(file, family->gguf, spec);
+    return spec;
   }
-  ModelSpec spec =
-      SpecFromConfig(Config(RespellAsConfig(file, architecture), file.path().string() + ", read as a config"));
-  DescribeTensors(file, architecture, spec);
-  return spec;
+  file.Refuse(kArchitectureKey,
+              fmt::format("rote does not know this architecture, and supports: {}", fmt::join(supported, ", ")));
 }
 
 GenerationDefaults ReadGenerationDefaults(const GgufFile& file) {
   Json config = Json::object();
-  Section(file, "general.sampling")
+  GgufKeys(file, "general.sampling")
       .Respell({{"temp", "temperature"},
                 {"top_k", "top_k"},
                 {"top_p", "top_p"},

@@ -20,6 +20,7 @@ constexpr std::string_view kPartKey = "partial_rotary_factor";
 // What a RoPE object leaves to the rest of the config.
 struct RopeBasis {
   double theta = 0;
+  int head_dim = 0;
   int width = 0;  // How much of a head is rotated.
   int context = 0;
   int trained_length = 0;  // 0: that of the RoPE object, or else the context.
@@ -113,7 +114,7 @@ RopeSpec ScaledRope(const Config& config, const Config& rope, std::string_view t
   if (config.IsActive("rope_interleaved")) config.Refuse("rope_interleaved", "rote pairs the two halves of a head");
   if (rope.Has("full_attention")) rope.Refuse("full_attention", "this family has one RoPE setting for all layers");
   basis.theta = rope.Number("rope_theta", kTheta, basis.theta);
-  RopeSpec spec = {Frequencies(basis)};
+  RopeSpec spec = {basis.head_dim, Frequencies(basis)};
   if (type == "default") return spec;
 
   basis.trained_length =
@@ -137,7 +138,8 @@ RopeSpec WholeHeadRope(const Config& config, const Config& rope, const ModelSpec
   for (const Config& level : {config, rope}) {
     if (level.IsActive(kPartKey, 1)) level.Refuse(kPartKey, "this family rotates whole heads");
   }
-  return ScaledRope(config, rope, rope.String(TypeKey(rope), "default"), {theta, spec.heads.head_dim, spec.context});
+  const int head_dim = spec.layers.front().attention.heads.head_dim;
+  return ScaledRope(config, rope, rope.String(TypeKey(rope), "default"), {theta, head_dim, head_dim, spec.context});
 }
 
 }  // namespace
@@ -149,12 +151,14 @@ RopeSpec ReadRope(const Config& config, const ModelSpec& spec, double default_th
 RopeSpec ReadPhi3Rope(const Config& config, const ModelSpec& spec) {
   const Config rope = RopeObject(config);
   const Config& level = rope.Has(kPartKey) ? rope : config;
-  const auto width = static_cast<int>(spec.heads.head_dim * level.Number(kPartKey, {0, 1}, 1));
+  const int head_dim = spec.layers.front().attention.heads.head_dim;
+  const auto width = static_cast<int>(head_dim * level.Number(kPartKey, {0, 1}, 1));
   if (width == 0 || width % 2 != 0) level.Refuse(kPartKey, fmt::format("RoPE needs whole pairs, not {} values", width));
   std::string type = rope.String(TypeKey(rope), "default");
   if (type == "su" || type == "yarn") type = "longrope";
   if (type != "default" && type != "longrope") rope.Refuse(TypeKey(rope), "phi3 has only default and longrope");
-  return ScaledRope(config, rope, type, {config.Number("rope_theta", kTheta, 1e4), width, spec.context, 4096});
+  return ScaledRope(config, rope, type,
+                    {config.Number("rope_theta", kTheta, 1e4), head_dim, width, spec.context, 4096});
 }
 
 std::vector<RopeSpec> ReadGemma3Ropes(const Config& config, const ModelSpec& spec) {

@@ -8,7 +8,8 @@
 
 namespace rote {
 
-// Each reads either spelling: `rope_theta` beside `rope_scaling`, or `rope_parameters` with theta inside.
+// Each is for the heads of the spec's first layer, and reads either spelling: `rope_theta` beside `rope_scaling`, or
+// `rope_parameters` with theta inside.
 RopeSpec ReadRope(const Config& config, const ModelSpec& spec, double default_theta);
 // May rotate part of a head, and has other names for LongRoPE.
 RopeSpec ReadPhi3Rope(const Config& config, const ModelSpec& spec);

@@ -172,6 +172,12 @@ class HubModel {
       const HubClient::Answer answer = Client().Find(commit, name);
       if (answer.file) files.present.push_back(*answer.file);
       if (answer.is_known_absent) files.absent.push_back(name);
+      // Nearly every repository has these two, and answers change without them.
+      if (!answer.file && !answer.is_known_absent &&
+          (name == "generation_config.json" || name == "tokenizer_config.json")) {
+        spdlog::warn("the hub gave no {} for {}, and did not say that there is none; going on without it", name,
+                     name_.repository);
+      }
     }
     return files;
   }

@@ -4,7 +4,7 @@
 #define OPENSSL_SUPPRESS_DEPRECATED
 #define XXH_INLINE_ALL
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/sha.h>
 #include <xxhash.h>
 
@@ -12,16 +12,17 @@ namespace rote {
 namespace {
 
 template <typename State, size_t kBytes, auto kStart, auto kAdd, auto kFinish>
-std::string Hash(std::initializer_list<std::string_view> parts) {
+std::array<unsigned char, kBytes> Hash(std::initializer_list<std::string_view> parts) {
   State state;
   kStart(&state);
   for (const std::string_view part : parts) kAdd(&state, part.data(), part.size());
   std::array<unsigned char, kBytes> digest = {};
   kFinish(digest.data(), &state);
-  std::string digits;
-  for (const unsigned char byte : digest) digits += fmt::format("{:02x}", byte);
-  return digits;
+  return digest;
 }
+
+constexpr auto kSha1 = Hash<SHA_CTX, SHA_DIGEST_LENGTH, SHA1_Init, SHA1_Update, SHA1_Final>;
+constexpr auto kSha256 = Hash<SHA256_CTX, SHA256_DIGEST_LENGTH, SHA256_Init, SHA256_Update, SHA256_Final>;
 
 }  // namespace
 
@@ -30,16 +31,15 @@ bool IsHexDigest(std::string_view text, size_t digits) {
 }
 
 std::string HexDigest(HashFunction function, std::initializer_list<std::string_view> parts) {
-  if (function == HashFunction::kSha1) {
-    return Hash<SHA_CTX, SHA_DIGEST_LENGTH, SHA1_Init, SHA1_Update, SHA1_Final>(parts);
-  }
-  return Hash<SHA256_CTX, SHA256_DIGEST_LENGTH, SHA256_Init, SHA256_Update, SHA256_Final>(parts);
+  const auto hex = [](std::span<const unsigned char> bytes) { return fmt::format("{:02x}", fmt::join(bytes, "")); };
+  return function == HashFunction::kSha1 ? hex(kSha1(parts)) : hex(kSha256(parts));
 }
 
 std::array<uint64_t, 4> Sha256Words(std::initializer_list<std::string_view> parts) {
-  const std::string digits = HexDigest(HashFunction::kSha256, parts);
-  const auto word = [&](size_t index) { return std::stoull(digits.substr(16 * index, 16), nullptr, 16); };
-  return {word(0), word(1), word(2), word(3)};
+  const auto bytes = kSha256(parts);
+  std::array<uint64_t, 4> words{};
+  for (size_t index = 0; index < bytes.size(); ++index) words[index / 8] = words[index / 8] << 8 | bytes[index];
+  return words;
 }
 
 std::array<uint64_t, 2> QuickDigest(std::span<const std::byte> bytes) {

@@ -57,6 +57,7 @@ constexpr auto kPipelines = std::to_array<NamedPipeline>({
     {.name = "tekken", .words = kTekkenWords, .ignore_merges = true, .adds_bos = true},
     {.name = "qwen2", .words = kQwenWords, .nfc = true},
     {.name = "deepseek-r1-qwen", .words = kQwenWords, .nfc = true},
+    {.name = "refact", .words = kGpt2Words, .splits_digits = true},  // Granite 3
     {.name = "smollm", .words = kGpt2Words, .splits_digits = true},
     {.name = "gpt-2", .words = kGpt2Words},
 });

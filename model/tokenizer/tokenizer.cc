@@ -1,5 +1,8 @@
 #include "model/tokenizer/tokenizer.h"
 
+#include <algorithm>
+
+#include "model/support/unicode.h"
 #include "model/tokenizer/pipeline.h"
 #include "model/tokenizer/sentencepiece_model.h"
 #include "model/tokenizer/setting.h"
@@ -17,6 +20,19 @@ std::unique_ptr<Tokenizer> Tokenizer::Load(const std::filesystem::path& folder) 
   return NamingFile(path, [&] {
     return AssembleTokenizer(has_json ? ReadTokenizerJson(bytes, config) : ReadSentencePieceModel(bytes, config));
   });
+}
+
+std::vector<int32_t> EncodeAnswer(const Tokenizer& tokenizer, const std::string& text, bool continues_text) {
+  const auto encode = [&](const std::string& any) { return tokenizer.Encode({.text = any}, /*add_special=*/false); };
+  const auto spells_it = [&](std::span<const int32_t> tokens) {
+    const std::string decoded = Decode(tokenizer, tokens, {.continues_text = continues_text});
+    return decoded == text || decoded == ToNfc(text);
+  };
+  if (std::vector<int32_t> alone = encode(text); spells_it(alone)) return alone;
+  // A line break takes the space that is put before a text, and joins nothing after it.
+  std::vector<int32_t> tokens = encode("\n" + text);
+  tokens.erase(tokens.begin(), std::ranges::mismatch(tokens, encode("\n")).in1);
+  return spells_it(tokens) ? tokens : std::vector<int32_t>();
 }
 
 }  // namespace rote

@@ -64,6 +64,10 @@ class TextDecoder {
 
 std::string Decode(const Tokenizer& tokenizer, std::span<const int32_t> tokens, TextDecoder::Options options);
 
+// The tokens of an answer, or of a part of one. If it continues other text, it gets no space put before it.
+// There are none if the vocabulary cannot spell it.
+std::vector<int32_t> EncodeAnswer(const Tokenizer& tokenizer, const std::string& text, bool continues_text);
+
 }  // namespace rote
 
 #endif  // ROTE_MODEL_TOKENIZER_TOKENIZER_H_

@@ -9,9 +9,9 @@ std::string LayerPrefix(const ModelSpec& spec, int layer) {
 
 // The order of `count` query or key heads' rows in which the ops rotate them: i pairs with i + head_dim / 2, and what
 // is not rotated ends each half. Scores are dot products, so any order will do that queries and keys share.
-std::vector<WeightStore::Rows> HeadOrder(const ModelSpec& spec, int count) {
-  const int head_dim = spec.heads.head_dim;
-  const int pairs = static_cast<int>(spec.ropes.front().frequencies.size());
+std::vector<WeightStore::Rows> HeadOrder(const ModelSpec& spec, const AttentionSpec& attention, int count) {
+  const int head_dim = attention.heads.head_dim;
+  const int pairs = attention.rope ? static_cast<int>(spec.ropes[*attention.rope].frequencies.size()) : head_dim / 2;
   const int unrotated = head_dim / 2 - pairs;  // In each half.
   if (unrotated == 0 && !spec.rope_pairs_neighbours) return {{.count = count * head_dim}};
   std::vector<WeightStore::Rows> order;
@@ -25,46 +25,51 @@ std::vector<WeightStore::Rows> HeadOrder(const ModelSpec& spec, int count) {
   return order;
 }
 
-std::vector<WeightStore::Part> QkvParts(const ModelSpec& spec, const std::string& prefix) {
-  const HeadShape& heads = spec.heads;
+std::vector<WeightStore::Part> QkvParts(const ModelSpec& spec, const AttentionSpec& attention,
+                                        const std::string& prefix) {
+  const HeadShape& heads = attention.heads;
   if (!spec.fused_qkv) {
-    return {{prefix + spec.names.query, heads.query_width(), HeadOrder(spec, heads.heads)},
-            {prefix + spec.names.key, heads.kv_width(), HeadOrder(spec, heads.kv_heads)},
+    return {{prefix + spec.names.query, heads.query_width(), HeadOrder(spec, attention, heads.heads)},
+            {prefix + spec.names.key, heads.kv_width(), HeadOrder(spec, attention, heads.kv_heads)},
             {prefix + spec.names.value, heads.kv_width()}};
   }
-  std::vector<WeightStore::Rows> order = HeadOrder(spec, heads.heads + heads.kv_heads);
+  std::vector<WeightStore::Rows> order = HeadOrder(spec, attention, heads.heads + heads.kv_heads);
   order.push_back({heads.query_width() + heads.kv_width(), heads.kv_width()});
   return {{prefix + spec.names.qkv, heads.qkv_width(), order}};
 }
 
-std::vector<WeightStore::Part> GateUpParts(const ModelSpec& spec, const std::string& prefix) {
-  if (spec.fused_gate_up) return {{prefix + spec.names.gate_up, 2 * spec.ffn}};
-  return {{prefix + spec.names.gate, spec.ffn}, {prefix + spec.names.up, spec.ffn}};
+std::vector<WeightStore::Part> GateUpParts(const ModelSpec& spec, int width, const std::string& prefix) {
+  if (spec.fused_gate_up) return {{prefix + spec.names.gate_up, 2 * width}};
+  return {{prefix + spec.names.gate, width}, {prefix + spec.names.up, width}};
 }
 
-NormWeights LoadNorm(const ModelSpec& spec, const WeightStore::Part& part, WeightStore& store) {
-  return {.scale = store.LoadVector({part}, ".weight", spec.norm_adds_one ? 1 : 0), .epsilon = spec.norm_epsilon};
+NormWeights LoadNorm(const ModelSpec& spec, const WeightStore::Part& part, WeightStore& store, float factor = 1) {
+  return {.scale = store.LoadVector({part}, ".weight", spec.norm_adds_one ? 1 : 0, factor),
+          .epsilon = spec.norm_epsilon};
 }
 
-LayerWeights LoadLayer(const ModelSpec& spec, const std::string& prefix, WeightStore& store) {
+LayerWeights LoadLayer(const ModelSpec& spec, int index, WeightStore& store) {
+  const LayerSpec& layer = spec.layers[index];
+  const AttentionSpec& attention = layer.attention;
+  const std::string prefix = LayerPrefix(spec, index);
   const TensorNames& names = spec.names;
   const auto norm = [&](const std::string& name) { return LoadNorm(spec, {prefix + name, spec.hidden}, store); };
-  const auto post_norm = [&](const std::string& name) { return spec.post_norms ? norm(name) : NormWeights{}; };
+  const auto post_norm = [&](const std::string& name) { return layer.post_norms ? norm(name) : NormWeights{}; };
   const auto head_norm = [&](const std::string& name) {
-    if (!spec.head_norms) return NormWeights{};
-    return LoadNorm(spec, {prefix + name, spec.heads.head_dim, HeadOrder(spec, 1)}, store);
+    if (!attention.head_norms) return NormWeights{};
+    return LoadNorm(spec, {prefix + name, attention.heads.head_dim, HeadOrder(spec, attention, 1)}, store);
   };
   return {
       .attention_norm = norm(names.attention_norm),
-      .qkv = store.LoadLinear(QkvParts(spec, prefix), spec.hidden, spec.qkv_bias),
+      .qkv = store.LoadLinear(QkvParts(spec, attention, prefix), spec.hidden, attention.qkv_bias),
       .query_norm = head_norm(names.query_norm),
       .key_norm = head_norm(names.key_norm),
-      .attention_output = store.LoadLinear({{prefix + names.attention_output, spec.hidden}}, spec.heads.query_width(),
-                                           spec.attention_output_bias),
+      .attention_output = store.LoadLinear({{prefix + names.attention_output, spec.hidden}},
+                                           attention.heads.query_width(), attention.output_bias),
       .attention_post_norm = post_norm(names.attention_post_norm),
       .mlp_norm = norm(names.mlp_norm),
-      .gate_up = store.LoadLinear(GateUpParts(spec, prefix), spec.hidden, spec.mlp_bias),
-      .down = store.LoadLinear({{prefix + names.down, spec.hidden}}, spec.ffn, spec.mlp_bias),
+      .gate_up = store.LoadLinear(GateUpParts(spec, layer.mlp.width, prefix), spec.hidden, layer.mlp.bias),
+      .down = store.LoadLinear({{prefix + names.down, spec.hidden}}, layer.mlp.width, layer.mlp.bias),
       .mlp_post_norm = post_norm(names.mlp_post_norm),
   };
 }
@@ -94,10 +99,10 @@ DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store) {
     weights.embedding = load_table(names.embedding);
     weights.head = store.LoadLinear({{names.head, spec.vocab}}, spec.hidden).weight;
   }
-  for (int layer = 0; layer < spec.layers; ++layer) {
-    weights.layers.push_back(LoadLayer(spec, LayerPrefix(spec, layer), store));
+  for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
+    weights.layers.push_back(LoadLayer(spec, layer, store));
   }
-  weights.final_norm = LoadNorm(spec, {names.final_norm, spec.hidden}, store);
+  weights.final_norm = LoadNorm(spec, {names.final_norm, spec.hidden}, store, spec.logit_scale);
   return weights;
 }
 
@@ -106,7 +111,8 @@ WeightSummary SurveyWeights(const ModelSpec& spec, const Checkpoint& checkpoint,
   WeightStore store(checkpoint, nullptr, DType::kF32, quantisation);
   LoadDecoderWeights(spec, store);
   store.RefuseUnusedTensors(spec.names.layer_prefix);
-  const HostMatrix sample = checkpoint.Get(LayerPrefix(spec, 0) + spec.names.down + ".weight", {spec.hidden, spec.ffn});
+  const HostMatrix sample =
+      checkpoint.Get(LayerPrefix(spec, 0) + spec.names.down + ".weight", {spec.hidden, spec.layers[0].mlp.width});
   WeightSummary summary{.dtype = sample.dtype,
                         .bytes = store.bytes(),
                         .parameters = store.parameters(),

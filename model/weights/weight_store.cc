@@ -108,7 +108,8 @@ const Weight* WeightStore::Keep(std::vector<std::byte> bytes, DType dtype, int o
   return weights_.emplace_back(backend_->PrepareWeight({&matrix, 1}, activations_)).get();
 }
 
-const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::string& suffix, float added) {
+const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::string& suffix, float added,
+                                     float factor) {
   std::vector<float> joined;
   for (const Part& part : parts) {
     const HostMatrix vector = Find(part.name + suffix, {part.outputs});
@@ -116,7 +117,7 @@ const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::
     std::vector<float> stored(part.outputs);
     Convert(vector.data, vector.dtype, stored.data(), DType::kF32, part.outputs);
     for (const Rows& rows : OrderOf(part)) {
-      for (int i = 0; i < rows.count; ++i) joined.push_back(stored[rows.first + i * rows.step] + added);
+      for (int i = 0; i < rows.count; ++i) joined.push_back((stored[rows.first + i * rows.step] + added) * factor);
     }
   }
   if (backend_ == nullptr) return nullptr;

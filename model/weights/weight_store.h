@@ -49,8 +49,9 @@ class WeightStore {
   // A weight that is in no file: it adds up the `count` vectors of `width` elements that are joined in its input.
   const Weight* MakeSum(int count, int width);
 
-  // The parts' vectors with this suffix, joined, in float32, with `added` added to each element.
-  const float* LoadVector(const std::vector<Part>& parts, const std::string& suffix = ".weight", float added = 0);
+  // The parts' vectors with this suffix, joined, in float32. Each element x becomes (x + added) · factor.
+  const float* LoadVector(const std::vector<Part>& parts, const std::string& suffix = ".weight", float added = 0,
+                          float factor = 1);
 
   // The one of `prefixes` under which the checkpoint has `name`, or else the first.
   [[nodiscard]] std::string FindPrefix(const std::vector<std::string>& prefixes, const std::string& name) const;

@@ -10,7 +10,7 @@ from test_accuracy import read_weights
 
 F32, F16, Q4_0, Q8_0, BF16 = 0, 1, 2, 8, 30
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
-ARCHITECTURES = {"mistral": "llama", "gemma3_text": "gemma3"}
+ARCHITECTURES = {"mistral": "llama", "gemma3_text": "gemma3", "granitemoehybrid": "granite"}
 NAMES = {
     "model.embed_tokens": "token_embd",
     "model.norm": "output_norm",
@@ -29,6 +29,7 @@ NAMES = {
     "mlp.up_proj": "ffn_up",
     "mlp.gate_up_proj": "ffn_up",
     "mlp.down_proj": "ffn_down",
+    "shared_mlp.output_linear": "ffn_down",
 }
 GEMMA_NAMES = {
     "post_attention_layernorm": "post_attention_norm",
@@ -142,10 +143,17 @@ def convert(folder, config=None, make_matrix=lambda name, values: Tensor.of(valu
     is_gemma = architecture.startswith("gemma")
     head_dim = config["head_dim"]
     tensors = {}
-    for name, values in read_weights(folder).items():
+    weights = read_weights(folder)
+    for name in [name for name in weights if "shared_mlp.input_linear" in name]:
+        halves = np.split(weights.pop(name), 2)
+        weights |= {
+            name.replace("shared_mlp.input_linear", f"mlp.{part}_proj"): halves[i]
+            for i, part in enumerate(["gate", "up"])
+        }
+    for name, values in weights.items():
         added = int(is_gemma and name.endswith("norm.weight"))
         tensor = make_matrix(name, values) if values.ndim == 2 else Tensor.of(values + added)
-        if architecture in ("llama", "smollm3") and (".q_proj." in name or ".k_proj." in name):
+        if architecture in ("llama", "smollm3", "granite") and (".q_proj." in name or ".k_proj." in name):
             tensor.data = tensor.data[np.arange(len(values)).reshape(-1, 2, head_dim // 2).swapaxes(1, 2).ravel()]
         for old, new in (NAMES | (GEMMA_NAMES if is_gemma else {})).items():
             name = name.replace(old, new)
@@ -167,6 +175,11 @@ def convert(folder, config=None, make_matrix=lambda name, values: Tensor.of(valu
         "attention.rope_pattern": [bool(flag) for flag in config.get("no_rope_layers", [])] or None,
         "attn_logit_softcapping": config["attn_logit_softcapping"] if architecture == "gemma2" else None,
         "final_logit_softcapping": config.get("final_logit_softcapping"),
+        "attention.scale": config.get("attention_multiplier"),
+        "embedding_scale": config.get("embedding_multiplier"),
+        "residual_scale": config.get("residual_multiplier"),
+        "logit_scale": config.get("logits_scaling"),
+        "expert_shared_feed_forward_length": config.get("shared_intermediate_size"),
     }
     convert_rope(config, keys, tensors)
     metadata = {"general.architecture": architecture, "tokenizer.ggml.model": "no_vocab"}

@@ -1,14 +1,18 @@
 """`rote batch`: records, ids and seeds, samples, shards, streams and messages."""
 
 import json
+import os
 import re
+import resource
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 from checkpoints import END, START, make_bigram_model, make_endless_model, make_reciting_model, update_json
-from conftest import ROOT
+from conftest import MEMORY_CAP_BYTES, ROOT
 from jobs import lines, parse, prompts
 from terminal import Terminal
 
@@ -160,11 +164,10 @@ def test_bad_flags(rote, make_job, flags):
     assert flags[0] in rote.error(*make_job(prompts(1)).arguments(*flags), code=2)
 
 
-def test_answers_end_at_1024_tokens_and_memory_is_sized_for_the_job(rote, model_copy, tmp_path):
+def test_answers_end_at_1024_tokens(rote, model_copy, tmp_path):
     (tmp_path / "in.txt").write_text("Sing.\n")
     outcome = rote("batch", tmp_path / "in.txt", "-m", make_endless_model(model_copy), "--threads", 1, "--stats")
     assert outcome.json()["text"] == "la" * 1024
-    assert int(outcome.stats()["kv_tokens"]) < 2048
     start, summary, cut = [
         line for line in outcome.stderr.splitlines() if line.startswith("rote: ") and " rows," not in line
     ]
@@ -304,3 +307,39 @@ def test_openai_rows_that_cannot_be_honoured_fail_in_that_format(make_job):
         assert (record["custom_id"], record["response"], record["line"]) == (custom_id, None, line)
         assert named in record["error"]["message"]
     assert job.counts(code=1) == (0, 0, len(rows))
+
+
+@pytest.mark.skipif("ROTE_BIN_IS_SANITIZED" in os.environ, reason="a sanitizer reserves terabytes of address space")
+def test_a_stream_takes_no_more_memory_than_its_file_and_runs_under_a_cap(rote, model_copy, tmp_path):
+    update_json(model_copy / "config.json", max_position_embeddings=1 << 17)
+    source = tmp_path / "in.jsonl"
+    source.write_text(lines({"prompt": f"{index} " * 20} for index in range(1500)))
+
+    def peak_kilobytes(name):
+        def cap_memory():
+            resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
+
+        flags = [
+            "-m",
+            model_copy,
+            "--device",
+            "cpu",
+            "--threads",
+            1,
+            "-n",
+            1,
+            "-q",
+            "-o",
+            tmp_path / f"{len(str(name))}.jsonl",
+        ]
+        with source.open() as rows, rote.start("batch", name, *flags, stdin=rows, preexec_fn=cap_memory) as process:
+            peak = 0
+            while process.poll() is None:
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = max([peak, *map(int, re.findall(r"VmHWM:\s+(\d+)", status))])
+                time.sleep(0.01)
+        assert process.returncode == 0
+        return peak
+
+    from_file = peak_kilobytes(source)
+    assert 0 < peak_kilobytes("-") < 2 * from_file < 160_000

@@ -241,3 +241,10 @@ def test_a_full_disk_gives_exit_code_3_and_resumes(make_job, small_disk):
     saved = len(job.journalled())
     (small_disk / "ballast").unlink()
     assert saved > 5 and job.counts() == (40 - saved, saved, 0) and job.text() == job.stream()
+
+
+def test_overwrite_keeps_lines_that_are_no_records(make_job):
+    job = make_job(prompts(2))
+    job.output.write_text('My notes\n{"id": 7}\n')
+    job.run("--overwrite")
+    assert job.dropped.read_text() == 'My notes\n{"id": 7}\n' and len(parse(job.output.read_text())) == 2

@@ -148,5 +148,5 @@ def test_overwrite_keeps_what_it_drops(make_job):
 def test_overwrite_keeps_the_records_of_a_journal(make_job):
     job = make_job(prompts(2))
     job.leave_journal(prompts(5))
-    assert "3 finished records match no row" in job.run("--overwrite").stderr
+    assert "3 finished records or other lines match no row" in job.run("--overwrite").stderr
     assert sorted(record["id"] for record in parse(job.dropped.read_text())) == ["r2", "r3", "r4"]

@@ -12,7 +12,16 @@ from typing import Annotated, Literal
 
 import numpy as np
 import pytest
-from checkpoints import END, START, make_bigram_model, make_reciting_model, tensor_shapes, update_json, write_weights
+from checkpoints import (
+    END,
+    START,
+    add_tokens,
+    make_bigram_model,
+    make_reciting_model,
+    tensor_shapes,
+    update_json,
+    write_weights,
+)
 from jobs import lines, parse
 
 DATA = Path(__file__).resolve().parents[1] / "data"
@@ -194,16 +203,6 @@ def test_each_choice_can_come_and_nothing_else(rote, random_model):
         assert {record["text"] for record in records} == set(choices)
 
 
-def test_the_model_decides_whether_a_choice_goes_on_to_a_longer_one(rote, model_copy):
-    flags = ["-m", model_copy, "--choice", "cat", "--choice", "category", "Go"]
-    make_bigram_model(model_copy, {START: {"dog": 9, "cat": 8}, "cat": {"s": 9, END: 8, "egory": 7}})
-    assert rote("run", *flags).stdout == "cat\n"
-    assert rote("run", "--ignore-eos", *flags).stdout == "category\n"
-    # Log-probabilities are the model's own.
-    (first,) = rote("run", "--json", "--logprobs", 1, *flags).json()["logprobs"]
-    assert first["logprob"] == pytest.approx(-np.log(1 + np.e), abs=0.02) and first["top"][0]["logprob"] > -0.4
-
-
 def test_tokens_are_the_same_in_a_batch_of_constrained_and_free_rows(rote, tiny_llama, tmp_path):
     rows = [{"schema": case["schema"]} for case in CASES] + [{"choices": ["yes", "no"]}, {}] * 15
     settings = [{}, {"top_p": 0.8, "repetition_penalty": 1.3}, {"temperature": 0}]
@@ -255,7 +254,7 @@ def test_an_answer_that_is_cut_short_is_an_error_that_keeps_its_start(rote, tiny
 
 def test_a_constraint_turns_thinking_off_unless_it_is_set(rote, model_copy):
     thought = {"<think>": {"Hmm": 8}, "Hmm": {"</think>": 8}, "</think>": {"\n\n": 8}, "\n\n": {"Sure": 8, "no": 7}}
-    make_bigram_model(model_copy, {START: {"<think>": 8, "yes": 7}} | thought)
+    add_tokens(make_bigram_model(model_copy, {START: {"<think>": 8, "yes": 7}} | thought), "yes", "no")
     template = "{{ messages[-1].content }}{{ ' off' if enable_thinking is false }}"
     update_json(model_copy / "tokenizer_config.json", chat_template=template)
     request = json.dumps({"prompt": "Go", "choices": ["yes"]})
@@ -274,14 +273,16 @@ def test_a_vocabulary_that_cannot_spell_the_answer_fails_the_row(rote, model_cop
     tokenizer = json.loads((model_copy / "tokenizer.json").read_text())
     tokenizer["model"]["vocab"]["~~"] = tokenizer["model"]["vocab"].pop("~")
     (model_copy / "tokenizer.json").write_text(json.dumps(tokenizer))
-    good, bad = answers(rote, model_copy, [{"choices": ["a~~"]}, {"choices": ["a~"]}], code=1)
-    assert good["text"] == "a~~" and "vocabulary" in bad["error"]["message"]
+    good, bad = answers(rote, model_copy, [{"schema": {"const": "a~~"}}, {"schema": {"const": "a~"}}], code=1)
+    assert good["text"] == '"a~~"' and "vocabulary" in bad["error"]["message"]
+    rows = [{"choices": ["a", "a~"]}, {"schema": {"enum": ["a", "a~"]}}]
+    assert all('no tokens for "a~"' in record["error"]["message"] for record in answers(rote, model_copy, rows, code=1))
 
 
 def test_check_records_constrained_cases_and_weighs_near_matches_among_allowed_tokens(rote, model_copy, tmp_path):
     suite = tmp_path / "suite.jsonl"
     suite.write_text('{"prompt": "Go", "expect": {"matches": "^(yes|no)$"}}')
-    make_bigram_model(model_copy, {START: {"Well": 20, "yes": 8, "no": 7.9375}})
+    add_tokens(make_bigram_model(model_copy, {START: {"Well": 20, "yes": 8, "no": 7.9375}}), "yes", "no")
     rote("check", suite, "--record", suite, "-m", model_copy, "--choice", "yes", "--choice", "no")
     assert "1 passed" in rote("check", suite, "-m", model_copy).stdout
     suite.write_text(suite.read_text().replace('"build":"', '"build":"another'))

@@ -8,7 +8,7 @@ from test_accuracy import ABSENT, DATA, EMBEDDING, HEAD, Model, assert_same_bits
 
 from tools.reference.accuracy import MAX_TOP_DIFFERENCE, Reference
 
-FAMILIES = ["mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3", "smollm3"]
+FAMILIES = ["mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3", "smollm3", "granite", "granitemoehybrid"]
 each_family = pytest.mark.parametrize("family", FAMILIES)
 SCHEDULES = [
     ["--max-batch", 1, "--no-prefix-cache"],
@@ -134,3 +134,53 @@ def test_gemma_in_float16_survives_a_residual_beyond_its_range(load):
 
     weights["model.norm.weight"][0] = np.nan
     assert "not finite" in model.refusal(model.copy(weights, np.float16))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"layer_types": ["mamba"]},
+        {"num_local_experts": 4},
+        {"num_local_experts": ABSENT},
+        {"position_embedding_type": "nope"},
+    ],
+)
+def test_granite_with_layers_that_rote_lacks_is_refused_by_name(load, change):
+    model = load("granitemoehybrid")
+    assert next(iter(change)) in model.refusal(model.copy(**change))
+
+
+def five_in_six_slide(model, window, context):
+    weights = read_weights(model.folder)
+    for name in [name for name in weights if ".layers.0." in name]:
+        weights |= {name.replace(".0.", f".{layer}."): weights[name] for layer in range(2, 6)}
+    keys = {"layer_types": ABSENT, "sliding_window_pattern": 6, "max_position_embeddings": context}
+    return model.copy(weights, num_hidden_layers=6, sliding_window=window, **keys)
+
+
+def test_sliding_layers_hold_only_their_window(rote, load):
+    context = 32768
+    folder = five_in_six_slide(load("gemma3_text"), 1024, context)
+    flags = ["--max-batch", 1, "--prefill-chunk", 2048, "--stats"]
+    held = rote("batch", "-m", folder, "-", *flags, input='{"prompt_token_ids":[1],"max_tokens":1}').stats()
+    bytes_per_token = 6 * 2 * 64 * 4
+    assert int(held["kv_tokens"]) >= context
+    assert context * bytes_per_token / 6 < int(held["kv_bytes"]) < 0.3 * context * bytes_per_token
+
+
+def test_freed_window_pages_change_no_bits_and_prefixes_are_still_shared(rote, load):
+    model = load("gemma3_text")
+    folder = five_in_six_slide(model, 24, 2048)
+    text = model.expected["token_ids"] * 8
+    prompts = [text[:700] + text[row : row + 20] for row in range(1, 7)]
+    rows = "".join(json.dumps({"prompt_token_ids": prompt}) + "\n" for prompt in prompts)
+
+    def run(*flags):
+        return rote("batch", "-m", folder, "-", "-n", 40, "--logprobs", 0, "--stats", *flags, input=rows)
+
+    # In one chunk, a prompt's pages are all held at once.
+    whole = run("--no-prefix-cache", "--prefill-chunk", 8192)
+    for flags in (["--max-batch", 1], ["--max-batch", 3], ["--max-batch", 6, "--kv-tokens", 800]):
+        tight = run("--prefill-chunk", 32, *flags)
+        assert tight.stdout == whole.stdout
+        assert int(tight.stats()["cached_prompt_tokens"]) >= 2 * 688

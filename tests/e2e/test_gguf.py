@@ -26,6 +26,8 @@ EXPRESSIBLE = {
     "gemma3_text": {"query_pre_attn_scalar": 64},
     "phi3": {},
     "smollm3": NO_WINDOW,
+    "granite": {},
+    "granitemoehybrid": {},
 }
 each_path = pytest.mark.parametrize("flags", [[], ["--stepwise"]], ids=["prompt", "decode"])
 KINDS = {"q8_0": Q8_0, "q4_0": Q4_0}

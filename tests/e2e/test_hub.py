@@ -413,7 +413,7 @@ def test_a_cache_that_cannot_be_written_works(client):
 @pytest.mark.parametrize("name", ["tokenizer_config.json", "generation_config.json"])
 def test_a_bare_404_is_not_remembered(client, hub, files, name):
     hub.faults["HEAD", name] = [404]
-    client.pull()
+    assert f"no {name}" in client.run().stderr
     client.run()
     assert contents(client.snapshot) == files
 

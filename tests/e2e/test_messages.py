@@ -125,6 +125,31 @@ def test_tools_calls_and_documents_that_the_template_drops_fail_the_request(rend
     assert "a tool call of message 2" in render([HI, call("{}"), HI], code=2).stderr
 
 
+def test_tools_that_a_system_message_switches_off_fail_the_request(render):
+    template = "{{ tools | tojson if '/override' not in messages[0].content }}{% for m in messages %}{{ m.content }}{% endfor %}"
+    render([say("system", "Be brief."), HI], template, template_args={"tools": TOOLS})
+    assert "the tools" in render([say("system", "/override"), HI], template_args={"tools": TOOLS}, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("message", "key"),
+    [
+        (say("user", "What?", images=["a.png"]), "images"),
+        (say("user", [{"type": "text", "text": "What?", "image": "a.png"}]), "image"),
+        (say("assistant", None, function_call={"name": "tide_table", "arguments": "{}"}), "function_call"),
+        (say("assistant", "Wait.", tool_call={"name": "tide_table"}), "tool_call"),
+        (say("assistant", None, refusal="I cannot."), "refusal"),
+    ],
+)
+def test_what_a_message_says_under_another_key_is_not_dropped(render, message, key):
+    assert f"the key {key}" in render([HI, message, HI], PICKY, code=2).stderr
+
+
+def test_a_messages_empty_keys_and_notes_change_nothing(render):
+    noted = say("user", [{"type": "text", "text": "Hi", "image": None}], images=[], refusal=None, country="Chile")
+    assert render([noted], PICKY).stdout == render([HI]).stdout
+
+
 def test_a_template_may_change_a_messages_text(render):
     assert render([say("user", ' "a" ')], "{{ messages[0].content|trim|upper|tojson }}").stdout == r'"\"A\""'
 

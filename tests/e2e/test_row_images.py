@@ -62,6 +62,18 @@ def test_pictures_that_the_model_is_not_given_are_named(batch, name, text):
     assert "no images" in batch(name, text, "--image-column", "").stderr.splitlines()[0]
 
 
+@pytest.mark.parametrize(
+    ("row", "flags"),
+    [
+        ({"text": "What?", "images": ["a.png"]}, ["--column", "text", "--row-keys", "data"]),
+        ({"prompt": "What?", "photo": {"path": "a.png", "bytes": None}}, []),
+        ({"prompt": "What?", "photos": [{"bytes": None, "path": "a.png"}]}, []),
+    ],
+)
+def test_pictures_as_data_sets_export_them_are_named(batch, row, flags):
+    assert "names pictures" in errors(batch("a.jsonl", lines([row]), *flags, code=1))[0]
+
+
 def test_a_row_without_its_image_is_not_described(batch):
     first, second = errors(batch("a.csv", "id,image\n1,a.png\n2,\n", *DESCRIBE, code=1))
     assert first is None and "no image" in second

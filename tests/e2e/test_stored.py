@@ -16,6 +16,15 @@ def folder(tmp_path):
 
 
 @pytest.fixture
+def settled(folder):
+    """Without the last row and its record. Its choice was made token by token, so it does not match."""
+    for name in ("rows.jsonl", "finished.jsonl"):
+        *others, choice = (folder / name).read_text().splitlines(keepends=True)
+        assert parse(choice)[0]["id"] == "choice"
+        (folder / name).write_text("".join(others))
+
+
+@pytest.fixture
 def resume(rote, folder):
     def resume(output, *flags, source="rows.jsonl", model=MODEL, **options):
         return rote("batch", source, "-o", output, "-m", model, *FLAGS, "--stats", *flags, cwd=folder, **options)
@@ -28,10 +37,13 @@ def counts(outcome):
 
 
 def answers(path):
-    """The records, less their hashes and the ids that are made from those."""
+    """The records, less their hashes, the ids that are made from those, and their tokens' texts."""
     records = [record for record in parse(path.read_text()) if "rote_journal" not in record]
     for record in records:
         del record["request_hash"]
+        for entry in record.get("logprobs", []):
+            for token in (entry, *entry["top"]):
+                token.pop("token", None)
         if "custom_id" in record:
             del record["id"], record["response"]["request_id"], record["response"]["body"]["id"]
     return records
@@ -42,15 +54,26 @@ def hashes(text):
 
 
 @pytest.mark.parametrize("source", ["rows.jsonl", "-"])
+@pytest.mark.usefixtures("settled")
 def test_finished_results_are_kept_and_get_todays_hashes(rote, resume, folder, source):
     output = folder / "finished.jsonl"
     before = answers(output)
-    outcome = resume(output, source=source, input=lines(rows()))
-    assert counts(outcome) == (0, RECORDS) and outcome.stderr.count(WARNING) == 1
+    outcome = resume(output, source=source, input=lines(rows()[:-1]))
+    assert counts(outcome) == (0, RECORDS - 1) and outcome.stderr.count(WARNING) == 1
     assert answers(output) == before
+    assert all(
+        "token" in token for entry in parse(output.read_text())[0]["logprobs"] for token in (entry, *entry["top"])
+    )
     assert hashes(output.read_text()) == hashes(rote("batch", folder / "rows.jsonl", "-m", MODEL, *FLAGS).stdout)
     again = resume(output)
-    assert counts(again) == (0, RECORDS) and WARNING not in again.stderr
+    assert counts(again) == (0, RECORDS - 1) and WARNING not in again.stderr
+
+
+def test_only_a_choice_that_was_made_token_by_token_runs_again(resume, folder):
+    *_, choice = (folder / "finished.jsonl").read_text().splitlines(keepends=True)
+    assert 'would drop 1 of the finished records, such as id "choice"' in resume("finished.jsonl", code=2).stderr
+    assert counts(resume("finished.jsonl", "--overwrite")) == (1, RECORDS - 1)
+    assert (folder / "finished.jsonl.dropped").read_text() == choice
 
 
 def test_an_interrupted_job_goes_on(resume, folder):
@@ -60,11 +83,12 @@ def test_an_interrupted_job_goes_on(resume, folder):
     assert all(record in answers(folder / "interrupted.jsonl") for record in journalled)
 
 
+@pytest.mark.usefixtures("settled")
 def test_a_migration_may_be_interrupted(resume, folder):
     """With the later rows missing, it ends before OUT is replaced, and leaves a journal of migrated records."""
     resume("finished.jsonl", source="-", input=lines(rows()[:4]), code=2)
     assert (folder / "finished.jsonl.partial").exists()
-    assert counts(resume("finished.jsonl")) == (0, RECORDS)
+    assert counts(resume("finished.jsonl")) == (0, RECORDS - 1)
     assert not (folder / "finished.jsonl.dropped").exists()
 
 

@@ -59,6 +59,29 @@ def test_running_out_while_thinking_is_an_error_that_keeps_the_thinking(rote, th
     assert rote("chat", "-m", thinker, "-n", 3, input="a\nb\n", code=1).stderr.count("still thinking") == 2
 
 
+def test_an_answer_that_ends_inside_its_thinking_is_an_error(rote, model_copy):
+    make_reciting_model(model_copy, "<think>", "Hmm", END, "</think>")
+    result = rote("run", "-m", model_copy, "--json", "2+2?", code=3).json()
+    assert (result["error"]["code"], result["reasoning"]) == ("truncated", "Hmm")
+
+
+@pytest.mark.parametrize(
+    ("start", "reasoning", "text"),
+    [
+        ("<think>So", "Hmm", "Four"),
+        ("The tag <think> is", None, "Hmm</think>Four"),
+        ("<think>a</think>b <think>", None, "Hmm</think>Four"),
+    ],
+)
+def test_a_continued_message_is_thinking_only_if_it_starts_so(rote, model_copy, start, reasoning, text):
+    add_tokens(make_reciting_model(model_copy, "Hmm", "</think>", "Four", END), "<think>", "</think>")
+    messages = [{"role": "user", "content": "2+2?"}, {"role": "assistant", "content": start}]
+    record = rote(
+        "batch", "-", "-m", model_copy, input=json.dumps({"messages": messages, "continue_final_message": True})
+    ).json()
+    assert (record.get("reasoning"), record["text"]) == (reasoning, text)
+
+
 def test_an_openai_row_keeps_the_thinking_that_ran_out(rote, thinker):
     body = {"messages": [{"role": "user", "content": "2+2?"}], "max_tokens": 3}
     row = json.dumps({"custom_id": "a", "url": "/v1/chat/completions", "body": body})

@@ -30,6 +30,17 @@ cc_test(
 )
 
 cc_test(
+    name = "label_search_test",
+    size = "small",
+    srcs = ["label_search_test.cc"],
+    deps = [
+        ":fake_tokenizer",
+        "//engine/answer",
+        "//tools/build:gtest_main",
+    ],
+)
+
+cc_test(
     name = "mutation_test",
     size = "medium",
     srcs = ["mutation_test.cc"],

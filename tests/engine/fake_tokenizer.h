@@ -1,8 +1,6 @@
 #ifndef ROTE_TESTS_ENGINE_FAKE_TOKENIZER_H_
 #define ROTE_TESTS_ENGINE_FAKE_TOKENIZER_H_
 
-#include <gtest/gtest.h>
-
 #include <array>
 #include <map>
 #include <string>
@@ -30,9 +28,11 @@ class FakeTokenizer : public Tokenizer {
     return entry->second;
   }
 
-  [[nodiscard]] std::vector<int32_t> Encode(const MarkedText& /*text*/, bool /*add_special*/) const override {
-    ADD_FAILURE() << "a generation encodes nothing";
-    return {};
+  // A token for each byte, which a test must have named.
+  [[nodiscard]] std::vector<int32_t> Encode(const MarkedText& text, bool /*add_special*/) const override {
+    std::vector<int32_t> tokens;
+    for (const char byte : text.text) tokens.push_back(ids_.at(std::string(1, byte)));
+    return tokens;
   }
   [[nodiscard]] int size() const override { return static_cast<int>(pieces_.size()); }
   [[nodiscard]] std::optional<int32_t> end_token() const override { return kEndOfText; }

@@ -5,21 +5,24 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <random>
 #include <set>
 #include <utility>
 #include <vector>
 
+#include "engine/schedule/paged_group.h"
 #include "kernels/sampling.h"
 
 namespace rote {
 namespace {
 
 constexpr int kVocab = 1000;
+constexpr int kLongestSpan = 40;
 
-// The fake model's KV for a token: a digest of it, its role, the same of every token before it, and the RoPE table.
-uint64_t KvOf(uint64_t previous_kv, int32_t token, Role role, int rope_offset) {
-  return MixBits(MixBits(previous_kv + 1 + rope_offset) + 2 * token + (role == Role::kPrompt ? 1 : 0));
+// The fake model's KV for a token: a digest of it, its role, the same of every token before it, and the variant.
+uint64_t KvOf(uint64_t previous_kv, int32_t token, Role role, int variant) {
+  return MixBits(MixBits(previous_kv + 1 + variant) + 2 * token + (role == Role::kPrompt ? 1 : 0));
 }
 
 // What an image adds to a token's KV. In a span that sees itself, that depends on where the span ends.
@@ -33,34 +36,74 @@ uint64_t ImageKv(std::span<const ImageSpan> images, int position) {
 
 int32_t SampleFrom(uint64_t kv) { return static_cast<int32_t>(kv % kVocab); }
 
-// A sequence, and what it gives when run alone with no pages or scheduler.
-struct Job {
-  Job(std::vector<int32_t> prompt_tokens, int max_tokens, int stop_after, int short_length = 0,
-      std::vector<ImageSpan> spans = {})
-      : prompt(std::move(prompt_tokens)),
-        images(std::move(spans)),
-        max_length(static_cast<int>(prompt.size()) + max_tokens) {
-    std::vector<int32_t> tokens = prompt;
-    while (std::ssize(tokens) < max_length) {
-      const int rope_offset = std::ssize(tokens) > short_length ? short_length : 0;
-      std::vector<uint64_t>& table = kv[rope_offset];
-      for (size_t at = table.size(); at < tokens.size(); ++at) {
-        const Role role = at < prompt.size() ? Role::kPrompt : Role::kGenerated;
-        table.push_back(KvOf(at > 0 ? table.back() : 0, tokens[at], role, rope_offset) +
-                        ImageKv(images, static_cast<int>(at)));
-      }
-      tokens.push_back(SampleFrom(table.back()));
-    }
-    answer.assign(tokens.begin() + std::ssize(prompt), tokens.begin() + std::ssize(prompt) + stop_after);
+class Random {
+ public:
+  explicit Random(int seed) : engine_(seed) {}
+
+  int Between(int low, int high) { return low + static_cast<int>(engine_() % (high - low + 1)); }
+  bool OneIn(int times) { return Between(1, times) == 1; }
+
+  std::vector<int32_t> Extend(std::vector<int32_t> tokens, int count) {
+    for (; count > 0; --count) tokens.push_back(Between(0, kVocab - 1));
+    return tokens;
   }
 
-  std::vector<int32_t> prompt;
+ private:
+  std::mt19937_64 engine_;
+};
+
+struct Setting {
+  SchedulerLimits limits;
+  int pages = 0;
+  std::vector<int> windows = {0};  // By cache group.
+  int short_length = 0;            // A longer sequence has another variant.
+  bool has_detours = false;        // Some tokens pause their sequence, which then tries branches and is rewound.
+
+  [[nodiscard]] int VariantAt(int length) const { return length > short_length ? short_length : 0; }
+  [[nodiscard]] int longest_piece() const {
+    return std::max({limits.prompt_rows, limits.generated_rows, kLongestSpan});
+  }
+  // A window group gets so few pages that it runs out first.
+  [[nodiscard]] int PagesOf(size_t group) const {
+    return windows[group] == 0 ? pages : std::min(pages, PagedGroup::WindowPages(windows[group], longest_piece()));
+  }
+};
+
+// A sequence, and what it gives when run alone with no pages or scheduler.
+struct Job {
+  Job(std::vector<int32_t> prompt, int max_tokens, int stop_after, const Setting& setting = {},
+      std::vector<ImageSpan> spans = {})
+      : tokens(std::move(prompt)),
+        images(std::move(spans)),
+        prompt_length(static_cast<int>(tokens.size())),
+        max_length(prompt_length + max_tokens),
+        next_scored(prompt_length - 1) {
+    while (length() < prompt_length + stop_after) tokens.push_back(SampleFrom(Kv(setting.VariantAt(length())).back()));
+    answer.assign(tokens.begin() + prompt_length, tokens.end());
+    tokens.resize(prompt_length);
+  }
+
+  [[nodiscard]] int length() const { return static_cast<int>(tokens.size()); }
+
+  [[nodiscard]] std::vector<uint64_t> Kv(int variant) const {
+    std::vector<uint64_t> kv;
+    for (int at = 0; at < length(); ++at) {
+      const Role role = at < prompt_length ? Role::kPrompt : Role::kGenerated;
+      kv.push_back(KvOf(at > 0 ? kv.back() : 0, tokens[at], role, variant) + ImageKv(images, at));
+    }
+    return kv;
+  }
+
+  std::vector<int32_t> tokens;  // As the scheduler should have them.
   std::vector<ImageSpan> images;
+  int prompt_length;
   int max_length;
-  std::map<int, std::vector<uint64_t>> kv;  // By RoPE offset, of every token that may be computed.
-  std::vector<int32_t> answer;              // Shorter than max_length allows if it stops early.
+  int next_scored;
+  std::vector<int32_t> answer;  // Shorter than max_length allows if it stops early.
   std::vector<int32_t> output;
-  int samples_scheduled = 0;
+  int grows_to = 0;  // 0 during a detour.
+  int branches_left = 0;
+  int scheduled_to = 0;  // The end of the last position that was sampled, or is in flight.
 };
 
 struct Totals {
@@ -71,16 +114,25 @@ struct Totals {
   int64_t pages_shared_as_written = 0;
   int64_t oversized_spans = 0;
   int64_t split_causal_spans = 0;
+  int64_t branches = 0;
+  int64_t scored_prompt_tokens = 0;
 };
 
 // Drives a scheduler as the engine does, runs its plans on pages of fake KV, and checks every step.
 class Simulation {
  public:
-  Simulation(const SchedulerLimits& limits, bool overlap, Totals& totals)
-      : limits_(limits), overlap_(overlap), totals_(&totals), scheduler_(limits), slots_(limits.pages * kPageTokens) {}
+  Simulation(const Setting& setting, bool overlap, Totals& totals)
+      : setting_(setting),
+        limits_(setting.limits),
+        overlap_(overlap),
+        totals_(&totals),
+        scheduler_(limits_, GroupsOf(setting)) {
+    for (size_t group = 0; group < setting.windows.size(); ++group)
+      slots_.emplace_back(setting.PagesOf(group) * kPageTokens);
+  }
 
   void Add(Job job) {
-    const SequenceId id = scheduler_.Add(job.prompt, job.max_length, job.images);
+    const SequenceId id = scheduler_.Add(job.tokens, job.images, Follow(job, job.next_scored, job.max_length));
     jobs_.emplace(id, std::move(job));
   }
 
@@ -104,22 +156,52 @@ class Simulation {
 
   void RunToEnd() {
     while (!idle() && !testing::Test::HasFailure()) Step();
-    EXPECT_EQ(scheduler_.available_pages(), limits_.pages);
+    for (size_t group = 0; group < slots_.size(); ++group) EXPECT_EQ(UsedPages(group), 0);
     EXPECT_EQ(scheduler_.waiting(), 0);
   }
 
+  [[nodiscard]] int UsedPages(size_t group) const { return setting_.PagesOf(group) - scheduler_.available(group); }
   [[nodiscard]] bool idle() const { return jobs_.empty(); }
   [[nodiscard]] const SchedulerCounters& counters() const { return scheduler_.counters(); }
 
  private:
   static int End(const StepPiece& piece) { return piece.first_position + piece.count; }
 
-  static std::span<const int32_t> PagesOf(const StepPlan& plan, const StepPiece& piece) {
-    return std::span(plan.pages).subspan(piece.page_table, CeilDiv(End(piece), kPageTokens));
+  static std::vector<std::unique_ptr<CacheGroup>> GroupsOf(const Setting& setting) {
+    std::vector<std::unique_ptr<CacheGroup>> groups;
+    for (const int window : setting.windows) {
+      groups.push_back(std::make_unique<PagedGroup>(window, setting.longest_piece(),
+                                                    PagePool(setting.PagesOf(groups.size()), /*frugal=*/false)));
+    }
+    return groups;
   }
 
-  uint64_t& Slot(const StepPlan& plan, const StepPiece& piece, int position) {
-    return slots_.at(PagesOf(plan, piece)[position / kPageTokens] * kPageTokens + position % kPageTokens);
+  // The first position that a piece reads in this group.
+  [[nodiscard]] int FirstSeen(const StepPiece& piece, size_t group) const {
+    const int window = setting_.windows[group];
+    return window > 0 ? std::max(piece.first_position - window + 1, 0) : 0;
+  }
+
+  static int32_t PageOf(const StepPlan& plan, const StepPiece& piece, size_t group, int position) {
+    return plan.pages.at(group).at(piece.page_table + position / kPageTokens);
+  }
+
+  uint64_t& Slot(const StepPlan& plan, const StepPiece& piece, size_t group, int position) {
+    return slots_[group].at(PageOf(plan, piece, group, position) * kPageTokens + position % kPageTokens);
+  }
+
+  Course Follow(Job& job, int first_scored, int grows_to) const {
+    job.next_scored = job.scheduled_to = first_scored;
+    job.grows_to = job.length() <= setting_.short_length ? std::min(grows_to, setting_.short_length + 1) : grows_to;
+    return {.first_scored = first_scored, .grows_to = job.grows_to, .variant = setting_.VariantAt(job.length())};
+  }
+
+  void Continue(SequenceId id, int kept, const std::vector<int32_t>& tokens, int first_scored, int grows_to) {
+    Job& job = jobs_.at(id);
+    job.tokens.resize(kept);
+    job.tokens.insert(job.tokens.end(), tokens.begin(), tokens.end());
+    scheduler_.Continue(id, kept, tokens, Follow(job, first_scored, grows_to));
+    if (id == oldest_) oldest_ = -1;
   }
 
   void Remove(SequenceId id) {
@@ -130,14 +212,17 @@ class Simulation {
   void CheckBudgets(const StepPlan& plan) {
     std::map<Role, int> rows;
     std::set<SequenceId> sequences;
+    int sampled = 0;
     for (const StepPiece& piece : plan.pieces) {
       ASSERT_TRUE(jobs_.contains(piece.sequence)) << "a removed sequence is scheduled";
       ASSERT_TRUE(sequences.insert(piece.sequence).second) << "a sequence has two pieces";
       ASSERT_GT(piece.count, 0);
       ASSERT_LT(End(piece), jobs_.at(piece.sequence).max_length);
-      ASSERT_LE(piece.page_table + CeilDiv(End(piece), kPageTokens), std::ssize(plan.pages));
+      ASSERT_LE(piece.sampled, piece.count);
       rows[piece.role] += piece.count;
+      sampled += piece.sampled;
     }
+    EXPECT_LE(sampled, limits_.sampled_rows);
     EXPECT_TRUE(std::ranges::is_sorted(plan.pieces, {}, &StepPiece::role)) << "generated pieces come first";
     EXPECT_LE(std::ssize(sequences), limits_.sequences);
     if (rows[Role::kPrompt] > limits_.prompt_rows) {
@@ -169,43 +254,53 @@ class Simulation {
   void CheckOldestAdvances(const StepPlan& plan) {
     if (idle()) return;
     const auto& [id, job] = *jobs_.begin();
-    if (std::ssize(job.prompt) + job.samples_scheduled == job.max_length) return;
+    const bool waits_for_a_commit =
+        job.grows_to > 0 ? job.scheduled_to + 1 == job.grows_to : job.scheduled_to == job.length();
+    if (waits_for_a_commit) return;
     const auto piece = std::ranges::find(plan.pieces, id, &StepPiece::sequence);
     ASSERT_TRUE(piece != plan.pieces.end()) << "the oldest sequence is left out";
-    if (id == oldest_ && piece->rope_offset == oldest_rope_offset_) {
+    if (id == oldest_) {
       EXPECT_EQ(piece->first_position, oldest_end_) << "the oldest sequence started again";
     }
     oldest_ = id;
-    oldest_rope_offset_ = piece->rope_offset;
     oldest_end_ = End(*piece);
   }
 
   void CheckPageCount(const StepPlan& plan) {
-    int needed = 0;
-    for (const auto& [id, job] : jobs_) {
-      needed += CeilDiv(static_cast<int>(job.prompt.size()) + job.samples_scheduled, kPageTokens);
+    for (size_t group = 0; group < slots_.size(); ++group) {
+      const int window = setting_.windows[group];
+      int needed = 0;
+      for (const auto& [id, job] : jobs_) {
+        const int all = PagesFor(std::max(job.length(), job.scheduled_to + 1));
+        needed += window > 0 ? std::min(all, PagedGroup::WindowPages(window, setting_.longest_piece())) : all;
+      }
+      EXPECT_LE(UsedPages(group), needed) << "a page leaked";
+      std::set<int32_t> read;
+      for (const StepPiece& piece : plan.pieces) {
+        for (int at = FirstSeen(piece, group); at < End(piece); ++at) read.insert(PageOf(plan, piece, group, at));
+      }
+      EXPECT_GE(UsedPages(group), std::ssize(read)) << "a page in use counts as available";
     }
-    const int used = limits_.pages - scheduler_.available_pages();
-    EXPECT_LE(used, needed) << "a page leaked";
-    EXPECT_GE(used, std::ssize(std::set(plan.pages.begin(), plan.pages.end()))) << "a page in use counts as available";
   }
 
   // A write to a page that only the cache or a sequence outside this step holds shows when that page is next read.
   void CheckWrittenPagesAreOwn(const StepPlan& plan) {
-    std::set<int32_t> held;
-    std::map<int32_t, bool> written;  // Whether it is now full of prompt tokens, so that later prompts may share it.
-    for (const StepPiece& piece : plan.pieces) {
-      const std::span<const int32_t> pages = PagesOf(plan, piece);
-      for (int index = 0; index < std::ssize(pages); ++index) {
+    for (size_t group = 0; group < slots_.size(); ++group) {
+      std::set<int32_t> held;
+      std::map<int32_t, bool> written;  // Whether it is now full of prompt tokens, so that later prompts may share it.
+      for (const StepPiece& piece : plan.pieces) {
         const bool is_prompt = piece.role == Role::kPrompt;
-        if (index >= piece.first_position / kPageTokens) {
-          ASSERT_FALSE(held.contains(pages[index])) << "a shared page is written";
-          written[pages[index]] = is_prompt && index < End(piece) / kPageTokens;
-        } else if (written.contains(pages[index])) {
-          ASSERT_TRUE(is_prompt && written[pages[index]]) << "an unfinished page is shared";
-          ++totals_->pages_shared_as_written;
+        for (int index = FirstSeen(piece, group) / kPageTokens; index < PagesFor(End(piece)); ++index) {
+          const int32_t page = PageOf(plan, piece, group, index * kPageTokens);
+          if (index >= piece.first_position / kPageTokens) {
+            ASSERT_FALSE(held.contains(page)) << "a shared page is written";
+            written[page] = is_prompt && index < End(piece) / kPageTokens;
+          } else if (written.contains(page)) {
+            ASSERT_TRUE(is_prompt && written[page]) << "an unfinished page is shared";
+            ++totals_->pages_shared_as_written;
+          }
+          held.insert(page);
         }
-        held.insert(pages[index]);
       }
     }
   }
@@ -215,25 +310,33 @@ class Simulation {
     for (const StepPiece& piece : plan.pieces) {
       for (int position = piece.first_position; position < End(piece); ++position, ++entry) {
         const int32_t token = *entry < 0 ? samples_.at(~*entry) : *entry;
-        Slot(plan, piece, position) =
-            KvOf(position > 0 ? Slot(plan, piece, position - 1) : 0, token, piece.role, piece.rope_offset) +
-            ImageKv(jobs_.at(piece.sequence).images, position);
+        for (size_t group = 0; group < slots_.size(); ++group) {
+          Slot(plan, piece, group, position) =
+              KvOf(position > 0 ? Slot(plan, piece, group, position - 1) : 0, token, piece.role, piece.variant) +
+              ImageKv(jobs_.at(piece.sequence).images, position);
+        }
       }
+      if (piece.sampled > 0) jobs_.at(piece.sequence).scheduled_to = End(piece);
       if (piece.role == Role::kPrompt) totals_->prompt_tokens += piece.count;
-      if (piece.role == Role::kGenerated && piece.count > 1) ++totals_->replayed_pieces;
+      if (piece.role == Role::kGenerated && piece.count > 1 && piece.sampled == 0) ++totals_->replayed_pieces;
     }
   }
 
   void AttendAndSample(const StepPlan& plan) {
     samples_.clear();
     for (const StepPiece& piece : plan.pieces) {
-      if (piece.sampled > 0) samples_.push_back(SampleFrom(Slot(plan, piece, End(piece) - 1)));
+      for (int at = End(piece) - piece.sampled; at < End(piece); ++at)
+        samples_.push_back(SampleFrom(Slot(plan, piece, 0, at)));
       const auto job = jobs_.find(piece.sequence);
       if (job == jobs_.end()) continue;
-      job->second.samples_scheduled += piece.sampled;
-      for (int position = 0; position < End(piece); ++position) {
-        ASSERT_EQ(Slot(plan, piece, position), job->second.kv.at(piece.rope_offset).at(position))
-            << "sequence " << piece.sequence << " reads another token or role at position " << position;
+      ASSERT_EQ(piece.variant, setting_.VariantAt(job->second.length()));
+      const std::vector<uint64_t> kv = job->second.Kv(piece.variant);
+      for (size_t group = 0; group < slots_.size(); ++group) {
+        for (int position = FirstSeen(piece, group); position < End(piece); ++position) {
+          if (Slot(plan, piece, group, position) == kv.at(position)) continue;
+          FAIL() << "sequence " << piece.sequence << " reads another token or role at position " << position
+                 << " of group " << group;
+        }
       }
     }
   }
@@ -243,48 +346,64 @@ class Simulation {
     scheduler_.Commit(plan, samples_);
     auto sample = samples_.begin();
     for (const StepPiece& piece : plan.pieces) {
-      if (piece.sampled == 0) continue;
-      const int32_t token = *sample++;
-      if (!jobs_.contains(piece.sequence)) {
-        ++totals_->discarded_samples;
-        continue;
+      for (int position = End(piece) - piece.sampled; position < End(piece); ++position, ++sample) {
+        if (jobs_.contains(piece.sequence)) {
+          Take(piece.sequence, position, *sample);
+        } else {
+          ++totals_->discarded_samples;
+        }
       }
-      Job& job = jobs_.at(piece.sequence);
-      job.output.push_back(token);
-      if (job.output.size() < job.answer.size()) continue;
-      EXPECT_EQ(job.output, job.answer);
-      ++totals_->answers;
-      Remove(piece.sequence);
     }
   }
 
+  // A detour starts with the row that gives the answer's next token, and ends by going on with that token.
+  void Take(SequenceId id, int position, int32_t token) {
+    Job& job = jobs_.at(id);
+    ASSERT_EQ(position, job.next_scored++) << "a position is scored twice, or not at all";
+    if (position + 1 < job.prompt_length) ++totals_->scored_prompt_tokens;
+    if (position + 1 < job.length()) return;
+    if (job.branches_left == 0) {
+      job.output.push_back(token);
+      job.branches_left = job.grows_to == 0 ? random_.Between(1, 4) : 0;
+    }
+    if (job.output.size() == job.answer.size()) {
+      EXPECT_EQ(job.output, job.answer);
+      ++totals_->answers;
+      return Remove(id);
+    }
+    if (job.grows_to == 0) return TakeDetour(id, job);
+
+    job.tokens.push_back(token);
+    const bool pauses = setting_.has_detours && token % 7 == 0;
+    if (pauses) {
+      scheduler_.Pause(id);
+      job.grows_to = 0;
+    }
+    if (position + 1 == setting_.short_length)
+      Continue(id, job.length(), {}, position + 1, pauses ? 0 : job.max_length);
+  }
+
+  void TakeDetour(SequenceId id, Job& job) {
+    const int base = job.prompt_length + static_cast<int>(job.output.size()) - 1;
+    if (--job.branches_left == 0) return Continue(id, base, {job.output.back()}, base, job.max_length);
+    const int kept = random_.Between(base, std::min(job.length(), job.max_length - 2));
+    const std::vector<int32_t> branch = random_.Extend({}, random_.Between(1, job.max_length - 1 - kept));
+    Continue(id, kept, branch, random_.Between(base, kept + static_cast<int>(branch.size()) - 1), 0);
+    ++totals_->branches;
+  }
+
+  Setting setting_;
   SchedulerLimits limits_;
   bool overlap_;
   Totals* totals_;
   Scheduler scheduler_;
+  Random random_{0};
   std::map<SequenceId, Job> jobs_;
-  std::vector<uint64_t> slots_;  // [pages, kPageTokens]
+  std::vector<std::vector<uint64_t>> slots_;  // By group: [pages, kPageTokens]
   StepPlan in_flight_;
   std::vector<int32_t> samples_;  // The last step's.
   SequenceId oldest_ = -1;
   int oldest_end_ = 0;
-  int oldest_rope_offset_ = 0;
-};
-
-class Random {
- public:
-  explicit Random(int seed) : engine_(seed) {}
-
-  int Between(int low, int high) { return low + static_cast<int>(engine_() % (high - low + 1)); }
-  bool OneIn(int times) { return Between(1, times) == 1; }
-
-  std::vector<int32_t> Extend(std::vector<int32_t> tokens, int count) {
-    for (; count > 0; --count) tokens.push_back(Between(0, kVocab - 1));
-    return tokens;
-  }
-
- private:
-  std::mt19937_64 engine_;
 };
 
 // The tokens decide where spans start, so prompts that share text share spans, though not always the image or its end.
@@ -294,7 +413,7 @@ std::vector<ImageSpan> RandomSpans(Random& random, std::span<const int32_t> prom
   for (int first = 0; first < length; ++first) {
     if (prompt[first] % 19 != 0) continue;
     spans.push_back({.first = first,
-                     .count = std::min(1 + prompt[first] % 40, length - first),
+                     .count = std::min(1 + prompt[first] % kLongestSpan, length - first),
                      .digest = {0, 0, 0, random.OneIn(6) ? 1U : 0U},
                      .sees_itself = prompt[first] % 3 != 0});
     first = spans.back().end() - 1;
@@ -304,9 +423,8 @@ std::vector<ImageSpan> RandomSpans(Random& random, std::span<const int32_t> prom
 
 // Starts with part of an earlier text and adds its own to `texts`. These include answers, as a chat's next turn does,
 // and pages that recur after another beginning: the cache must supply neither.
-Job RandomJob(Random& random, const SchedulerLimits& limits, bool has_images,
-              std::vector<std::vector<int32_t>>& texts) {
-  const int kv_tokens = limits.pages * kPageTokens;
+Job RandomJob(Random& random, const Setting& setting, bool has_images, std::vector<std::vector<int32_t>>& texts) {
+  const int kv_tokens = setting.pages * kPageTokens;
   std::vector<int32_t> prompt = texts[random.Between(0, static_cast<int>(texts.size()) - 1)];
   if (random.OneIn(2)) prompt.resize(random.Between(1, static_cast<int>(prompt.size())));
   if (random.OneIn(8)) prompt[0] = random.Between(0, kVocab - 1);
@@ -315,8 +433,8 @@ Job RandomJob(Random& random, const SchedulerLimits& limits, bool has_images,
 
   const int max_tokens = std::min(random.Between(1, 4 * kPageTokens), kv_tokens + 1 - static_cast<int>(prompt.size()));
   const int stop_after = random.OneIn(2) ? max_tokens : random.Between(1, max_tokens);
-  Job job(prompt, max_tokens, stop_after, limits.short_length,
-          has_images ? RandomSpans(random, prompt) : std::vector<ImageSpan>());
+  Job job(prompt, max_tokens, stop_after, setting, has_images ? RandomSpans(random, prompt) : std::vector<ImageSpan>());
+  if (random.OneIn(4)) job.next_scored = random.Between(0, job.next_scored);
   prompt.insert(prompt.end(), job.answer.begin(), job.answer.end());
   texts.push_back(std::move(prompt));
   return job;
@@ -325,29 +443,40 @@ Job RandomJob(Random& random, const SchedulerLimits& limits, bool has_images,
 // The parameter says whether a step is scheduled before the last is committed.
 class SchedulerTest : public testing::TestWithParam<bool> {};
 
-TEST_P(SchedulerTest, RandomJobsGiveWhatTheyGiveAlone) {
+Setting RandomSetting(Random& random, bool has_windows) {
+  SchedulerLimits limits{.sequences = random.Between(1, 8),
+                         .prompt_rows = random.OneIn(8) ? 1 : random.Between(2, has_windows ? 50 : 100),
+                         .prefix_cache = !random.OneIn(5)};
+  limits.generated_rows = limits.sequences + (random.OneIn(4) ? 0 : random.Between(1, 20));
+  limits.sampled_rows = limits.generated_rows + kLongestSpan;
+  Setting setting{.limits = limits,
+                  .pages = random.Between(1, has_windows ? 40 : 24),
+                  .short_length = random.OneIn(3) ? random.Between(2, 6 * kPageTokens) : 0,
+                  .has_detours = random.OneIn(2)};
+  if (has_windows) setting.windows = {random.Between(2, 50), random.OneIn(3) ? random.Between(2, 100) : 0};
+  return setting;
+}
+
+void RunRandomJobs(bool overlap, bool has_windows) {
   Totals totals;
   SchedulerCounters counters;
-  for (int seed = 0; seed < 800; ++seed) {
+  for (int seed = 0; seed < 400; ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Random random(seed);
-    SchedulerLimits limits{.sequences = random.Between(1, 8),
-                           .prompt_rows = random.OneIn(8) ? 1 : random.Between(2, 100),
-                           .pages = random.Between(1, 24),
-                           .prefix_cache = !random.OneIn(5),
-                           .short_length = random.OneIn(3) ? random.Between(2, 6 * kPageTokens) : 0};
-    limits.generated_rows = limits.sequences + (random.OneIn(4) ? 0 : random.Between(1, 20));
-    Simulation simulation(limits, GetParam(), totals);
-    std::vector<std::vector<int32_t>> texts = {random.Extend({}, 3), random.Extend({}, 3 * kPageTokens)};
+    const Setting setting = RandomSetting(random, has_windows);
+    Simulation simulation(setting, overlap, totals);
+    std::vector<std::vector<int32_t>> texts = {random.Extend({}, 3),
+                                               random.Extend({}, (has_windows ? 12 : 3) * kPageTokens)};
     const int longest_pause = random.Between(1, 40);
     for (int job = 0; job < 30; ++job) {
-      simulation.Add(RandomJob(random, limits, /*has_images=*/seed % 2 == 1, texts));
-      for (int steps = random.Between(0, longest_pause); steps > 0 && !HasFailure(); --steps) simulation.Step();
+      simulation.Add(RandomJob(random, setting, /*has_images=*/seed % 2 == 1, texts));
+      for (int steps = random.Between(0, longest_pause); steps > 0 && !testing::Test::HasFailure(); --steps)
+        simulation.Step();
       if (random.OneIn(8)) simulation.RemoveAny(random.Between(0, 3));
     }
     simulation.RunToEnd();
-    if (HasFailure()) return;
-    if (!limits.prefix_cache) {
+    if (testing::Test::HasFailure()) return;
+    if (!setting.limits.prefix_cache) {
       EXPECT_EQ(simulation.counters().cached_tokens, 0);
     }
     counters.cached_tokens += simulation.counters().cached_tokens;
@@ -355,14 +484,61 @@ TEST_P(SchedulerTest, RandomJobsGiveWhatTheyGiveAlone) {
   }
 
   // The hard cases did occur.
-  EXPECT_GT(totals.answers, 10000);
+  EXPECT_GT(totals.answers, 5000);
   EXPECT_GT(counters.preemptions, 100);
   EXPECT_GT(counters.cached_tokens, 10000);
   EXPECT_GT(totals.replayed_pieces, 100);
   EXPECT_GT(totals.pages_shared_as_written, 10);
   EXPECT_GT(totals.oversized_spans, 100);
   EXPECT_GT(totals.split_causal_spans, 100);
-  EXPECT_EQ(totals.discarded_samples > 0, GetParam());
+  EXPECT_GT(totals.branches, 1000);
+  EXPECT_GT(totals.scored_prompt_tokens, 10000);
+  EXPECT_EQ(totals.discarded_samples > 0, overlap);
+}
+
+TEST_P(SchedulerTest, RandomJobsGiveWhatTheyGiveAlone) { RunRandomJobs(GetParam(), /*has_windows=*/false); }
+TEST_P(SchedulerTest, RandomJobsGiveWhatTheyGiveAloneWithWindowGroups) {
+  RunRandomJobs(GetParam(), /*has_windows=*/true);
+}
+
+Setting PlainSetting(int sequences, int prompt_rows, int pages, std::vector<int> windows = {0}) {
+  return {.limits = {.sequences = sequences,
+                     .prompt_rows = prompt_rows,
+                     .generated_rows = sequences,
+                     .sampled_rows = sequences},
+          .pages = pages,
+          .windows = std::move(windows)};
+}
+
+TEST_P(SchedulerTest, ALongSequenceHoldsOnlyItsWindowAndIsResumedFromIt) {
+  constexpr int kPrompt = 100 * kPageTokens + 1;
+  constexpr int kWindow = 4 * kPageTokens;
+  Totals totals;
+  Simulation simulation(PlainSetting(1, 50, 128, {0, kWindow}), GetParam(), totals);
+  const Job job(Random(0).Extend({}, kPrompt), 20, 20);
+  simulation.Add(job);
+  while (totals.prompt_tokens < kPrompt) simulation.Step();
+  simulation.Step();
+  EXPECT_EQ(simulation.UsedPages(0), PagesFor(kPrompt));
+  EXPECT_EQ(simulation.UsedPages(1), PagesFor(kWindow + PagedGroup::kRewindTokens) + 1);
+  simulation.Add(job);
+  simulation.RunToEnd();
+  EXPECT_EQ(totals.prompt_tokens, kPrompt + 1);
+}
+
+TEST(PagePoolTest, AFrugalPoolTouchesFewPagesHoweverManyPromptsItSees) {
+  for (const bool frugal : {false, true}) {
+    PagePool pool(5000, frugal);
+    int32_t highest = 0;
+    for (uint64_t prompt = 0; prompt < 4000; ++prompt) {
+      const int32_t page = pool.Allocate();
+      pool.Publish(page, {prompt});
+      pool.Release(page);
+      highest = std::max(highest, page);
+    }
+    EXPECT_EQ(highest, frugal ? 256 : 3999);
+    EXPECT_TRUE(pool.Find({3800}));
+  }
 }
 
 TEST_P(SchedulerTest, APrefixThatAllRowsShareIsComputedOnce) {
@@ -373,9 +549,7 @@ TEST_P(SchedulerTest, APrefixThatAllRowsShareIsComputedOnce) {
     for (const int prompt_rows : {1, 17, 4096}) {
       SCOPED_TRACE(testing::Message() << sequences << " sequences, " << prompt_rows << " prompt rows");
       Totals totals;
-      Simulation simulation(
-          {.sequences = sequences, .prompt_rows = prompt_rows, .generated_rows = sequences, .pages = 16}, GetParam(),
-          totals);
+      Simulation simulation(PlainSetting(sequences, prompt_rows, 16, {0, 2 * kPageTokens}), GetParam(), totals);
       Random random(0);
       const std::vector<int32_t> prefix = random.Extend({}, kPrefix);
       for (int row = 0; row < kRows; ++row) simulation.Add(Job(random.Extend(prefix, kOwn), 5, 5));
@@ -391,10 +565,10 @@ TEST_P(SchedulerTest, APrefixHitEndsBeforeAnImageThatItCannotCover) {
   constexpr int kImageEnd = 3 * kPageTokens + 4;
   const auto cached_tokens = [&](uint64_t second_image, int second_length) {
     Totals totals;
-    Simulation simulation({.sequences = 1, .prompt_rows = 7, .generated_rows = 1, .pages = 16}, GetParam(), totals);
+    Simulation simulation(PlainSetting(1, 7, 16), GetParam(), totals);
     for (const auto& [image, length] : {std::pair(uint64_t{0}, 5 * kPageTokens), {second_image, second_length}}) {
       const ImageSpan span{.first = 20, .count = kImageEnd - 20, .digest = {0, 0, 0, image}, .sees_itself = true};
-      simulation.Add(Job(std::vector<int32_t>(length, 1), 1, 1, /*short_length=*/0, {span}));
+      simulation.Add(Job(std::vector<int32_t>(length, 1), 1, 1, {}, {span}));
     }
     simulation.RunToEnd();
     return simulation.counters().cached_tokens;
@@ -406,7 +580,7 @@ TEST_P(SchedulerTest, APrefixHitEndsBeforeAnImageThatItCannotCover) {
 
 TEST_P(SchedulerTest, TheCacheForgetsAPromptFromItsEnd) {
   Totals totals;
-  Simulation simulation({.sequences = 1, .prompt_rows = 100, .generated_rows = 1, .pages = 4}, GetParam(), totals);
+  Simulation simulation(PlainSetting(1, 100, 4), GetParam(), totals);
   Random random(0);
   const Job four_pages(random.Extend({}, 4 * kPageTokens), 1, 1);
   const Job two_pages(random.Extend({}, 2 * kPageTokens), 1, 1);

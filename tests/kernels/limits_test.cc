@@ -74,7 +74,7 @@ Table SampleRows(Backend& backend, Matrix logits, int first_row) {
   const Buffer device_tokens = ToDevice(backend, std::vector<int32_t>(logits.rows, kNonFiniteLogits));
   const Buffer device_logprobs = ToDevice(backend, std::vector<SampleLogprobs>(logits.rows));
   backend.Sample(logits, device_rows.data<SampleRow>(), seen.data<SeenToken>(), device_tokens.data<int32_t>(),
-                 device_logprobs.data<SampleLogprobs>());
+                 device_logprobs.data<SampleLogprobs>(), /*probes=*/nullptr);
   const auto tokens = ToHost<int32_t>(backend, device_tokens.data(), logits.rows);
   const auto logprobs = ToHost<SampleLogprobs>(backend, device_logprobs.data(), logits.rows);
   Table results(logits.rows, 2);

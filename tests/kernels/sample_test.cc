@@ -134,9 +134,11 @@ class SampleTest : public OpTest {
   struct Results {
     std::vector<int32_t> tokens;
     std::vector<SampleLogprobs> logprobs;
+    std::vector<TokenLogprob> probes;
   };
 
-  Results Sample(const Table& logits, const std::vector<SampleRow>& rows, const std::vector<SeenToken>& seen = {}) {
+  Results Sample(const Table& logits, const std::vector<SampleRow>& rows, const std::vector<SeenToken>& seen = {},
+                 const std::vector<TokenLogprob>& probes = {}) {
     if (std::exchange(reserved_vocab_, logits.cols) != logits.cols) {
       Reserve(backend(), {.activations = backend().ActivationType(DType::kBF16),
                           .rows = kMaxRows,
@@ -152,10 +154,12 @@ class SampleTest : public OpTest {
     const Buffer device_seen = ToDevice(backend(), seen);
     const Buffer tokens = ToDevice(backend(), std::vector<int32_t>(rows.size(), -99));
     const Buffer logprobs = ToDevice(backend(), std::vector(rows.size() * sizeof(SampleLogprobs), std::byte{0xff}));
+    const Buffer device_probes = ToDevice(backend(), probes);
     backend().Sample(device_logits.matrix(), device_rows.data<SampleRow>(), device_seen.data<SeenToken>(),
-                     tokens.data<int32_t>(), logprobs.data<SampleLogprobs>());
+                     tokens.data<int32_t>(), logprobs.data<SampleLogprobs>(), device_probes.data<TokenLogprob>());
     return {ToHost<int32_t>(backend(), tokens.data(), rows.size()),
-            ToHost<SampleLogprobs>(backend(), logprobs.data(), rows.size())};
+            ToHost<SampleLogprobs>(backend(), logprobs.data(), rows.size()),
+            ToHost<TokenLogprob>(backend(), device_probes.data(), probes.size())};
   }
 
   // Each row has the next of kSettings. The first `rows_alone` are also run alone. With `allowed_share`, most rows may
@@ -295,6 +299,28 @@ TEST_F(SampleTest, ForcedTokenIsChosenAndScored) {
   EXPECT_EQ(results.tokens, (std::vector{0, 300, 17}));
   ExpectRightLogprobs(logits[0], 0, 0, results.logprobs[0]);
   ExpectRightLogprobs(logits[1], 300, 3, results.logprobs[1]);
+}
+
+TEST_F(SampleTest, ProbesGetTheModelsOwnLogprobsWhateverTheRowSamples) {
+  constexpr int kVocab = 5003;
+  constexpr int kProbes = 1500;
+  const Table logits = RandomLogits(3, kVocab, 0);
+  const Buffer mask = ToDevice(backend(), RandomMask(kVocab, 0.01, 0));
+  const std::vector<SampleRow> rows = {{.top_logprobs = 0, .first_probe = kProbes - 1, .probe_count = 1},
+                                       {.top_logprobs = 0},
+                                       {.settings = {.temperature = 2, .top_k = 3, .presence_penalty = 9},
+                                        .seen_count = 1,
+                                        .top_logprobs = 3,
+                                        .probe_count = kProbes - 1,
+                                        .allowed = mask.data<uint32_t>()}};
+  std::vector<TokenLogprob> probes(kProbes);
+  for (int index = 0; index < kProbes; ++index) probes[index].token = index * 7 % kVocab;
+  const Results results = Sample(logits, rows, {{7, 1, 2.0F}}, probes);
+  for (const int index : {0, 1, 2, 1023, 1024, kProbes - 2, kProbes - 1}) {
+    ASSERT_EQ(results.probes[index].token, probes[index].token);
+    ExpectRightLogprobs(logits[index == kProbes - 1 ? 0 : 2], probes[index].token, 0,
+                        {.chosen = results.probes[index].logprob});
+  }
 }
 
 TEST_F(SampleTest, NonFiniteLogitsFailOnlyTheirRow) {

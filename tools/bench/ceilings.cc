@@ -86,17 +86,22 @@ Ceilings MeasureCeilings(Backend& backend, const Model& model) {
   // The CPU multiplies quantised weights as integers, which is faster. The same bytes make valid blocks.
   const DType multiplied = !gpu && IsQuantised(model.weights.dtype) ? DType::kQ8_0 : DType::kBF16;
   const ModelSpec& spec = model.spec;
-  const double layer_widths = spec.heads.qkv_width() + spec.heads.query_width() + 3.0 * spec.ffn;
+  double layer_widths = 0;
+  double query_widths = 0;
+  for (const LayerSpec& layer : spec.layers) {
+    layer_widths += layer.attention.heads.qkv_width() + layer.attention.heads.query_width() + 3.0 * layer.mlp.width;
+    query_widths += layer.attention.heads.query_width();
+  }
   const Ceilings ceilings{
       .bytes_per_second =
           gpu ? CopyBytesPerSecond(backend, repeats)
               : 2.0 * kStreamedRows * kWidth / MatmulSeconds(backend, values, DType::kBF16, 1, kStreamedRows, repeats),
       .flops = 2.0 * rows * outputs * kWidth / MatmulSeconds(backend, values, multiplied, rows, outputs, repeats),
-      .layer_parameters = layer_widths * spec.hidden * spec.layers,
+      .layer_parameters = layer_widths * spec.hidden,
       .head_parameters = 1.0 * spec.vocab * spec.hidden,
       .bytes_per_parameter = static_cast<double>(model.weights.bytes) / static_cast<double>(model.weights.parameters),
       .kv_bytes_per_token = static_cast<double>(KvBytesPerToken(spec, backend.ActivationType(model.weights.dtype))),
-      .attention_flops_per_key = 4.0 * spec.heads.query_width() * spec.layers};
+      .attention_flops_per_key = 4 * query_widths};
   backend.pool().Trim();
   return ceilings;
 }

@@ -43,10 +43,10 @@ int DecodeLength(int batch, int depth, int prefill_chunk) {
 double DecodeRate(Engine& engine, int vocab, int batch, int depth, int prefill_chunk) {
   const int prompt = DecodePrompt(batch, depth, prefill_chunk);
   const int length = DecodeLength(batch, depth, prefill_chunk);
-  if (int64_t{batch} * RoundUp(length, kPageTokens) + (batch - 1) * kPageTokens > engine.kv_tokens()) {
+  if (int64_t{batch} * RoundUp(length, kPageTokens) + (batch - 1) * kPageTokens > engine.cache().tokens) {
     throw OutOfMemoryError(
         fmt::format("{} sequences of {} tokens do not fit in a KV cache of {}; lower --batch or --depth", batch, length,
-                    engine.kv_tokens()));
+                    engine.cache().tokens));
   }
   const int64_t all_read = engine.counters().prompt_tokens + int64_t{batch} * prompt;
   std::vector<SequenceId> sequences(batch);

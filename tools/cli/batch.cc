@@ -5,16 +5,19 @@
 #include <array>
 #include <cstdlib>
 #include <limits>
-#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "engine/batch/job.h"
+#include "engine/batch/resume.h"
 #include "model/support/ascii.h"
+#include "tools/cli/batch_report.h"
+#include "tools/cli/build_name.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/output_file.h"
-#include "tools/cli/progress.h"
+#include "tools/cli/request_file.h"
 #include "tools/cli/runtime.h"
+#include "tools/cli/shared_flags.h"
 #include "tools/cli/signals.h"
 #include "tools/cli/stats.h"
 #include "tools/cli/streams.h"
@@ -22,47 +25,28 @@
 namespace rote {
 namespace {
 
-namespace fs = std::filesystem;
+constexpr const char* kNotes = R"(
+IN is .jsonl, .json (an array), .csv, .tsv or .txt (a prompt on each line), or - for JSON Lines on stdin. The Prompt and
+Answer flags are the rows' defaults. Running the command again resumes an interrupted job, or runs only the rows that
+failed. A row that fails gets an error record, and the exit code is then 1.
 
-std::string FormatDuration(double seconds) {
-  const auto whole = static_cast<int64_t>(seconds);
-  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
+Examples:
+  rote batch prompts.jsonl -o results.jsonl
+  rote batch reviews.csv -o summaries.jsonl --prompt-template 'Summarise: {text}' -n 200
+  rote batch prompts.txt -o part0.jsonl --shard 0/4 --samples 8 --temperature 0.8)";
 
-// The progress display, and warnings from any thread that must not land inside its bar.
-class Display {
- public:
-  // `rows` is 0 if it is not known.
-  Display(int64_t rows, bool shows_progress) : rows_(rows), shows_progress_(shows_progress) {}
-
-  void Warn(const std::string& message) {
-    const std::scoped_lock lock(mutex_);
-    progress_.Clear();
-    Log(LogLevel::kWarning, message);
-  }
-
-  void Update(const JobCounts& counts, int64_t tokens, double seconds) {
-    constexpr double kQuietSeconds = 0.5;
-    if (!shows_progress_ || seconds < kQuietSeconds) return;
-    const int64_t rows_kept = counts.kept_rows;
-    const auto done = static_cast<double>(counts.rows);
-    const double total = std::max(static_cast<double>(rows_), done);
-    std::string status =
-        fmt::format("{:.0f}{} rows, {:.0f} tokens/s", done, rows_ > 0 ? fmt::format(" of {}", rows_) : "",
-                    static_cast<double>(tokens) / seconds);
-    if (const double rows_run = done - static_cast<double>(rows_kept); rows_ > 0 && rows_run > 0) {
-      status += fmt::format(", {} left", FormatDuration((total - done) * seconds / rows_run));
-    }
-    const std::scoped_lock lock(mutex_);
-    progress_.Update(rows_ > 0 ? std::optional(done / total) : std::nullopt, status);
-  }
-
- private:
-  int64_t rows_;
-  bool shows_progress_;
-  std::mutex mutex_;
-  Progress progress_;
+struct BatchOptions {
+  EngineFlags engine;
+  std::vector<GivenFlag> request;
+  RequestFile input;
+  std::optional<std::string> output;
+  std::optional<std::string> samples;
+  std::optional<std::string> shard;
+  bool overwrite = false;
+  bool unordered = false;
 };
+
+namespace fs = std::filesystem;
 
 Shard ParseShard(const std::optional<std::string>& text) {
   if (!text) return {};
@@ -88,8 +72,9 @@ void RefuseOtherFormats(const fs::path& output) {
   const std::string extension = AsciiLowerCase(output.extension().string());
   if (std::ranges::count(kOtherFormats, extension) == 0) return;
   const bool was_written = FileExists(output) || FileExists(output.string() + ".partial");
-  throw InputError(fmt::format("results are JSON Lines, not {}; name the output {}{}", extension,
-                               fs::path(output).replace_extension(".jsonl").string(),
+  const fs::path bare = fs::path(output).replace_extension();
+  throw InputError(fmt::format("results are JSON Lines, not {}; name the output {}{}{}", extension, bare.string(),
+                               bare.extension() == ".jsonl" ? "" : ".jsonl",
                                was_written ? ", and to resume an earlier job rename its files to match" : ""));
 }
 
@@ -140,21 +125,6 @@ void StartJournal(JournalHeader header, const Runtime& runtime, Journal& journal
   journal.Start(header);
 }
 
-void Summarise(const JobCounts& counts, int64_t tokens, double seconds, bool can_repair) {
-  Log(LogLevel::kInfo,
-      fmt::format("{} generated, {} kept, {} failed; {} tokens in {:.1f} s ({:.0f} tokens/s)", counts.generated.load(),
-                  counts.kept.load(), counts.failed.load(), tokens, seconds, static_cast<double>(tokens) / seconds));
-  if (counts.cut_short > 0) {
-    Log(LogLevel::kWarning,
-        fmt::format("{} of the new answers were cut short by max_tokens or the context", counts.cut_short.load()));
-  }
-  if (counts.failed > 0 && can_repair) {
-    Log(LogLevel::kInfo, "correct the rows whose records have an error, and the same command runs only those");
-  }
-}
-
-}  // namespace
-
 int Batch(const BatchOptions& options) {
   RequestFields defaults = RowDefaults(options.request);
   const Shard shard = ParseShard(options.shard);
@@ -180,9 +150,8 @@ int Batch(const BatchOptions& options) {
                        .context = runtime.context,
                        .shard = shard,
                        .images = &images};
-  JobSize size{.requests = std::numeric_limits<int>::max(), .longest_request = runtime.context};
-  if (survey) size = SizeFor(*survey, settings);
-  Engine engine(runtime.model, *runtime.backend, options.engine.options, size);
+  LoadedModel loaded(runtime.model, *runtime.backend, defaults.constraint() != nullptr && defaults.choices == nullptr);
+  Engine engine(loaded, options.engine.options, {.longest_request = runtime.context});
   settings.fingerprint = fingerprint.Get();
   if (survey && journal != nullptr && journal->may_refuse()) {
     ClaimRecords(*reader, settings, *journal);
@@ -223,8 +192,8 @@ int Batch(const BatchOptions& options) {
   display.reset();
 
   if (journal != nullptr && journal->dropped() > 0) {
-    Log(LogLevel::kWarning, fmt::format("{} finished records match no row, and were added to {}", journal->dropped(),
-                                        journal->dropped_path().string()));
+    Log(LogLevel::kWarning, fmt::format("{} finished records or other lines match no row, and were added to {}",
+                                        journal->dropped(), journal->dropped_path().string()));
   }
   Summarise(job.counts(), engine.counters().generated_tokens, job_seconds, /*can_repair=*/journal != nullptr);
   if (options.engine.stats) {
@@ -234,6 +203,24 @@ int Batch(const BatchOptions& options) {
   }
   // No output is buffered, and the system takes back memory faster than destructors give it up.
   std::_Exit(job.counts().failed > 0 ? kExitSomeFailed : kExitDone);
+}
+
+}  // namespace
+
+void AddBatch(Command program) {
+  const auto options = std::make_shared<BatchOptions>();
+  Command command =
+      program.AddCommand("batch", "Run a file of requests", kNotes, [options] { return Batch(*options); });
+  AddRequestFile(command, "IN", options->input);
+  const Flag output =
+      command.AddText("-o,--output", "OUT", "The results, as JSON Lines (default: stdout)", options->output);
+  command.AddSwitch("--overwrite", "Move finished records that no row matches to OUT.dropped", options->overwrite)
+      .Needs(output);
+  command.AddSwitch("--unordered", "Print records as they finish", options->unordered).Excludes(output);
+  command.AddText("--samples", "N", "Answer each row N times", options->samples);
+  command.AddText("--shard", "I/N", "Run every Nth row, starting at row I (from 0)", options->shard);
+  AddEngineFlags(command, options->engine);
+  AddRowDefaults(command, options->request);
 }
 
 }  // namespace rote

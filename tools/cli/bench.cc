@@ -6,16 +6,29 @@
 #include "tools/bench/rates.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/runtime.h"
+#include "tools/cli/shared_flags.h"
 #include "tools/cli/streams.h"
 
 namespace rote {
 namespace {
 
+constexpr const char* kNotes =
+    R"(Prints `name: value` lines: tokens per second for one prompt, one sequence and a batch, on random
+token ids. Each ceiling is what the device's memory and arithmetic allow, as measured at the start.
+
+Example:
+  rote bench --depth 4096 --batch 1)";
+
+struct BenchOptions {
+  EngineFlags engine;
+  int prompt = 0;  // 0: the device's default.
+  int depth = 256;
+  int batch = 0;  // 0: the device's default.
+};
+
 void PrintRate(std::string_view name, double rate, double ceiling) {
   WriteStdout(fmt::format("{0}_tokens_per_second: {1:.1f}\n{0}_ceiling: {2:.1f}\n", name, rate, ceiling));
 }
-
-}  // namespace
 
 int Bench(const BenchOptions& options) {
   const Runtime runtime = OpenRuntime(options.engine);
@@ -40,7 +53,8 @@ int Bench(const BenchOptions& options) {
   WriteStdout(
       fmt::format("device: {}\ndevice_name: {}\nmemory_gigabytes_per_second: {:.1f}\nmatmul_teraflops: {:.3f}\n",
                   device.kind, device.name, ceilings.bytes_per_second / 1e9, ceilings.flops / 1e12));
-  Engine engine(model, backend, engine_options, {.requests = batch, .longest_request = longest});
+  LoadedModel loaded(model, backend);
+  Engine engine(loaded, engine_options, {.requests = batch, .longest_request = longest});
   PrintRate("prefill", PrefillRate(engine, model.spec.vocab, prompt), ceilings.PrefillRate(prompt));
   PrintRate("decode", DecodeRate(engine, model.spec.vocab, 1, options.depth, chunk),
             ceilings.DecodeRate(1, options.depth));
@@ -49,6 +63,20 @@ int Bench(const BenchOptions& options) {
               ceilings.DecodeRate(batch, options.depth));
   }
   return kExitDone;
+}
+
+}  // namespace
+
+void AddBench(Command program) {
+  const auto options = std::make_shared<BenchOptions>();
+  Command command = program.AddCommand("bench", "Measure a model's speed beside this device's ceilings", kNotes,
+                                       [options] { return Bench(*options); });
+  AddCount(command, "--prompt", 1 << 24, "Tokens to prefill (default: 2048 on a GPU, 256 on the CPU)", options->prompt);
+  AddCount(command, "--depth", 1 << 24, "Tokens of context while decoding (default: 256)", options->depth);
+  AddCount(command, "--batch", 1 << 12, "Sequences in the batch (default: 256 on a GPU, 16 on the CPU)",
+           options->batch);
+  AddEngineFlags(command, options->engine);
+  for (const char* name : {"--max-batch", "--no-prefix-cache", "--stats"}) command.Remove(name);
 }
 
 }  // namespace rote

@@ -13,11 +13,26 @@
 #include "tools/cli/line_reader.h"
 #include "tools/cli/log.h"
 #include "tools/cli/runtime.h"
+#include "tools/cli/shared_flags.h"
 #include "tools/cli/signals.h"
 #include "tools/cli/streams.h"
 
 namespace rote {
 namespace {
+
+constexpr const char* kNotes = R"(
+Each line is a turn. /image FILE adds an image to the next one, /clear forgets the conversation, and /exit or Ctrl-D
+leaves. Ctrl-C stops the answer. A turn that does not fit the context is dropped; if stdin is no terminal, the exit
+code is then 1.
+
+Examples:
+  rote chat --system "Answer in French."
+  printf 'Name a colour.\nAnd another.\n' | rote chat --seed 0)";
+
+struct ChatCommandOptions {
+  EngineFlags engine;
+  std::vector<GivenFlag> request;
+};
 
 // Each turn submits all messages again, and the prefix cache spares the work for the earlier ones.
 class Conversation {
@@ -27,7 +42,8 @@ class Conversation {
         prints_stats_(flags.stats),
         defaults_(std::move(defaults)),
         resolver_(runtime.model, runtime.context),
-        engine_(runtime.model, *runtime.backend, flags.options, {.longest_request = runtime.context}) {}
+        loaded_(runtime.model, *runtime.backend),
+        engine_(loaded_, flags.options, {.requests = 1, .longest_request = runtime.context}) {}
 
   void Clear() {
     messages_.clear();
@@ -87,6 +103,7 @@ class Conversation {
   Json messages_ = Json::array();
   Json image_parts_ = Json::array();  // For the next turn.
   RequestResolver resolver_;
+  LoadedModel loaded_;
   Engine engine_;
 };
 
@@ -117,8 +134,6 @@ bool Converse(LineReader& reader, Conversation& conversation) {
   return answered_all;
 }
 
-}  // namespace
-
 int Chat(const ChatCommandOptions& options) {
   std::vector<GivenFlag> flags = {{&SettingNamed("seed"), "random"}, {&SettingNamed("date"), "today"}};
   flags.insert(flags.end(), options.request.begin(), options.request.end());
@@ -145,6 +160,16 @@ int Chat(const ChatCommandOptions& options) {
   LineReader reader;
   if (reader.interactive()) Log(LogLevel::kInfo, "Ctrl-C stops an answer, /clear starts again, Ctrl-D or /exit leaves");
   return Converse(reader, conversation) || reader.interactive() ? kExitDone : kExitSomeFailed;
+}
+
+}  // namespace
+
+void AddChat(Command program) {
+  const auto options = std::make_shared<ChatCommandOptions>();
+  Command command = program.AddCommand("chat", "Hold a conversation", kNotes, [options] { return Chat(*options); });
+  AddEngineFlags(command, options->engine);
+  AddRequestFlags(command, options->request);
+  for (const char* name : {"--raw", "--logprobs"}) command.Remove(name);
 }
 
 }  // namespace rote

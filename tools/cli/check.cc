@@ -7,16 +7,38 @@
 
 #include "engine/check/checker.h"
 #include "model/support/ascii.h"
+#include "tools/cli/build_name.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/output_file.h"
 #include "tools/cli/progress.h"
+#include "tools/cli/request_file.h"
 #include "tools/cli/runtime.h"
+#include "tools/cli/shared_flags.h"
 #include "tools/cli/stats.h"
 #include "tools/cli/streams.h"
 
 namespace rote {
 namespace {
+
+constexpr const char* kNotes = R"(
+SUITE is a request file whose rows have "expect", with any of equals, contains, not_contains, matches, json_schema,
+token_ids and finish_reason. Decoding is greedy unless a flag or a row turns sampling on. Recorded tokens must match
+exactly on the build and device that recorded them, and elsewhere within --tolerance.
+
+Examples:
+  echo '{"prompt":"What is the capital of France?","expect":{"contains":"Paris"}}' | rote check -
+  rote check prompts.txt --record suite.jsonl -n 32
+  rote check suite.jsonl --junit report.xml)";
+
+struct CheckOptions {
+  EngineFlags engine;
+  std::vector<GivenFlag> request;
+  RequestFile suite;
+  std::optional<std::string> record;
+  std::optional<std::string> junit;
+  std::optional<std::string> tolerance;
+};
 
 namespace fs = std::filesystem;
 
@@ -98,8 +120,6 @@ void Record(const Suite& suite, std::span<const CaseRun> runs, const RequestFiel
   }
 }
 
-}  // namespace
-
 int Check(const CheckOptions& options) {
   RequestFields defaults = RowDefaults(options.request);
   const float tolerance = ParseTolerance(options.tolerance);
@@ -157,6 +177,23 @@ int Check(const CheckOptions& options) {
     PrintPoolStats(*runtime.backend);
   }
   return Report(runs, tolerance) > 0 ? kExitSomeFailed : kExitDone;
+}
+
+}  // namespace
+
+void AddCheck(Command program) {
+  const auto options = std::make_shared<CheckOptions>();
+  Command command = program.AddCommand("check", "Run a file of requests with expectations", kNotes,
+                                       [options] { return Check(*options); });
+  AddRequestFile(command, "SUITE", options->suite);
+  command.AddText("--record", "FILE.jsonl", "Write a suite that also expects today's tokens", options->record);
+  command.AddText("--junit", "FILE", "Write JUnit XML", options->junit);
+  command.AddText(
+      "--tolerance", "NATS",
+      fmt::format("How far below the best a token recorded elsewhere may be (default: {})", kDefaultTolerance),
+      options->tolerance);
+  AddEngineFlags(command, options->engine);
+  AddRowDefaults(command, options->request);
 }
 
 }  // namespace rote

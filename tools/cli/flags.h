@@ -11,7 +11,7 @@
 #include "engine/engine.h"
 #include "engine/request/settings.h"
 
-// The flags that commands share. A bad value throws InputError that names its flag.
+// The values of the flags that commands share. A bad value throws InputError that names its flag.
 namespace rote {
 
 inline constexpr std::string_view kDefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";

@@ -4,12 +4,22 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/quant/quantised.h"
 #include "model/decoder.h"
+#include "tools/cli/build_name.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/fetch.h"
 #include "tools/cli/runtime.h"
+#include "tools/cli/shared_flags.h"
 #include "tools/cli/streams.h"
 
 namespace rote {
 namespace {
+
+constexpr const char* kNotes = R"(
+A model that is not on this machine is downloaded first.
+
+Examples:
+  rote info
+  rote info -m HuggingFaceTB/SmolLM2-135M-Instruct)";
 
 template <typename T>
 void Print(std::string_view name, const T& value) {
@@ -51,7 +61,8 @@ std::string ListTypes(const WeightSummary& weights) {
 std::string MemoryNeed(const Model& model, size_t weight_bytes, DType kv_type) {
   const size_t token_bytes = KvBytesPerToken(model.spec, kv_type);
   return fmt::format("{} for weights and {} a token for KV; {} with a full context", FormatBytes(weight_bytes),
-                     FormatBytes(token_bytes), FormatBytes(weight_bytes + token_bytes * model.spec.context));
+                     FormatBytes(token_bytes),
+                     FormatBytes(weight_bytes + KvBytesOfSequence(model.spec, kv_type, model.spec.context)));
 }
 
 std::string DescribeImages(const Connector* connector) {
@@ -68,12 +79,13 @@ void PrintModel(const Model& model) {
   Print("parameters", model.weights.parameters);
   Print("dtype", NameOf(model.weights.dtype));
   if (IsQuantised(model.weights.dtype)) Print("tensors", ListTypes(model.weights));
-  Print("layers", spec.layers);
+  Print("layers", spec.layers.size());
   Print("hidden", spec.hidden);
-  Print("ffn", spec.ffn);
-  Print("heads", spec.heads.heads);
-  Print("kv_heads", spec.heads.kv_heads);
-  Print("head_dim", spec.heads.head_dim);
+  const LayerSpec& first = spec.layers.front();
+  Print("ffn", first.mlp.width);
+  Print("heads", first.attention.heads.heads);
+  Print("kv_heads", first.attention.heads.kv_heads);
+  Print("head_dim", first.attention.heads.head_dim);
   Print("vocab", spec.vocab);
   Print("context", spec.context);
   Print("memory_on_cpu", MemoryNeed(model, model.weights.bytes, DType::kF32));
@@ -84,8 +96,6 @@ void PrintModel(const Model& model) {
   Print("end_tokens", fmt::format("[{}]", fmt::join(model.defaults.end_tokens, ",")));
 }
 
-}  // namespace
-
 int Info(const std::string& model) {
   std::optional<Model> opened;
   if (!model.empty()) opened = OpenModel(FetchModel(model, ModelFiles::kAll));
@@ -93,6 +103,15 @@ int Info(const std::string& model) {
   PrintDevices();
   if (opened) PrintModel(*opened);
   return kExitDone;
+}
+
+}  // namespace
+
+void AddInfo(Command program) {
+  const auto model = std::make_shared<ModelChoice>(ModelChoice{.name = ""});
+  Command command = program.AddCommand("info", "Describe this build, the devices and a model", kNotes,
+                                       [model] { return Info(model->name); });
+  AddModelFlag(command, *model);
 }
 
 }  // namespace rote

@@ -4,6 +4,7 @@
 
 #include "engine/request/resolver.h"
 #include "tools/cli/log.h"
+#include "tools/cli/shared_flags.h"
 
 namespace rote {
 namespace {
@@ -24,6 +25,31 @@ std::string DescribeSampling(const RequestFields& defaults, const Model& model) 
 }
 
 }  // namespace
+
+void AddRequestFile(Command command, const char* name, RequestFile& file) {
+  RowOptions& rows = file.rows;
+  command.AddText(name, "", "The requests", file.path).IsRequiredOnce();
+  command.AddText("--column", "NAME", "The column or key that holds the prompt", rows.column);
+  command.AddText("--prompt-template", "TEXT", "Build prompts from columns or keys, as in 'Summarise: {text}'",
+                  rows.prompt_template);
+  command.AddValue("--row-keys", "data|settings", "What a JSON row's other keys are, with either of those two flags",
+                   [&rows](const std::string& text) {
+                     if (text != "data" && text != "settings") {
+                       throw InputError(fmt::format("--row-keys is \"{}\"; expected data or settings", text));
+                     }
+                     rows.keys = text == "data" ? RowOptions::Keys::kData : RowOptions::Keys::kSettings;
+                   });
+  AddEncodingFlag(command, rows.encoding);
+  command.AddText("--image-column", "NAME", "The column or key that names a row's image (default: image)",
+                  rows.image_column);
+  command.AddValue("--image-root", "DIR", "One more folder that rows may read images from; repeatable",
+                   [&file](const std::string& text) { file.image_roots.push_back(text); });
+}
+
+void AddRowDefaults(Command command, std::vector<GivenFlag>& given) {
+  AddRequestFlags(command, given);
+  command.Describe("--max-tokens", "The longest answer (default: 1024)");
+}
 
 RequestFields RowDefaults(std::span<const GivenFlag> flags) {
   RequestFields defaults = RequestDefaults(flags);

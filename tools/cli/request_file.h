@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/rows/row_images.h"
+#include "tools/cli/command.h"
 #include "tools/cli/flags.h"
 #include "tools/cli/runtime.h"
 
@@ -20,6 +21,9 @@ struct RequestFile {
   RowOptions rows;
   std::vector<std::string> image_roots;
 };
+
+void AddRequestFile(Command command, const char* name, RequestFile& file);
+void AddRowDefaults(Command command, std::vector<GivenFlag>& given);
 
 // RequestDefaults, with a length and a seed.
 RequestFields RowDefaults(std::span<const GivenFlag> flags);

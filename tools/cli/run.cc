@@ -14,10 +14,34 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
 #include "tools/cli/runtime.h"
+#include "tools/cli/shared_flags.h"
 #include "tools/cli/streams.h"
 
 namespace rote {
 namespace {
+
+constexpr const char* kNotes = R"(
+Sampling follows the model's generation_config.json, and is greedy without one. --temperature, --top-k, --top-p and
+--min-p turn it on; penalties apply to greedy decoding too. With no PROMPT, a pipe or file on stdin is the prompt.
+In text from stdin CRLF becomes LF, and the last line break is dropped.
+
+Examples:
+  rote run "Why is the sky blue?"
+  cat report.txt | rote run "Summarise:" -
+  rote run --raw -n 50 --temperature 0.8 --seed 7 "Once upon a time"
+  rote run -m HuggingFaceTB/SmolVLM-256M-Instruct --image photo.jpg "What is this?"
+  rote run --choice yes --choice no "Is Paris in France?"
+  rote run --schema person.json "Describe Ada Lovelace as JSON."
+  rote run --json --logprobs 5 --token-ids 1,15043)";
+
+struct RunOptions {
+  EngineFlags engine;
+  std::vector<GivenFlag> request;
+  std::vector<std::string> prompts;
+  std::optional<std::string> token_ids;
+  std::string encoding;
+  bool json = false;
+};
 
 // As other programs take one in this place: a hub name, a model's file or folder, or a name such as llama3.2.
 bool LooksLikeModel(const std::string& argument, bool has_prompt_after) {
@@ -83,15 +107,15 @@ Request Resolve(RequestFields own, const RequestFields& defaults, const Runtime&
 }
 
 // The text has been streamed already.
-void FinishOutput(const Request& request, const Result& result, std::optional<Fingerprint>& fingerprint) {
+void FinishOutput(const Request& request, const Result& result, const Model& model,
+                  std::optional<Fingerprint>& fingerprint) {
   if (fingerprint) {
-    WriteStdout(DumpJson(ResultJson(request, result, RequestHash(request, fingerprint->Get()))) + "\n");
+    WriteStdout(DumpJson(ResultJson(request, result, model.tokenizer.get(), RequestHash(request, fingerprint->Get()))) +
+                "\n");
   } else if (!result.error || (result.text ? !result.text->empty() : !result.tokens.empty())) {
     WriteStdout(result.text ? "\n" : fmt::format("{}\n", fmt::join(result.tokens, ",")));
   }
 }
-
-}  // namespace
 
 int Run(const RunOptions& options) {
   RequestFields defaults = RequestDefaults(options.request);
@@ -103,9 +127,10 @@ int Run(const RunOptions& options) {
   const Request request = Resolve(std::move(own), defaults, runtime, options.json);
   std::optional<Fingerprint> fingerprint;  // Only a result object shows it.
   if (options.json) fingerprint.emplace(runtime.model, FingerprintThreads(options.engine));
-  Engine engine(runtime.model, *runtime.backend, options.engine.options,
-                {.longest_request = static_cast<int>(request.prompt.size()) + request.max_tokens,
-                 .constrained = request.constraint != nullptr});
+  LoadedModel loaded(runtime.model, *runtime.backend,
+                     request.constraint != nullptr && !request.constraint->is_choices());
+  Engine engine(loaded, options.engine.options,
+                {.requests = 1, .longest_request = LongestLength(request, runtime.context)});
   const double load_seconds = load_time.seconds();
   AnnounceRuntime(runtime);
   if (!options.token_ids) AnnounceIfRaw(runtime.model, defaults);
@@ -113,16 +138,32 @@ int Run(const RunOptions& options) {
   if (request.logprobs >= 0 && !options.json) Log(LogLevel::kWarning, "--logprobs shows only with --json");
 
   const auto [result, stats] = GenerateAnswer(engine, request, options.json ? nullptr : WriteStdout);
-  FinishOutput(request, result, fingerprint);
+  FinishOutput(request, result, runtime.model, fingerprint);
   if (result.error) throw Error(*result.error);
   WarnIfCutShort(request, result, runtime.context);
   if (options.engine.stats) {
     PrintLoadStats(*runtime.backend, load_seconds);
     PrintAnswerStats(stats);
+    PrintCacheStats(engine);
     PrintPoolStats(*runtime.backend);
   }
   // No output is buffered, and the system takes back memory faster than destructors give it up.
   std::_Exit(kExitDone);
+}
+
+}  // namespace
+
+void AddRun(Command program) {
+  const auto options = std::make_shared<RunOptions>();
+  Command command = program.AddCommand("run", "Stream one answer", kNotes, [options] { return Run(*options); });
+  const Flag prompt = command.AddValue("PROMPT", "", "Parts of the prompt, joined by a blank line; - is stdin",
+                                       [options](const std::string& text) { options->prompts.push_back(text); });
+  prompt.TakesAllArguments();
+  command.AddText("--token-ids", "1,2,...", "The prompt as token ids", options->token_ids).Excludes(prompt);
+  command.AddSwitch("--json", "Print one result object in place of the text", options->json);
+  AddEncodingFlag(command, options->encoding);
+  AddEngineFlags(command, options->engine);
+  AddRequestFlags(command, options->request);
 }
 
 }  // namespace rote

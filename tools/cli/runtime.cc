@@ -1,7 +1,6 @@
 #include "tools/cli/runtime.h"
 
 #include <fmt/core.h>
-#include <link.h>
 
 #include <future>
 #include <optional>
@@ -9,9 +8,8 @@
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "tools/cli/commands.h"
+#include "tools/cli/fetch.h"
 #include "tools/cli/log.h"
-#include "tools/cli/progress.h"
 #include "tools/cli/signals.h"
 
 namespace rote {
@@ -36,44 +34,11 @@ std::string DeviceName(const DeviceInfo& device, const EngineFlags& flags) {
   return name;
 }
 
-// A dl_iterate_phdr callback, which stops at the first object: the executable.
-int AppendBuildId(dl_phdr_info* object, size_t /*size*/, void* name) {
-  for (const Elf64_Phdr& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
-    if (segment.p_type != PT_NOTE) continue;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
-    const auto* notes = reinterpret_cast<const uint8_t*>(object->dlpi_addr + segment.p_vaddr);
-    for (size_t at = 0; at < segment.p_memsz;) {
-      const auto& note = *reinterpret_cast<const Elf64_Nhdr*>(notes + at);
-      at += sizeof(note) + RoundUp<size_t>(note.n_namesz, 4);
-      for (size_t i = 0; note.n_type == NT_GNU_BUILD_ID && i < note.n_descsz; ++i) {
-        *static_cast<std::string*>(name) += fmt::format("{}{:02x}", i == 0 ? "+" : "", notes[at + i]);
-      }
-      at += RoundUp<size_t>(note.n_descsz, 4);
-    }
-  }
-  return 1;
-}
-
 int ThreadCount(const EngineFlags& flags) {
   return flags.threads > 0 ? flags.threads : static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
 }
 
 }  // namespace
-
-ModelLocation FetchModel(const std::string& name, ModelFiles files) {
-  std::optional<Progress> progress;
-  const auto show = [&](std::string_view file, uint64_t done_bytes, uint64_t total_bytes) {
-    if (done_bytes >= total_bytes) {
-      progress.reset();
-      Log(LogLevel::kInfo, fmt::format("downloaded {} ({})", file, FormatBytes(total_bytes)));
-      return;
-    }
-    if (!progress) progress.emplace();
-    progress->Update(static_cast<double>(done_bytes) / static_cast<double>(total_bytes),
-                     fmt::format("downloading {}: {} of {}", file, FormatBytes(done_bytes), FormatBytes(total_bytes)));
-  };
-  return LocateModel(name, files, show, RefuseUnlessSupported);
-}
 
 Runtime OpenRuntime(const EngineFlags& flags) {
   const ModelLocation location = FetchModel(flags.model.name, ModelFiles::kAll);
@@ -94,12 +59,6 @@ Runtime OpenRuntime(const EngineFlags& flags) {
   }
   runtime.context = flags.context > 0 ? flags.context : own_context;
   return runtime;
-}
-
-std::string BuildName() {
-  std::string name(kVersion);
-  dl_iterate_phdr(AppendBuildId, &name);
-  return name;
 }
 
 void AnnounceRuntime(const Runtime& runtime) {

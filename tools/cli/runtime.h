@@ -13,9 +13,6 @@ namespace rote {
 
 inline constexpr const char* kNoTemplateNote = "the model has no chat template, so a prompt is continued as raw text";
 
-// LocateModel, with downloads shown on stderr.
-ModelLocation FetchModel(const std::string& name, ModelFiles files);
-
 // An opened model and the device that it will run on. No weights are loaded yet.
 struct Runtime {
   ModelChoice model_choice;
@@ -27,9 +24,6 @@ struct Runtime {
 };
 
 Runtime OpenRuntime(const EngineFlags& flags);
-
-// The version and the linker's hash of this executable, since tokens are the same only within one build.
-std::string BuildName();
 
 // Call it once the work is known to be possible, so that a failure stays the only line on stderr.
 void AnnounceRuntime(const Runtime& runtime);

@@ -53,9 +53,12 @@ void PrintJobStats(const JobCounts& counts, const Engine& engine, double seconds
   Print("steps", counters.steps);
   Print("preemptions", counters.scheduler.preemptions);
   Print("max_batch", engine.max_batch());
-  Print("kv_tokens", engine.kv_tokens());
+  Print("kv_tokens", engine.cache().tokens);
+  PrintCacheStats(engine);
   Print("decode_step_allocations", counters.decode_step_allocations);
 }
+
+void PrintCacheStats(const Engine& engine) { Print("kv_bytes", engine.cache().bytes); }
 
 void PrintScoreStats(int64_t tokens, double seconds) {
   Print("scored_tokens", tokens);

@@ -35,6 +35,7 @@ void PrintLoadStats(const Backend& backend, double seconds);
 void PrintAnswerStats(const AnswerStats& stats);
 // `seconds` leaves out loading.
 void PrintJobStats(const JobCounts& counts, const Engine& engine, double seconds);
+void PrintCacheStats(const Engine& engine);
 void PrintScoreStats(int64_t tokens, double seconds);
 void PrintPoolStats(Backend& backend);
 

@@ -6,12 +6,29 @@
 
 #include "engine/request/prompt.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/fetch.h"
 #include "tools/cli/log.h"
 #include "tools/cli/runtime.h"
+#include "tools/cli/shared_flags.h"
 #include "tools/cli/streams.h"
 
 namespace rote {
 namespace {
+
+constexpr const char* kNotes = R"(
+Examples:
+  printf 'Hello' | rote tokenize
+  echo '[19556]' | rote tokenize --decode
+  echo '{"messages":[{"role":"user","content":"Hi"}]}' | rote tokenize --chat --text)";
+
+struct TokenizeOptions {
+  ModelChoice model;
+  std::vector<GivenFlag> request;
+  bool no_special = false;
+  bool decode = false;
+  bool chat = false;
+  bool text = false;
+};
 
 std::unique_ptr<Tokenizer> RequireTokenizer(const ModelLocation& location) {
   if (std::unique_ptr<Tokenizer> tokenizer = LoadTokenizer(location)) return tokenizer;
@@ -52,8 +69,6 @@ PromptText RenderStdin(const ModelLocation& location, const RequestFields& defau
   return prompt;
 }
 
-}  // namespace
-
 int Tokenize(const TokenizeOptions& options) {
   if (!options.chat && !options.request.empty()) {
     throw InputError(fmt::format("{} needs --chat", options.request.front().setting->flag.name));
@@ -75,6 +90,20 @@ int Tokenize(const TokenizeOptions& options) {
   const std::vector<int32_t> ids = tokenizer->Encode(prompt.text, /*add_special=*/prompt.raw && !options.no_special);
   WriteStdout(fmt::format("[{}]\n", fmt::join(ids, ",")));
   return kExitDone;
+}
+
+}  // namespace
+
+void AddTokenize(Command program) {
+  const auto options = std::make_shared<TokenizeOptions>();
+  Command command = program.AddCommand("tokenize", "Turn stdin's bytes into token ids, or back", kNotes,
+                                       [options] { return Tokenize(*options); });
+  AddModelFlag(command, options->model);
+  command.AddSwitch("--no-special", "Add no BOS", options->no_special);
+  const Flag chat = command.AddSwitch("--chat", "Read a request object and apply the chat template", options->chat);
+  command.AddSwitch("--text", "Print the rendered prompt in place of its ids", options->text).Needs(chat);
+  command.AddSwitch("--decode", "Read ids and print their text", options->decode).Excludes(chat);
+  AddRequestFlags(command, "With --chat", SettingFlag::Group::kPrompt, options->request);
 }
 
 }  // namespace rote

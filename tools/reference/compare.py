@@ -4,6 +4,7 @@
         --variant= --variant=--stepwise --variant="--attention general"
 
 With --smollm2-text the model may be a .gguf file, which needs the gguf package.
+With --chats it also compares greedy answers, on the CPU.
 Variants whose logits have the same bits print the same checksum.
 """
 
@@ -21,7 +22,9 @@ import safetensors
 import torch
 
 from tools.reference.accuracy import MAX_KL_RATIO, MAX_QUANTISED_KL, MAX_TOP_DIFFERENCE, TOP
+from tools.reference.expected_logits import TEXT_TOKENS, greedy_answers, load_tokenizer
 from tools.reference.judge import DATA, load_gguf_model, load_model, logits_of, random_token_ids
+from tools.reference.tiny_models import SAMPLE_TEXT
 
 DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
 ROWS_AT_ONCE = 128  # Bounds the float64 copies.
@@ -104,6 +107,22 @@ def check_variant(command: list[str], reference: torch.Tensor, own_kl: float | N
     )
 
 
+def check_chats(rote: Path, folder: Path) -> bool:
+    all_passed = True
+    for answer in greedy_answers(folder):
+        flags = ["--device", "cpu", "--json", "--temperature", "0", "-n", str(answer["max_tokens"])]
+        run = subprocess.run(
+            [rote.absolute(), "run", "-m", folder, *flags, answer["prompt"]],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=True,
+        )
+        passed = json.loads(run.stdout)["token_ids"] == answer["token_ids"]
+        print(f"{'PASS' if passed else 'FAIL'}  {len(answer['token_ids'])} tokens  [{answer['prompt']}]", flush=True)
+        all_passed &= passed
+    return all_passed
+
+
 def main() -> int:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -112,6 +131,8 @@ def main() -> int:
     tokens = parser.add_mutually_exclusive_group(required=True)
     tokens.add_argument("--tokens", type=int, metavar="COUNT", help="score this many random tokens")
     tokens.add_argument("--smollm2-text", action="store_true", help="score the committed text, in SmolLM2's tokens")
+    tokens.add_argument("--text", action="store_true", help="score the committed text, in the model's own tokens")
+    parser.add_argument("--chats", action="store_true", help="also compare the greedy answers to five chats")
     parser.add_argument(
         "--variant",
         action="append",
@@ -124,6 +145,8 @@ def main() -> int:
         token_ids = json.loads((DATA / "expected" / "smollm2-135m-instruct.json").read_text())["token_ids"]
     elif args.model.suffix == ".gguf":
         parser.error("a .gguf file needs --smollm2-text: the tolerance for quantised weights is for real text")
+    elif args.text:
+        token_ids = load_tokenizer(args.model).encode(SAMPLE_TEXT.read_text())[:TEXT_TOKENS]
     else:
         token_ids = random_token_ids(args.tokens, json.loads((args.model / "config.json").read_text())["vocab_size"])
     reference, own_kl = run_transformers(args.model, token_ids, device)
@@ -131,7 +154,7 @@ def main() -> int:
     print(f"{args.model}: {len(token_ids)} tokens", f"; transformers' 16-bit KL {own_kl:.2e}" if own_kl else "", sep="")
 
     score = [str(args.rote.absolute()), "score", "-m", str(args.model), "--token-ids", ",".join(map(str, token_ids))]
-    all_passed = True
+    all_passed = not args.chats or check_chats(args.rote, args.model)
     for variant in args.variant or ["", "--stepwise"]:
         flags = shlex.split(variant.replace("--device=", "--device "))
         flags += [] if "--device" in flags else ["--device", device]

@@ -51,6 +51,14 @@ GEMMA3_ROPES: Keys = {
     "full_attention": {"rope_type": "linear", "rope_theta": 1e6, "factor": 8.0},
     "sliding_attention": PLAIN,
 }
+GRANITE: Keys = {
+    "embedding_multiplier": 6.0,
+    "attention_multiplier": 0.05,
+    "residual_multiplier": 0.3,
+    "logits_scaling": 1.5,
+}
+GRANITE_SHAPE: Keys = {"hidden_size": 128, "sliding_window": None}
+GRANITE_CHANGES: list[Keys] = [*({key: 1.0} for key in GRANITE), {"attention_multiplier": 64**-0.5}]
 NO_WINDOW: Keys = {"sliding_window": 256}
 WIDER_WINDOW: Keys = {"sliding_window": 22}
 
@@ -107,6 +115,19 @@ FAMILIES: dict[str, tuple[Keys, list[Keys]]] = {
     "smollm3": (
         {"num_hidden_layers": 2, "no_rope_layer_interval": 2, "use_sliding_window": True},
         [NO_WINDOW, {"no_rope_layers": [1, 1], "layer_types": ["full_attention", "sliding_attention"]}],
+    ),
+    "granite": (GRANITE | GRANITE_SHAPE | {"rms_norm_eps": 0.5}, [*GRANITE_CHANGES, {"rms_norm_eps": 0.045}]),
+    "granitemoehybrid": (
+        GRANITE
+        | GRANITE_SHAPE
+        | {
+            "shared_intermediate_size": 96,
+            "num_local_experts": 0,
+            "num_experts_per_tok": 0,
+            "layer_types": ["attention"],
+            "position_embedding_type": "rope",
+        },
+        [*GRANITE_CHANGES, {"position_embedding_type": "nope"}],
     ),
 }
 

@@ -41,7 +41,7 @@ __device__ void CopyPage(const PagedKv& kv, const int32_t* page_table, int page_
   }
 }
 
-// 16 queries and their running softmax, spread over a warp as tensor-core fragments: lane (g, t) has a part of queries
+// 16 queries and their online softmax, spread over a warp as tensor-core fragments: lane (g, t) has a part of queries
 // g (half 0) and g + 8 (half 1). Keys that a query cannot see leave its state as it was, to the bit, so its result does
 // not depend on which queries share the tile.
 template <typename T, int kHeadDim>

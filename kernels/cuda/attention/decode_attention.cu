@@ -5,9 +5,9 @@
 namespace rote::cuda {
 namespace {
 
-// The context is cut into segments at fixed positions, which are dealt in turn to at most kSplits splits; a segment's
-// pages are dealt in turn to a block's warps. Warps, then splits, are merged in order. So the order of every sum
-// depends on the token's position alone, however many blocks share the splits.
+// Flash-decoding. The context is cut into segments at fixed positions, which are dealt in turn to at most kSplits
+// splits; a segment's pages are dealt in turn to a block's warps. Warps, then splits, are merged in order. So the order
+// of every sum depends on the token's position alone, however many blocks share the splits.
 constexpr int kSegmentPages = 32;
 constexpr int kSplits = 32;
 constexpr int kTileHeads = 16;
@@ -17,7 +17,7 @@ constexpr int kWarps = kHeadDim <= 64    ? 8
                        : kHeadDim <= 128 ? 4
                                          : 2;
 
-// Per warp: two stages of a page's keys and values.
+// Per warp: two pipeline stages of a page's keys and values.
 template <int kHeadDim>
 constexpr int kWarpElements = 4 * kPageTokens * kKvStride<kHeadDim>;
 

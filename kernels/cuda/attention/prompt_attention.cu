@@ -17,9 +17,9 @@ constexpr bool kHasWgmma = false;
 template <int kHeadDim>
 constexpr int kBlockKeys = kHeadDim <= 128 ? 64 : 32;
 
-// A chunk's queries for one KV head are numbered token by token, so the heads of a group share each load of keys. A
-// block takes 128 of them, 16 per warp, and walks the keys in blocks at fixed positions, loading one while it uses
-// another. Grid: (KV heads × chunks, tiles), the tiles with the most keys first.
+// FlashAttention over pages. A chunk's queries for one KV head are numbered token by token, so the heads of a group
+// share each load of keys. A block takes 128 of them, 16 per warp, and walks the keys in blocks at fixed positions,
+// loading one while it uses another. Grid: (KV heads × chunks, tiles), the tiles with the most keys first.
 template <typename T, int kHeadDim>
 __global__ void __launch_bounds__(kWarps* kWarpSize, kHeadDim <= 64 ? 2 : 1)
     PromptAttentionKernel(AttentionCall call, const RowRange* chunks) {

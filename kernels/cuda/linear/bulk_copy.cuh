@@ -3,7 +3,8 @@
 
 #include "kernels/cuda/runtime/primitives.cuh"
 
-// Hopper's copy engine and the barriers that it signals. Kernels that use these are launched on Hopper only.
+// TMA, Hopper's bulk copy engine, and the mbarriers that it signals. Kernels that use these are launched on Hopper
+// only.
 #if __CUDA_ARCH__ >= 900
 #define ROTE_HOPPER_ASM(...) asm volatile(__VA_ARGS__)
 #else

@@ -29,7 +29,7 @@ struct Product {
 // Why the library cannot be loaded; empty if it can.
 std::string CublasProblem();
 
-// cuBLASLt, loaded at run time so that the executable starts without it, and never allowed to split a sum.
+// cuBLASLt, loaded at run time so that the executable starts without it, and never allowed split-K.
 class Cublas {
  public:
   // The library comes up on another thread, and the first product waits for it.

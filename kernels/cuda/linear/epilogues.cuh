@@ -4,8 +4,8 @@
 #include "kernels/cuda/ops/gated_activation.cuh"
 #include "kernels/cuda/ops/rope.cuh"
 
-// What a fused matmul does with its sums. A lane ends up with two outputs of each row, so an epilogue chooses which two
-// belong together:
+// An epilogue is what a fused matmul does with its sums. A lane ends up with two outputs of each row, so an epilogue
+// chooses which two belong together:
 //   Columns(pair)            their weight rows; 8 consecutive pairs have consecutive ones
 //   Prepare(row, pair)       reads what no kernel writes, before the last kernel has ended
 //   Fetch(prepared)          reads what the last kernel wrote

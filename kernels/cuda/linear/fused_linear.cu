@@ -25,10 +25,10 @@ __device__ void Multiply32(float (&sums)[4], const T* weights, const T* inputs) 
   Mma<T>(sums, second, input[2], input[3]);
 }
 
-// A block makes 16 outputs of each row. Warp 1 streams their weights through a ring of stages in shared memory, and
-// fills the ring before the last kernel has ended, so memory stays busy between kernels. All 8 warps stage the input.
-// Warp 0 then walks the columns in order with one accumulator, as cuBLAS does: the weights are the 16 × 16 operand and
-// the rows are columns of the 16 × 8 one.
+// A block makes 16 outputs of each row. Warp 1 streams their weights by TMA through a ring of pipeline stages in shared
+// memory, and fills the ring before the last kernel has ended, so memory stays busy between kernels. All 8 warps stage
+// the input. Warp 0 then walks the columns in order with one accumulator, as cuBLAS does: the weights are the 16 × 16
+// operand and the rows are columns of the 16 × 8 one.
 template <typename T, typename Epilogue>
 __global__ void __launch_bounds__(kNormThreads, 4)
     FusedLinearKernel(FusedInput input, const T* weight, int stages, Epilogue epilogue) {

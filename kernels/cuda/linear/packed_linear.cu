@@ -7,7 +7,7 @@
 // Two kernels with one arithmetic. A tile is two bands of weight rows, and warp w takes their pieces w, w + 8, and so
 // on. Lane (g, t) decodes its group of each in registers, and feeds them to the tensor cores with the same 32 columns
 // of input row g: a product does not care in which order its operands agree to list columns. At the end of a tile the
-// warps' sums are added in order.
+// warps' sums are added in order, and go to the epilogue: a split-K within the block, whose splits are fixed.
 namespace rote::cuda {
 namespace {
 
@@ -65,7 +65,7 @@ struct WarpSums {
 constexpr int kMaxStages = 4;
 constexpr int kMaxResidentBlocks = 4;  // On one multiprocessor.
 
-// Each warp has its own ring in shared memory. A stage holds a piece of both bands.
+// Each warp has its own ring in shared memory. A pipeline stage holds a piece of both bands.
 struct RingShape {
   int stages;
   int piece_bytes;  // Of the matrix's widest layout.

@@ -74,7 +74,7 @@ void SoftCap(Stream& stream, Matrix matrix, float cap);
 void CausalMask(Stream& stream, const TokenRow* rows, int row_count, int first_key, int window, Matrix mask);
 
 void Sample(Stream& stream, Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
-            SampleLogprobs* logprobs);
+            SampleLogprobs* logprobs, TokenLogprob* probes);
 
 }  // namespace rote::cuda
 

@@ -166,13 +166,17 @@ __device__ int Draw(Candidates& candidates, const SampleRow& row, Ranked thread_
   }
 }
 
-__device__ void WriteLogprobs(const float* logits, int vocab, Ranked best, int chosen, int top, SampleLogprobs& out) {
+__device__ void WriteLogprobs(const float* logits, int vocab, Ranked best, int chosen, const SampleRow& row,
+                              SampleLogprobs& out, TokenLogprob* probes) {
   const float highest = best.score();
   float total = 0;
   ForEachLogit(logits, vocab, [&](int, float logit) { total += expf(logit - highest); });
   const float log_total = logf(BlockReduce<kThreads>(total, Sum{}));
   if (threadIdx.x == 0) out.chosen = logits[chosen] - highest - log_total;
-  for (int rank = 0; rank < min(top, vocab); ++rank) {
+  for (int i = row.first_probe + threadIdx.x; i < row.first_probe + row.probe_count; i += kThreads) {
+    probes[i].logprob = logits[probes[i].token] - highest - log_total;
+  }
+  for (int rank = 0; rank < min(row.top_logprobs, vocab); ++rank) {
     if (rank > 0) {
       Ranked next;
       ForEachLogit(logits, vocab, [&](int token, float logit) {
@@ -186,7 +190,7 @@ __device__ void WriteLogprobs(const float* logits, int vocab, Ranked best, int c
 
 __global__ void __launch_bounds__(kThreads)
     SampleKernel(const float* all_logits, int vocab, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
-                 SampleLogprobs* logprobs) {
+                 SampleLogprobs* logprobs, TokenLogprob* probes) {
   extern __shared__ uint32_t skipped_bits[];
   FollowLastKernel();
   const SampleRow row = rows[blockIdx.x];
@@ -219,15 +223,15 @@ __global__ void __launch_bounds__(kThreads)
     token = row.settings.temperature > 0 ? Draw(candidates, row, thread_best, best.score()) : best.token();
   }
   if (threadIdx.x == 0) tokens[blockIdx.x] = token;
-  if (row.top_logprobs >= 0) WriteLogprobs(logits, vocab, raw_best, token, row.top_logprobs, logprobs[blockIdx.x]);
+  if (row.top_logprobs >= 0) WriteLogprobs(logits, vocab, raw_best, token, row, logprobs[blockIdx.x], probes);
 }
 
 }  // namespace
 
 void Sample(Stream& stream, Matrix logits, const SampleRow* rows, const SeenToken* seen, int32_t* tokens,
-            SampleLogprobs* logprobs) {
+            SampleLogprobs* logprobs, TokenLogprob* probes) {
   stream.Launch(SampleKernel, {dim3(logits.rows), kThreads, sizeof(uint32_t) * CeilDiv(logits.cols, 32)},
-                logits.row<float>(0), logits.cols, rows, seen, tokens, logprobs);
+                logits.row<float>(0), logits.cols, rows, seen, tokens, logprobs, probes);
 }
 
 }  // namespace rote::cuda

@@ -264,7 +264,7 @@ TEST(Content, IsGivenInTheFormThatTheTemplateReads) {
   const std::string strings = "{% for m in messages %}{{ m.content }}{% endfor %}";
   const std::string lists = "{% for m in messages %}{% for p in m.content %}[{{ p.text }}]{% endfor %}{% endfor %}";
   EXPECT_EQ(Outcome(strings, Say(parts)), "a\nb");
-  EXPECT_EQ(Outcome("{{ messages[0].content|tojson }}", Say(parts)), "\"a\nb\"");
+  EXPECT_EQ(Outcome("{{ messages[0].content|tojson }}", Say(parts)), R"("a\nb")");
   EXPECT_EQ(Outcome(lists, Say("ab")), "[ab]");
   EXPECT_EQ(Outcome(lists, Say(parts)), "[a][b]");
   EXPECT_EQ(Outcome(lists, Say(image)), "[]");

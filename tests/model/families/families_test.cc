@@ -22,8 +22,9 @@ using testing::Pointwise;
 ModelSpec SpecOf(const std::string& json) { return SpecFromConfig(Config(ParseJson(json), "config")); }
 
 std::vector<int> Windows(const ModelSpec& spec) {
-  std::vector<int> windows(spec.layers);
-  std::ranges::transform(spec.layer_specs, windows.begin(), &LayerSpec::window);
+  std::vector<int> windows(spec.layers.size());
+  std::ranges::transform(spec.layers, windows.begin(),
+                         [](const LayerSpec& layer) { return layer.attention.scores.window; });
   return windows;
 }
 
@@ -43,21 +44,23 @@ class FamiliesTest : public ScratchFolderTest {
 TEST_F(FamiliesTest, AbsentAndNullKeysTakeTheDefaults) {
   const ModelSpec spec = Llama(R"("head_dim":null,"rope_scaling":null,"sliding_window":null)");
   EXPECT_EQ(spec.family, "llama");
-  EXPECT_THAT((std::vector{spec.vocab, spec.hidden, spec.ffn, spec.layers, spec.context}),
+  EXPECT_THAT((std::vector{spec.vocab, spec.hidden, spec.layers[0].mlp.width, static_cast<int>(spec.layers.size()),
+                           spec.context}),
               ElementsAre(32000, 4096, 11008, 32, 2048));
-  EXPECT_THAT(spec.heads, FieldsAre(32, 32, 128));
+  EXPECT_THAT(spec.layers[0].attention.heads, FieldsAre(32, 32, 128));
   EXPECT_EQ(spec.norm_epsilon, 1e-6F);
-  EXPECT_FALSE(spec.tied_embeddings || spec.qkv_bias || spec.attention_output_bias || spec.mlp_bias);
+  EXPECT_FALSE(spec.tied_embeddings || spec.layers[0].attention.qkv_bias || spec.layers[0].attention.output_bias ||
+               spec.layers[0].mlp.bias);
   ASSERT_EQ(spec.ropes[0].frequencies.size(), 64);
   EXPECT_FLOAT_EQ(spec.ropes[0].frequencies[32], 0.01F);  // 10000^(-1/2)
 }
 
 TEST_F(FamiliesTest, ExplicitHeadDimSetsTheScaleAndTheRope) {
   const ModelSpec spec = Llama(R"("hidden_size":64,"num_attention_heads":8,"head_dim":16,"attention_bias":true)");
-  EXPECT_THAT(spec.heads, FieldsAre(8, 8, 16));
-  EXPECT_EQ(spec.attention_scale, 0.25F);
+  EXPECT_THAT(spec.layers[0].attention.heads, FieldsAre(8, 8, 16));
+  EXPECT_EQ(spec.layers[0].attention.scores.scale, 0.25F);
   EXPECT_EQ(spec.ropes[0].frequencies.size(), 8);
-  EXPECT_TRUE(spec.qkv_bias && spec.attention_output_bias && !spec.mlp_bias);
+  EXPECT_TRUE(spec.layers[0].attention.qkv_bias && spec.layers[0].attention.output_bias && !spec.layers[0].mlp.bias);
 }
 
 TEST_F(FamiliesTest, RopeFrequenciesAreThoseOfTransformers) {
@@ -125,6 +128,9 @@ TEST_F(FamiliesTest, RefusesByNameWhatItCannotHonour) {
       {R"("model_type":"phi3","rope_scaling":{"type":"linear","factor":2})", "rope_scaling.type"},
       {R"("model_type":"phi3","partial_rotary_factor":0.1)", "partial_rotary_factor is 0.1"},
       {R"("model_type":"smollm3","no_rope_layers":[1])", "no_rope_layers"},
+      {R"("model_type":"granitemoehybrid","num_hidden_layers":2,"layer_types":["attention","mamba"])", "Mamba"},
+      {R"("model_type":"granitemoehybrid","num_hidden_layers":1,"layer_types":["attention"])", "num_local_experts"},
+      {R"("model_type":"granite","residual_multiplier":0)", "residual_multiplier is 0"},
       {",", "not valid JSON"},
   };
   for (const auto& refused : cases) {
@@ -135,14 +141,17 @@ TEST_F(FamiliesTest, RefusesByNameWhatItCannotHonour) {
 TEST_F(FamiliesTest, NestedGemma3ConfigLeavesKeysToTheFamily) {
   const ModelSpec spec = SpecOf(R"({"model_type":"gemma3","text_config":{"hidden_size":2560,"intermediate_size":10240,
       "num_hidden_layers":34,"rope_scaling":{"factor":8,"rope_type":"linear"},"sliding_window":1024}})");
-  EXPECT_THAT(spec.heads, FieldsAre(8, 4, 256));
-  EXPECT_EQ(spec.attention_scale, 0.0625F);
+  EXPECT_THAT(spec.layers[0].attention.heads, FieldsAre(8, 4, 256));
+  EXPECT_EQ(spec.layers[0].attention.scores.scale, 0.0625F);
   EXPECT_TRUE(spec.tied_embeddings);
+  EXPECT_THAT(spec.cache_groups, ElementsAre(FieldsAre(1024, 29 * 2048), FieldsAre(0, 5 * 2048)));
   for (int layer = 0; layer < 34; ++layer) {
-    const auto [window, rope] = spec.layer_specs.at(layer);
+    const AttentionSpec& attention = spec.layers.at(layer).attention;
     const bool is_global = layer % 6 == 5;
-    EXPECT_EQ(window, is_global ? 0 : 1024);
-    EXPECT_FLOAT_EQ(spec.ropes.at(rope.value_or(-1)).frequencies[64], is_global ? 1e-3F / 8 : 1e-2F);  // theta^(-1/2)
+    EXPECT_EQ(attention.scores.window, is_global ? 0 : 1024);
+    EXPECT_EQ(spec.cache_groups.at(attention.cache_group).window, attention.scores.window);
+    EXPECT_FLOAT_EQ(spec.ropes.at(attention.rope.value_or(-1)).frequencies[64],
+                    is_global ? 1e-3F / 8 : 1e-2F);  // theta^(-1/2)
   }
 }
 
@@ -169,8 +178,8 @@ TEST_F(FamiliesTest, PublishedConfigsAreReadOrRefusedByName) {
     Write("config.json", ReadWholeFile(std::filesystem::path(outside) / "configs" / (name + ".json")));
     return ReadModelSpec(folder);
   };
-  EXPECT_THAT(read("Meta-Llama-3.1-8B").heads, FieldsAre(32, 8, 128));
-  EXPECT_THAT(read("Qwen3-0.6B").heads, FieldsAre(16, 8, 128));
+  EXPECT_THAT(read("Meta-Llama-3.1-8B").layers[0].attention.heads, FieldsAre(32, 8, 128));
+  EXPECT_THAT(read("Qwen3-0.6B").layers[0].attention.heads, FieldsAre(16, 8, 128));
   EXPECT_EQ(Windows(read("Qwen3-8B")), std::vector<int>(36, 0));
   EXPECT_THAT(Refusal([&] { read("Qwen3-30B-A3B"); }), HasSubstr("mixture-of-experts"));
   EXPECT_THAT(Refusal([&] { read("Qwen3-32B-FP8"); }), HasSubstr("fp8"));

@@ -1,0 +1,41 @@
+#ifndef ROTE_ENGINE_BATCH_TASK_MAKER_H_
+#define ROTE_ENGINE_BATCH_TASK_MAKER_H_
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+
+#include "engine/batch/task.h"
+#include "engine/request/resolver.h"
+#include "engine/rows/row_identity.h"
+
+namespace rote {
+
+using Warn = std::function<void(const std::string& message)>;
+
+// Turns a file's rows into tasks. It must see every row, in order, also those of other shards.
+class TaskMaker {
+ public:
+  TaskMaker(const JobSettings& settings, Warn warn)
+      : settings_(&settings),
+        warn_(std::move(warn)),
+        resolver_(*settings.model, settings.context, settings.images->access()) {}
+
+  void Add(Row row, const std::function<void(Task task)>& take);
+
+ private:
+  Request Resolve(Row& row);
+  void WarnOnce(const std::string& message);
+
+  const JobSettings* settings_;
+  Warn warn_;
+  RequestResolver resolver_;
+  std::map<IdDigest, int64_t> first_lines_;
+  std::set<std::string> warnings_;
+  int64_t next_position_ = 0;
+};
+
+}  // namespace rote
+
+#endif  // ROTE_ENGINE_BATCH_TASK_MAKER_H_

@@ -1,0 +1,38 @@
+#include "engine/execute/loaded_model.h"
+
+#include <fmt/core.h>
+
+#include "kernels/error.h"
+
+namespace rote {
+namespace {
+
+void RefuseIfTooLarge(const Model& model, const DeviceInfo& device) {
+  // The CPU reads weights from the page cache, which counts as free memory or as used, as it happens.
+  const bool on_cpu = device.kind == "cpu";
+  const size_t room = on_cpu ? device.total_bytes : device.free_bytes;
+  if (model.weights.bytes <= room) return;
+  throw OutOfMemoryError(fmt::format("the model is too large for the device: its weights need {}, and {} has {}{}",
+                                     FormatBytes(model.weights.bytes), on_cpu ? "this machine" : device.name,
+                                     FormatBytes(room), on_cpu ? " of memory" : " free"));
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(const Model& model, Backend& backend, bool expects_constraints)
+    : model_(&model),
+      backend_(&backend),
+      activations_(backend.ActivationType(model.weights.dtype)),
+      token_index_(
+          std::async(expects_constraints && model.tokenizer != nullptr ? std::launch::async : std::launch::deferred,
+                     [&model] { return TokenIndex(model); })),
+      store_(*model.checkpoint, &backend, activations_, model.quantisation) {
+  RefuseIfTooLarge(model, backend.Info());
+  decoder_weights_ = LoadDecoderWeights(model.spec, store_);
+  if (model.connector != nullptr) {
+    vision_.emplace(*model.connector, *model.checkpoint, model.spec.hidden, backend, activations_);
+  }
+  model.checkpoint->RefuseIfChanged();
+}
+
+}  // namespace rote

@@ -1,0 +1,91 @@
+#include "engine/execute/step_inputs.h"
+
+#include <algorithm>
+
+#include "engine/execute/packer.h"
+
+namespace rote {
+
+StepInputs::StepInputs(LoadedModel& loaded, int rows, int sequences, int sequence_length) : loaded_(&loaded) {
+  BufferPool& pool = loaded.backend().pool();
+  const size_t table_bytes = sizeof(int32_t) * sequences * CeilDiv(sequence_length, kPageTokens);
+  inputs_ = pool.Acquire(rows * (sizeof(TokenRow) + 2 * sizeof(int32_t)) + sequences * sizeof(RowRange) + table_bytes);
+  later_page_tables_.resize(loaded.model().spec.cache_groups.size() - 1);
+  for (Buffer& tables : later_page_tables_) tables = pool.Acquire(table_bytes);
+}
+
+void StepInputs::Describe(const StepPlan& plan, const TileFinder& tiles_of) {
+  rows_.clear();
+  picked_rows_.clear();
+  prompt_chunks_.clear();
+  feature_rows_.clear();
+  tokens_ = plan.tokens;
+  for (const StepPiece& piece : plan.pieces) {
+    const bool is_prompt = piece.role == Role::kPrompt;
+    if (is_prompt) prompt_chunks_.push_back({.first = static_cast<int32_t>(rows_.size()), .count = piece.count});
+    const int end = piece.first_position + piece.count;
+    for (int position = piece.first_position; position < end; ++position) {
+      if (position >= end - piece.sampled) picked_rows_.push_back(static_cast<int32_t>(rows_.size()));
+      // A prompt may share pages that another prompt fills in this step.
+      rows_.push_back({.position = position,
+                       .last_key = position,
+                       .page_table = piece.page_table,
+                       .settled_keys = is_prompt ? 0 : piece.first_position,
+                       .rope_offset = piece.variant});
+    }
+    if (is_prompt) DescribeImageRows(piece, *tiles_of(piece.sequence));
+  }
+}
+
+// The piece's rows are the last so far.
+void StepInputs::DescribeImageRows(const StepPiece& piece, const PromptTiles& tiles) {
+  const int piece_end = piece.first_position + piece.count;
+  const int row_of_position_0 = static_cast<int>(rows_.size()) - piece_end;
+  for (size_t tile = 0; tile < tiles.spans.size(); ++tile) {
+    const ImageSpan& span = tiles.spans[tile];
+    if (!span.Overlaps(piece.first_position, piece_end)) continue;
+    const int first = std::max(span.first, piece.first_position);
+    const int count = std::min(span.end(), piece_end) - first;
+    const int first_row = row_of_position_0 + first;
+    Require(!span.sees_itself || count == span.count, "tokens that see each other are in one step");
+    feature_rows_.push_back(
+        {.tile = tiles.pixels[tile], .features = {first - span.first, count}, .step_row = first_row});
+    for (int row = first_row; row < first_row + count; ++row) {
+      tokens_[row] = 0;  // The image token need not be in the embedding table.
+      if (span.sees_itself) rows_[row].last_key = span.end() - 1;
+    }
+  }
+}
+
+void StepInputs::PadTo(int rows) {
+  rows_.resize(rows);
+  tokens_.resize(rows);
+  picked_rows_.resize(rows);
+}
+
+DecoderStep StepInputs::Upload(const StepPlan& plan) {
+  Backend& backend = loaded_->backend();
+  Packer packer(packed_, inputs_);
+  DecoderStep step;
+  step.view.generated_rows = prompt_chunks_.empty() ? rows() : prompt_chunks_.front().first;
+  step.view.host_rows = rows_;
+  step.view.host_prompt_chunks = prompt_chunks_;
+  step.view.rows = packer.Add<TokenRow>(rows_);
+  step.view.prompt_chunks = packer.Add<RowRange>(prompt_chunks_);
+  step.tokens = packer.Add<int32_t>(tokens_);
+  step.picked_rows = packer.Add<int32_t>(picked_rows_);
+  page_tables_ = {packer.Add<int32_t>(plan.pages.front())};
+  packer.UploadTo(backend);
+  for (const Buffer& tables : later_page_tables_) {
+    Packer later(packed_, tables);
+    page_tables_.push_back(later.Add<int32_t>(plan.pages[page_tables_.size()]));
+    later.UploadTo(backend);
+  }
+  step.pages = page_tables_;
+  if (!feature_rows_.empty()) {
+    step.replace_embeddings = [this](Matrix stream) { loaded_->vision()->WriteFeatures(feature_rows_, stream); };
+  }
+  return step;
+}
+
+}  // namespace rote

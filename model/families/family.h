@@ -1,0 +1,41 @@
+#ifndef ROTE_MODEL_FAMILIES_FAMILY_H_
+#define ROTE_MODEL_FAMILIES_FAMILY_H_
+
+#include <span>
+#include <string_view>
+
+#include "model/families/common.h"
+#include "model/families/gguf_keys.h"
+#include "model/families/rope.h"
+
+namespace rote {
+
+// How llama.cpp's converter writes a family.
+struct GgufDialect {
+  std::string_view architecture;  // Empty if rote reads no such file.
+  bool rope_pairs_neighbours = false;
+  // Adds the family's own keys to the config that stands for the file. May be null.
+  void (*respell)(GgufKeys& keys, Json& config) = nullptr;
+};
+
+struct Family {
+  std::string_view model_type;
+  ModelSpec (*read)(const Config& config);
+  GgufDialect gguf = {};
+};
+
+// Each is in the file of its name, and in the list that Families() gives.
+extern const Family kGemma2, kGemma3, kGemma3Text;
+extern const Family kGranite, kGraniteHybrid;
+extern const Family kIdefics3, kSmolVlm;
+extern const Family kLlama;
+extern const Family kMistral;
+extern const Family kPhi3;
+extern const Family kQwen2, kQwen3;
+extern const Family kSmolLm3;
+
+std::span<const Family* const> Families();
+
+}  // namespace rote
+
+#endif  // ROTE_MODEL_FAMILIES_FAMILY_H_

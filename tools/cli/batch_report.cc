@@ -1,0 +1,73 @@
+#include "tools/cli/batch_report.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <vector>
+
+#include "tools/cli/log.h"
+
+namespace rote {
+namespace {
+
+std::string FormatDuration(double seconds) {
+  const auto whole = static_cast<int64_t>(seconds);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+// The most frequent first.
+std::string FormatChoices(const JobCounts& counts) {
+  constexpr size_t kMostShown = 20;
+  std::vector<std::pair<std::string, int64_t>> choices(counts.by_choice.begin(), counts.by_choice.end());
+  std::ranges::stable_sort(choices, std::greater(), [](const auto& choice) { return choice.second; });
+  choices.resize(std::min(choices.size(), kMostShown));
+  std::vector<std::string> parts;
+  int64_t others = counts.with_choices;
+  for (const auto& [text, count] : choices) {
+    parts.push_back(fmt::format("{} {}", AbridgeJson(text), count));
+    others -= count;
+  }
+  if (others > 0) parts.push_back(fmt::format("others {}", others));
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+}  // namespace
+
+void Display::Warn(const std::string& message) {
+  const std::scoped_lock lock(mutex_);
+  progress_.Clear();
+  Log(LogLevel::kWarning, message);
+}
+
+void Display::Update(const JobCounts& counts, int64_t tokens, double seconds) {
+  constexpr double kQuietSeconds = 0.5;
+  if (!shows_progress_ || seconds < kQuietSeconds) return;
+  const int64_t rows_kept = counts.kept_rows;
+  const auto done = static_cast<double>(counts.rows);
+  const double total = std::max(static_cast<double>(rows_), done);
+  std::string status =
+      fmt::format("{:.0f}{} rows, {:.0f} tokens/s", done, rows_ > 0 ? fmt::format(" of {}", rows_) : "",
+                  static_cast<double>(tokens) / seconds);
+  if (const double rows_run = done - static_cast<double>(rows_kept); rows_ > 0 && rows_run > 0) {
+    status += fmt::format(", {} left", FormatDuration((total - done) * seconds / rows_run));
+  }
+  const std::scoped_lock lock(mutex_);
+  progress_.Update(rows_ > 0 ? std::optional(done / total) : std::nullopt, status);
+}
+
+void Summarise(const JobCounts& counts, int64_t tokens, double seconds, bool can_repair) {
+  Log(LogLevel::kInfo,
+      fmt::format("{} generated, {} kept, {} failed; {} tokens in {:.1f} s ({:.0f} tokens/s)", counts.generated.load(),
+                  counts.kept.load(), counts.failed.load(), tokens, seconds, static_cast<double>(tokens) / seconds));
+  if (counts.with_choices > 0) Log(LogLevel::kInfo, "choices: " + FormatChoices(counts));
+  if (counts.cut_short > 0) {
+    Log(LogLevel::kWarning,
+        fmt::format("{} of the new answers were cut short by max_tokens or the context", counts.cut_short.load()));
+  }
+  if (counts.failed > 0 && can_repair) {
+    Log(LogLevel::kInfo, "correct the rows whose records have an error, and the same command runs only those");
+  }
+}
+
+}  // namespace rote

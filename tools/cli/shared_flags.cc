@@ -1,0 +1,81 @@
+#include "tools/cli/shared_flags.h"
+
+#include <fmt/core.h>
+
+#include <limits>
+
+#include "model/support/ascii.h"
+#include "model/support/file.h"
+
+namespace rote {
+
+void AddModelFlag(Command command, ModelChoice& model) {
+  const std::string help =
+      fmt::format("A folder, a .gguf file or org/name[@revision][:file.gguf] (default: $ROTE_MODEL{}{})",
+                  model.name.empty() ? "" : ", else ", model.name);
+  if (const std::string name = EnvironmentVariable("ROTE_MODEL"); !name.empty()) {
+    model = {name, ModelChoice::Source::kEnvironment};
+  }
+  command.AddValue("-m,--model", "MODEL", help, [&model](const std::string& text) {
+    if (text.empty()) throw InputError("--model is empty; expected a folder or org/name");
+    model = {text, ModelChoice::Source::kFlag};
+  });
+}
+
+void AddEncodingFlag(Command command, std::string& encoding) {
+  command.AddText("--encoding", "NAME", "The character set of text without a byte-order mark (default: UTF-8)",
+                  encoding);
+}
+
+void AddEngineFlags(Command command, EngineFlags& flags) {
+  AddModelFlag(command, flags.model);
+  command.StartGroup("Engine");
+  constexpr int kAny = std::numeric_limits<int>::max();
+  EngineOptions& options = flags.options;
+  command.AddValue("--device", "auto|cpu|cuda[:N]", "auto takes the CPU only where there is no usable GPU",
+                   [&flags](const std::string& text) { flags.device = ParseDevice(text); });
+  AddCount(command, "--threads", 1024, "CPU threads (default: one for each core)", flags.threads);
+  AddCount(command, "--context", kAny, "The most tokens in prompt and answer (default: the model's own)",
+           flags.context);
+  AddCount(command, "--max-batch", 1 << 16, "The most requests that run at once", options.max_batch);
+  AddCount(command, "--prefill-chunk", 1 << 20, "The most prompt tokens in one step", options.prefill_chunk);
+  AddCount(command, "--kv-tokens", kAny, "The KV cache's size (default: what the job can use, as far as it fits)",
+           options.kv_tokens);
+  command.AddSwitch("--no-prefix-cache", "Compute shared prefixes again", [&options] { options.prefix_cache = false; });
+  command.AddValue("--attention", "auto|general", "general takes the unfused path on a GPU",
+                   [&options](const std::string& text) {
+                     if (text != "auto" && text != "general") {
+                       throw InputError(fmt::format("--attention is \"{}\"; expected auto or general", text));
+                     }
+                     options.general_attention = text == "general";
+                   });
+  command.AddValue("--quantize", "q8_0|q4_0", "Quantise the weights while loading", [&flags](const std::string& text) {
+    if (text != "q8_0" && text != "q4_0") {
+      throw InputError(fmt::format("--quantize is \"{}\"; expected q8_0 or q4_0", text));
+    }
+    flags.quantize = text == "q8_0" ? DType::kQ8_0 : DType::kQ4_0;
+  });
+  command.AddSwitch("--stats", "Print times, speeds and memory counters on stderr", flags.stats);
+}
+
+void AddRequestFlags(Command command, const char* group, SettingFlag::Group flags, std::vector<GivenFlag>& given) {
+  command.StartGroup(group);
+  for (const RequestSetting& setting : RequestSettings()) {
+    const SettingFlag& flag = setting.flag;
+    if (flag.group != flags) continue;
+    const std::string names = fmt::format("{}{}{}", flag.short_name, flag.short_name.empty() ? "" : ",", flag.name);
+    const auto take = [&setting, &given](const std::string& text) { given.push_back({&setting, text}); };
+    if (flag.type == SettingFlag::Type::kSwitch) {
+      command.AddSwitch(names, flag.help, [take] { take(""); });
+    } else {
+      command.AddValue(names, flag.placeholder, flag.help, take);
+    }
+  }
+}
+
+void AddRequestFlags(Command command, std::vector<GivenFlag>& given) {
+  AddRequestFlags(command, "Prompt", SettingFlag::Group::kPrompt, given);
+  AddRequestFlags(command, "Answer", SettingFlag::Group::kAnswer, given);
+}
+
+}  // namespace rote
