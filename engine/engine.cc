@@ -88,8 +88,8 @@ Engine::Engine(LoadedModel& loaded, const EngineOptions& options, const JobSize&
 
 SequenceId Engine::Submit(const Request& request, Listener listener) {
   if (request.continuation.empty()) {
-    Generation generation =
-        StartGeneration(request, room(), std::move(listener.on_text), std::move(listener.on_reasoning));
+    Generation generation = StartGeneration(request, loaded_->model(), cache().tokens, std::move(listener.on_text),
+                                            std::move(listener.on_reasoning));
     return Submit(std::make_unique<Generating>(request, room(), std::move(generation)), request.tiles,
                   std::move(listener.on_done));
   }
@@ -186,8 +186,9 @@ void Engine::FinishStepInFlight() {
   size_t row = 0;
   for (const StepPiece& piece : plan.pieces) {
     const int end = piece.first_position + piece.count;
-    for (int position = end - piece.sampled; position < end; ++position)
+    for (int position = end - piece.sampled; position < end; ++position) {
       Follow(piece.sequence, position, sampler.row(row++));
+    }
   }
 }
 
@@ -213,8 +214,9 @@ void Engine::Follow(SequenceId id, int position, const Sampled& sampled) {
       scheduler_.Pause(id);
     }
     // The sampled token lies at position + 1.
-    if (position + 1 == short_length_)
+    if (position + 1 == short_length_) {
       scheduler_.Continue(id, position + 2, {}, CourseOf(position + 2, position + 1, active.grows_to));
+    }
   }
 }
 

@@ -73,7 +73,7 @@ class Engine {
   [[nodiscard]] bool idle() const { return active_.empty(); }
   [[nodiscard]] int max_batch() const { return limits_.sequences; }
   [[nodiscard]] const CacheSize& cache() const { return executor_.cache(); }
-  [[nodiscard]] AnswerRoom room() const { return {&loaded_->model(), longest_request_, cache().tokens}; }
+  [[nodiscard]] AnswerRoom room() const { return {loaded_, longest_request_, cache().tokens}; }
   // Requests that have not started, or were preempted.
   [[nodiscard]] int waiting() const { return scheduler_.waiting(); }
   [[nodiscard]] EngineCounters counters() const;

@@ -31,8 +31,9 @@ size_t KvBytesPerToken(const ModelSpec& spec, DType activations) { return KvByte
 
 size_t KvBytesOfSequence(const ModelSpec& spec, DType activations, int length) {
   size_t elements = 0;
-  for (const auto [window, per_token] : spec.cache_groups)
+  for (const auto [window, per_token] : spec.cache_groups) {
     elements += per_token * (window > 0 ? std::min(window, length) : length);
+  }
   return SizeOf(activations) * elements;
 }
 
@@ -44,8 +45,9 @@ Decoder::Decoder(const ModelSpec& spec, const DecoderWeights& weights, Backend& 
       activations_(activations),
       rope_rows_(max_positions + RopeOffset(max_positions, spec.ropes.front().short_length)) {
   BufferPool& pool = backend.pool();
-  for (const RopeSpec& rope : spec.ropes)
+  for (const RopeSpec& rope : spec.ropes) {
     rope_tables_.push_back(pool.Acquire(sizeof(float) * rope_rows_ * rope.head_dim));
+  }
   int query_width = 0;
   int mlp_width = 0;
   for (const LayerSpec& layer : spec.layers) {

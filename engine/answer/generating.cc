@@ -5,10 +5,9 @@
 
 namespace rote {
 
-Generation StartGeneration(const Request& request, const AnswerRoom& room, Generation::TextListener on_text,
+Generation StartGeneration(const Request& request, const Model& model, int kv_tokens, Generation::TextListener on_text,
                            Generation::TextListener on_reasoning) {
-  const Model& model = *room.model;
-  Generation generation(request, model.tokenizer.get(), model.defaults.end_tokens, room.kv_tokens, std::move(on_text));
+  Generation generation(request, model.tokenizer.get(), model.defaults.end_tokens, kv_tokens, std::move(on_text));
   if (model.thinking) generation.SeparateThinking(request, *model.thinking, std::move(on_reasoning));
   return generation;
 }
@@ -23,7 +22,7 @@ LabelSearch::Settings SearchSettings(const Request& request, const AnswerRoom& r
 }
 
 Generating::Generating(const Request& request, const AnswerRoom& room, Generation generation)
-    : model_(room.model),
+    : loaded_(room.loaded),
       prompt_(request.prompt),
       prompt_length_(static_cast<int>(prompt_.size())),
       grows_to_(std::min(prompt_length_ + request.max_tokens, room.kv_tokens + 1)),
@@ -34,18 +33,21 @@ Turn Generating::Start() {
   return GoOn({.kind = Turn::Kind::kFeed, .tokens = std::move(prompt_), .first_scored = prompt_length_ - 1});
 }
 
-// Returns whether labels come next.
-bool Generating::StartSearch() {
+LabelSearch& Generating::StartSearch(std::shared_ptr<const Labels> labels) {
+  search_settings_.length = prompt_length_ + generation_.token_count();
+  search_settings_.fitting = generation_.Fitting(*labels);
+  return search_.emplace(std::move(labels), search_settings_);
+}
+
+// Returns whether a choice comes next.
+bool Generating::StartSearchForChoice() {
   search_.reset();
-  if (std::shared_ptr<const Labels> labels = generation_.NextLabels(*model_)) {
-    search_settings_.length = prompt_length_ + generation_.token_count();
-    search_.emplace(std::move(labels), search_settings_);
-  }
+  if (auto choices = generation_.NextChoices(loaded_->model())) StartSearch(std::move(choices));
   return search_.has_value();
 }
 
 Turn Generating::GoOn(Turn feed) {
-  if (!StartSearch()) feed.grows_to = grows_to_;
+  if (!StartSearchForChoice()) feed.grows_to = grows_to_;
   return feed;
 }
 
@@ -61,9 +63,13 @@ void Generating::Ask(SampleBatch& batch) {
 
 Turn Generating::Take(const Sampled& sampled) {
   if (search_) return TakeInSearch(*search_, sampled);
+  if (auto values = generation_.ValuesOpenedBy(sampled.token, *loaded_)) {
+    StartSearch(std::move(values)).StartAfter(sampled);
+    return {.kind = Turn::Kind::kPause};
+  }
   ++generated_tokens_;
   if (generation_.Accept(sampled.token, sampled.logprobs)) return Turn::End();
-  return {.kind = StartSearch() ? Turn::Kind::kPause : Turn::Kind::kAsBefore};
+  return {.kind = StartSearchForChoice() ? Turn::Kind::kPause : Turn::Kind::kAsBefore};
 }
 
 Turn Generating::TakeInSearch(LabelSearch& search, const Sampled& sampled) {

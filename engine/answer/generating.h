@@ -1,7 +1,9 @@
 #ifndef ROTE_ENGINE_ANSWER_GENERATING_H_
 #define ROTE_ENGINE_ANSWER_GENERATING_H_
 
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "engine/answer/generation.h"
 #include "engine/answer/label_search.h"
@@ -11,16 +13,16 @@ namespace rote {
 
 // Where an answer is written.
 struct AnswerRoom {
-  const Model* model = nullptr;
+  const LoadedModel* loaded = nullptr;
   int context = 0;  // The length that its sequence may reach.
   int kv_tokens = 0;
 };
 
 // An answer, with its thinking kept apart if the model has any. The listeners may be null.
-Generation StartGeneration(const Request& request, const AnswerRoom& room, Generation::TextListener on_text = nullptr,
-                           Generation::TextListener on_reasoning = nullptr);
+Generation StartGeneration(const Request& request, const Model& model, int kv_tokens,
+                           Generation::TextListener on_text = nullptr, Generation::TextListener on_reasoning = nullptr);
 
-// All but the length.
+// All but the length and what fits.
 LabelSearch::Settings SearchSettings(const Request& request, const AnswerRoom& room);
 
 // Generates an answer token by token, and where labels come, finds the likeliest whole one.
@@ -36,10 +38,11 @@ class Generating final : public Responder {
 
  private:
   Turn TakeInSearch(LabelSearch& search, const Sampled& sampled);
-  bool StartSearch();
+  LabelSearch& StartSearch(std::shared_ptr<const Labels> labels);
+  bool StartSearchForChoice();
   Turn GoOn(Turn feed);
 
-  const Model* model_;
+  const LoadedModel* loaded_;
   std::vector<int32_t> prompt_;  // Until it starts.
   int prompt_length_;
   int grows_to_;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/answer/responder.h"
+#include "model/support/unicode.h"
 
 namespace rote {
 
@@ -115,11 +116,42 @@ bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
   return EndIfOver();
 }
 
-std::shared_ptr<const Labels> Generation::NextLabels(const Model& model) {
-  if (!matcher_ || is_thinking_) return nullptr;
+std::shared_ptr<const Labels> Generation::NextChoices(const Model& model) {
+  if (!matcher_ || is_thinking_ || !matcher_->constraint()->is_choices()) return nullptr;
+  return matcher_->constraint()->ChoiceLabels(model, continues_text_ || token_count() > 0);
+}
+
+// A token that is the last that fits ends the answer, whatever value it starts.
+std::shared_ptr<const Labels> Generation::ValuesOpenedBy(int32_t token, const LoadedModel& loaded) {
+  if (!matcher_ || is_thinking_ || token == kNonFiniteLogits || room() == 1) return nullptr;
   Constraint& constraint = *matcher_->constraint();
-  if (!constraint.is_choices() && !constraint.pool().IsFork(matcher_->state())) return nullptr;
-  return constraint.LabelsAt(matcher_->state(), model, continues_text_ || token_count() > 0);
+  const std::string_view bytes = tokenizer_->TokenBytes(token);
+  for (size_t quote = bytes.find('"'); quote != std::string_view::npos; quote = bytes.find('"', quote + 1)) {
+    const std::string_view opening = bytes.substr(0, quote + 1);
+    const Expression state = constraint.pool().After(matcher_->state(), opening);
+    if (!constraint.pool().IsFork(state) || !IsUtf8(opening)) continue;
+    return constraint.ValueLabels(state, opening, loaded.model(), loaded.token_index());
+  }
+  return nullptr;
+}
+
+std::vector<bool> Generation::Fitting(const Labels& labels) {
+  std::vector<bool> fitting;
+  fitting.reserve(labels.labels.size());
+  for (const Label& label : labels.labels) fitting.push_back(!label.closes || EndsBeforeNextValue(label.text));
+  return fitting;
+}
+
+// Whether the text, which opens a value, is allowed and opens no second one: that must be chosen whole too.
+bool Generation::EndsBeforeNextValue(std::string_view text) {
+  Expressions& pool = matcher_->constraint()->pool();
+  Expression state = matcher_->state();
+  int forks = 0;
+  for (const char byte : text) {
+    state = pool.After(state, byte);
+    forks += pool.IsFork(state) ? 1 : 0;
+  }
+  return state != kNoText && forks == 1;
 }
 
 bool Generation::may_lead_in() const {
@@ -133,20 +165,22 @@ bool Generation::LeadsIn(int32_t token) const {
                             : token == thinking_tokens_->open;
 }
 
-// A whole label's text is the user's own, whatever the tokenizer's normaliser made of it.
 bool Generation::AcceptLabel(const Label& label, std::vector<TokenLogprobs> logprobs) {
-  const size_t room = std::min(max_tokens_, tokens_that_fit_) - token_count();
-  const bool fits = logprobs.size() <= room;
-  if (!fits) logprobs.resize(room);
+  const bool fits = std::ssize(logprobs) <= room();
+  if (!fits) logprobs.resize(room());
+  // The text is the user's own, whatever the tokenizer's normaliser made of it.
+  const bool is_choice = matcher_->constraint()->is_choices();
+  const bool takes_text =
+      fits && (is_choice || Decode(*tokenizer_, label.tokens, {.continues_text = true}) != label.text);
   for (TokenLogprobs& entry : logprobs) {
-    if (!fits) AddText(entry.chosen.token);
+    if (!takes_text) AddText(entry.chosen.token);
     Record(std::move(entry));
   }
   if (!fits) return EndIfFull();
-  AddToAnswer(label.text);
-  if (matcher_->constraint()->is_choices()) return End(FinishReason::kStop);
-  matcher_->Feed(label.text);
-  if (label.text != "\"") matcher_->CloseString();
+  if (takes_text) AddToAnswer(label.text);
+  if (is_choice) return End(FinishReason::kStop);
+  if (takes_text) matcher_->Feed(label.text);
+  if (!label.closes) matcher_->CloseString();
   return EndIfOver();
 }
 

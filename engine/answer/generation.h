@@ -1,6 +1,7 @@
 #ifndef ROTE_ENGINE_ANSWER_GENERATION_H_
 #define ROTE_ENGINE_ANSWER_GENERATION_H_
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -11,6 +12,7 @@
 
 #include "engine/answer/stop_strings.h"
 #include "engine/constraint/token_index.h"
+#include "engine/execute/loaded_model.h"
 #include "engine/request/request.h"
 #include "model/families/families.h"
 #include "model/tokenizer/tokenizer.h"
@@ -40,8 +42,12 @@ class Generation {
   // `logprobs` may be null if the request wants none. Returns whether the answer has ended, as those below do.
   bool Accept(int32_t token, const SampleLogprobs* logprobs);
 
-  // The choices or the values of an enum, if one of them comes next. Else null.
-  std::shared_ptr<const Labels> NextLabels(const Model& model);
+  // Null unless a choice comes next.
+  std::shared_ptr<const Labels> NextChoices(const Model& model);
+  // The values of an enum, if `token` holds their opening quote. They would come in its place. Else null.
+  std::shared_ptr<const Labels> ValuesOpenedBy(int32_t token, const LoadedModel& loaded);
+  // Whether the answer may take each label. One that goes on past its closing quote may break the schema.
+  std::vector<bool> Fitting(const Labels& labels);
   // Whether a token may still come before a choice: the one that opens thinking, or line breaks after thinking.
   [[nodiscard]] bool may_lead_in() const;
   [[nodiscard]] bool LeadsIn(int32_t token) const;
@@ -54,6 +60,8 @@ class Generation {
  private:
   SeenToken& EntryFor(int32_t token);
   void NoteSeen(int32_t token, int times_generated);
+  [[nodiscard]] int room() const { return std::min(max_tokens_, tokens_that_fit_) - token_count(); }
+  bool EndsBeforeNextValue(std::string_view text);
   void Record(TokenLogprobs token);
   void AddText(int32_t token);
   void AddToAnswer(std::string_view text);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
+#include <utility>
 
 namespace rote {
 namespace {
@@ -43,10 +43,11 @@ size_t ChooseLabel(const Labels& labels, const LabelScores& scores, std::span<co
                    const SampleRow& row) {
   std::vector<Candidate> candidates;
   for (size_t label = 0; label < scores.size(); ++label) {
-    if (const std::optional<double>& score = scores[label])
+    if (const std::optional<double>& score = scores[label]) {
       candidates.push_back({label, *score + BiasOf(labels.labels[label], biases)});
+    }
   }
-  std::ranges::stable_sort(candidates, std::greater(), &Candidate::logit);
+  std::ranges::sort(candidates, {}, [](const Candidate& any) { return std::pair(-any.logit, any.label); });
   if (row.settings.temperature == 0) return candidates.front().label;
 
   const double highest = candidates.front().logit;

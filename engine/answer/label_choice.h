@@ -11,7 +11,8 @@
 
 namespace rote {
 
-// By label, its log-probability. One that is absent was shown to be too unlikely to matter.
+// By label, the log-probability of its value. That stands with the value's likeliest label alone, and not at all if the
+// value was shown to be too unlikely to matter.
 using LabelScores = std::vector<std::optional<double>>;
 
 // What the request's biases add to a label: the sum over its tokens.

@@ -23,10 +23,31 @@ LabelSearch::LabelSearch(std::shared_ptr<const Labels> labels, Settings settings
   found_[0].is_known = true;
 }
 
+// Mostly every label starts with that token, which is just the opening. Else the row before it is computed again.
+void LabelSearch::StartAfter(const Sampled& sampled) {
+  fed_ = {sampled.token};
+  branch_ = labels_->nodes[0].children;
+  if (branch_.size() != 1 || labels_->nodes[branch_[0]].token != sampled.token) return branch_.clear();
+  const TokenLogprob known{.logprob = settings_.top_logprobs >= 0 ? sampled.logprobs->chosen : 0};
+  Expand(0, {.logprobs = sampled.logprobs, .probes = {&known, 1}});
+}
+
 void LabelSearch::Probe(SampleBatch& batch) {
+  if (branch_.empty()) return;
   batch.rows.back().top_logprobs = std::max(settings_.top_logprobs, 0);
   for (const int child : labels_->nodes[branch_[asked_]].children) batch.Probe(labels_->nodes[child].token);
   ++asked_;
+}
+
+void LabelSearch::Expand(int node, const Sampled& sampled) {
+  found_[node].is_expanded = true;
+  if (settings_.top_logprobs > 0)
+    found_[node].top.assign(sampled.logprobs->top, sampled.logprobs->top + settings_.top_logprobs);
+  auto probe = sampled.probes.begin();
+  for (const int child : labels_->nodes[node].children) {
+    const float logprob = (probe++)->logprob;
+    found_[child] = {.is_known = true, .token_logprob = logprob, .logprob = found_[node].logprob + logprob};
+  }
 }
 
 std::optional<Turn> LabelSearch::Take(const Sampled& sampled) {
@@ -36,16 +57,11 @@ std::optional<Turn> LabelSearch::Take(const Sampled& sampled) {
   }
   if (error_) return std::nullopt;
 
-  const int node = branch_[taken_++];
-  found_[node].is_expanded = true;
-  found_[node].top.assign(sampled.logprobs->top, sampled.logprobs->top + std::max(settings_.top_logprobs, 0));
-  auto probe = sampled.probes.begin();
-  for (const int child : labels_->nodes[node].children) {
-    const float logprob = (probe++)->logprob;
-    found_[child] = {.is_known = true, .token_logprob = logprob, .logprob = found_[node].logprob + logprob};
-  }
+  if (branch_.empty()) return FeedBranchThrough(0);
+  Expand(branch_[taken_++], sampled);
   if (taken_ < branch_.size()) return Turn();
   SettleScores();
+  SumByValue();
   const std::optional<int> next = NextNode();
   return next ? FeedBranchThrough(*next) : std::nullopt;
 }
@@ -71,6 +87,24 @@ void LabelSearch::SettleScores() {
   }
 }
 
+void LabelSearch::SumByValue() {
+  if (std::ssize(scores_) == labels_->values) return;
+  const LabelScores own = std::exchange(scores_, LabelScores(scores_.size()));
+  std::vector<double> sums(labels_->values, kImpossible);
+  std::vector<std::optional<size_t>> likeliest(labels_->values);
+  for (size_t label = 0; label < own.size(); ++label) {
+    const std::optional<double>& score = own[label];
+    if (!score) continue;
+    const int value = labels_->labels[label].value;
+    sums[value] = std::max(sums[value], *score) + std::log1p(std::exp(-std::abs(sums[value] - *score)));
+    const bool fits = settings_.fitting.empty() || settings_.fitting[label];
+    if (std::optional<size_t>& best = likeliest[value]; fits && (!best || score > own[*best])) best = label;
+  }
+  for (int value = 0; value < labels_->values; ++value) {
+    if (const std::optional<size_t>& label = likeliest[value]) scores_[*label] = sums[value];
+  }
+}
+
 // The node that the likeliest unsettled label may hang on, if that label can matter.
 std::optional<int> LabelSearch::NextNode() const {
   const std::vector<Labels::Node>& nodes = labels_->nodes;
@@ -89,13 +123,16 @@ std::optional<int> LabelSearch::NextNode() const {
 
   const bool weighs_all = settings_.lists_scores || settings_.temperature > 0;
   const bool has_bonus = std::ranges::any_of(settings_.biases, [](const TokenBias& entry) { return entry.bias > 0; });
-  if (has_bonus || (weighs_all && std::ssize(scores_) <= kMostListed)) return next;
+  if (has_bonus || (weighs_all && labels_->values <= kMostListed)) return next;
   double best = kImpossible;
   for (size_t label = 0; label < scores_.size(); ++label) {
     best = std::max(best, scores_[label].value_or(kImpossible) + BiasOf(labels_->labels[label], settings_.biases));
   }
-  const double listed_range = settings_.lists_scores && branches_fed_ < kMostListed ? kNegligibleNats : 0;
-  return bound >= best - std::max(listed_range, kNegligibleNats * settings_.temperature) ? next : std::nullopt;
+  // A label below the best may still be listed, or add to its value's others.
+  const bool looks_lower =
+      (settings_.lists_scores && branches_fed_ < kMostListed) || std::ssize(scores_) > labels_->values;
+  return bound >= best - kNegligibleNats * std::max(looks_lower ? 1.0F : 0.0F, settings_.temperature) ? next
+                                                                                                      : std::nullopt;
 }
 
 // The branch goes on below the node as far as it can, so that one step scores a whole label.
@@ -122,11 +159,12 @@ std::optional<Turn> LabelSearch::FeedBranchThrough(int node) {
     error_ = OutgrewCacheError(settings_.kv_tokens);
   }
   if (error_) return std::nullopt;
-  return Feed(tokens, static_cast<int>(tokens.size() - branch_.size()));
+  return Feed(tokens, static_cast<int>(std::ssize(tokens) - std::ssize(branch_)));
 }
 
 Turn LabelSearch::Feed(std::span<const int32_t> tokens, int first_scored) {
-  const auto common = static_cast<int>(std::ranges::mismatch(tokens.first(first_scored), fed_).in1 - tokens.begin());
+  const auto common =
+      static_cast<int>(std::ranges::mismatch(tokens.first(std::max(first_scored, 0)), fed_).in1 - tokens.begin());
   fed_.assign(tokens.begin(), tokens.end());
   return {.kind = Turn::Kind::kFeed,
           .kept = settings_.length + common,

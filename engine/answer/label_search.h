@@ -27,13 +27,17 @@ class LabelSearch {
     float temperature = 0;
     bool lists_scores = false;  // Whether more than the winner will be shown.
     std::vector<TokenBias> biases;
+    std::vector<bool> fitting;  // By label, whether it may be chosen. Empty if all may.
   };
 
   LabelSearch(std::shared_ptr<const Labels> labels, Settings settings);
 
+  // For labels that come in place of a token that was sampled and is fed already. The row after that token is next.
+  void StartAfter(const Sampled& sampled);
+
   // Adds the probes of its next row to the last row of the batch.
   void Probe(SampleBatch& batch);
-  [[nodiscard]] bool is_at_first_row() const { return taken_ == 0 && branch_.front() == 0; }
+  [[nodiscard]] bool is_at_first_row() const { return branches_fed_ == 0 && branch_ == std::vector{0}; }
   // Nothing once the search is over, and then there is an error or there are scores.
   std::optional<Turn> Take(const Sampled& sampled);
 
@@ -43,7 +47,8 @@ class LabelSearch {
   [[nodiscard]] const LabelScores& scores() const { return scores_; }
   [[nodiscard]] std::vector<TokenLogprobs> TokenLogprobsOf(const Label& label) const;
 
-  // The turn that puts these tokens where the labels start, and scores from the one at `first_scored` on.
+  // The turn that puts these tokens where the labels start, and scores from the one at `first_scored` on. -1 is
+  // the token before them.
   Turn Feed(std::span<const int32_t> tokens, int first_scored);
 
  private:
@@ -55,14 +60,16 @@ class LabelSearch {
     std::vector<TokenLogprob> top;  // After it.
   };
 
+  void Expand(int node, const Sampled& sampled);
   void SettleScores();
+  void SumByValue();
   [[nodiscard]] std::optional<int> NextNode() const;
   std::optional<Turn> FeedBranchThrough(int node);
 
   std::shared_ptr<const Labels> labels_;
   Settings settings_;
   std::vector<Found> found_;       // By node.
-  std::vector<int> branch_ = {0};  // The nodes whose rows are under way.
+  std::vector<int> branch_ = {0};  // The nodes whose rows are under way. None for a row that is of no use.
   size_t asked_ = 0;
   size_t taken_ = 0;
   int branches_fed_ = 0;

@@ -127,8 +127,9 @@ void Job::Write() {
         stream_->Put(task->position, std::move(record));
       }
       counts_.Add(*task);
-      if (task->error && counts_.failed <= kFailuresShown)
+      if (task->error && counts_.failed <= kFailuresShown) {
         warn_(fmt::format("line {}: {}", task->line, task->error->what()));
+      }
     }
     if (journal_ != nullptr) journal_->Sync(kSyncInterval);
   }

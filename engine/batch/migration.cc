@@ -77,7 +77,7 @@ bool ReadsTheSame(const JsonObject& record, Request request, const Model& model)
   request.max_tokens = static_cast<int>(tokens.size());
   request.logprobs = -1;
   request.constraint = nullptr;  // Only the engine's thread may match it.
-  Generation generation = StartGeneration(request, {.model = &model, .kv_tokens = std::numeric_limits<int>::max() - 1});
+  Generation generation = StartGeneration(request, model, std::numeric_limits<int>::max() - 1);
   for (const Json& token : tokens) {
     if (!token.is_number_unsigned() || generation.Accept(token.get<int32_t>(), nullptr)) break;
   }
@@ -103,7 +103,7 @@ bool OpenAiRecordIsSound(const JsonObject& record, const Request& request, const
   }
   if (!model.thinking || request.continues_text) return true;
   const Json choices = JsonObject::Of(JsonObject::Of(record["response"])["body"])["choices"].Parse();
-  return !ThoughtUnnoticed(model) && std::all_of(choices.begin(), choices.end(), [](const Json& choice) {
+  return !ThoughtUnnoticed(model) && std::ranges::all_of(choices, [](const Json& choice) {
     const Json::json_pointer content("/message/content");
     if (!choice.contains(content) || !choice[content].is_string()) return false;
     const size_t start = choice[content].get<std::string>().find_first_not_of(" \t\r\n");

@@ -70,6 +70,7 @@ std::string FormatRecord(const Task& task, const JobSettings& settings) {
 
 std::vector<std::string> AnswersOf(const Task& task) {
   std::vector<std::string> answers;
+  answers.reserve(task.results.size());
   for (const Result& result : task.results) answers.push_back(result.text.value_or(""));
   if (!task.saved) return answers;
   const JsonObject record = task.saved->ReadRecord();

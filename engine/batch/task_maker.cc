@@ -59,8 +59,9 @@ Request TaskMaker::Resolve(Row& row) {
   if (row.endpoint && settings_->model->tokenizer == nullptr) {
     throw InputError("OpenAI's format needs a tokenizer, but the model has none");
   }
-  if (row.endpoint && fields.continuation)
+  if (row.endpoint && fields.continuation) {
     throw InputError("OpenAI's format has no continuation; use one of rote's own rows");
+  }
   if (row.endpoint && fields.samples > kMaxChoices) {
     throw InputError(fmt::format("n is {}; expected an integer from 1 to {}", fields.samples.value_or(1), kMaxChoices));
   }

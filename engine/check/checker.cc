@@ -59,8 +59,8 @@ void JudgeRecording(const Recording& recording, const CheckSettings& settings, c
       // with no prefix cache, so it can judge today's tokens too.
       const Gap recorded = IsRespelt(recording.tokens, run, loaded.model())
                                ? Gap()
-                               : WidestGap(run.request, recording.tokens, "the recorded answer", loaded, judge());
-      const Gap todays = WidestGap(run.request, run.result.tokens, "today's answer", loaded, judge());
+                               : WidestGap(run.request, recording.tokens, "the recorded answer", judge());
+      const Gap todays = WidestGap(run.request, run.result.tokens, "today's answer", judge());
       const bool todays_is_wider = todays.nats > recorded.nats;
       const Gap gap = todays_is_wider ? todays : recorded;
       run.gap = gap.nats;
@@ -86,7 +86,6 @@ size_t ResolveGroup(std::span<const Case> cases, const RequestFields& defaults, 
     try {
       const Row& row = cases[count].row;
       if (row.error) throw InputError(*row.error);
-      if (row.fields.continuation) throw InputError("a case needs an answer to check, so it cannot have continuation");
       run.request = resolver.Resolve(row.fields, defaults);
       for (const auto& tile : run.request.tiles.pixels) pixel_bytes += tile->rgb.size();
     } catch (const InputError& error) {

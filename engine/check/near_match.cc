@@ -24,14 +24,14 @@ bool KeepAllowed(const TokenMask& mask, std::span<const int32_t> given, std::spa
 // Follows the answer with a Generation, to know the penalties, the constraint and the end at each of its tokens.
 class Judge final : public Responder {
  public:
-  Judge(const Request& request, std::span<const int32_t> answer, std::string_view name, const LoadedModel& loaded,
-        const AnswerRoom& room, Gap& widest)
+  Judge(const Request& request, std::span<const int32_t> answer, std::string_view name, const AnswerRoom& room,
+        Gap& widest)
       : request_(&request),
         answer_(answer),
         name_(name),
-        loaded_(&loaded),
+        loaded_(room.loaded),
         search_settings_(SearchSettings(request, room)),
-        generation_(StartGeneration(request, room)),
+        generation_(StartGeneration(request, room.loaded->model(), room.kv_tokens)),
         widest_(&widest) {
     search_settings_.lists_scores = true;
   }
@@ -66,23 +66,29 @@ class Judge final : public Responder {
   void StartSearch() {
     search_.reset();
     if (!rest().empty() && generation_.LeadsIn(rest().front())) return;
+    std::shared_ptr<const Labels> labels = generation_.NextChoices(loaded_->model());
+    if (labels == nullptr && !rest().empty()) labels = generation_.ValuesOpenedBy(rest().front(), *loaded_);
+    if (labels == nullptr) return;
     search_settings_.length = length();
-    if (auto labels = generation_.NextLabels(loaded_->model())) search_.emplace(std::move(labels), search_settings_);
+    search_settings_.fitting = generation_.Fitting(*labels);
+    search_.emplace(std::move(labels), search_settings_);
   }
 
   Turn WeighToken() {
     std::vector<SeenToken> seen;
     generation_.NextSample(seen);
-    for (const SeenToken& entry : seen)
+    for (const SeenToken& entry : seen) {
       logits_[entry.token] = Penalise(logits_[entry.token], request_->sampling, entry);
+    }
     const bool at_end = rest().empty();
     const std::span<const int32_t> end_tokens = generation_.end_tokens();
     const std::span<const int32_t> given = at_end ? end_tokens : rest().first(1);
     if (given.empty()) return Refuse("ends before this request can");
     if (const Allowed allowed = generation_.NextAllowed(); allowed.constraint != nullptr) {
       const TokenIndex& index = loaded_->token_index();
-      if (!KeepAllowed(index.MaskOf(index.Find(allowed)), given, logits_))
+      if (!KeepAllowed(index.MaskOf(index.Find(allowed)), given, logits_)) {
         return Refuse("breaks the schema or choices");
+      }
     }
     float logit = std::numeric_limits<float>::lowest();
     for (const int32_t token : given) logit = std::max(logit, logits_[token]);
@@ -94,21 +100,23 @@ class Judge final : public Responder {
   }
 
   Turn WeighLabel(LabelSearch& search) {
+    const Labels& labels = search.labels();
     const Label* given = nullptr;
-    double given_score = 0;
-    double best = std::numeric_limits<double>::lowest();
-    for (size_t index = 0; index < search.scores().size(); ++index) {
-      const Label& label = search.labels().labels[index];
-      const double score =
-          search.scores()[index].value_or(std::numeric_limits<float>::lowest()) + BiasOf(label, request_->biases);
-      best = std::max(best, score);
-      const bool is_next = std::ranges::mismatch(label.tokens, rest()).in1 == label.tokens.end();
-      if (!is_next || (given != nullptr && given->tokens.size() >= label.tokens.size())) continue;
-      given = &label;
-      given_score = score;
+    std::vector<double> by_value(labels.values, std::numeric_limits<float>::lowest());
+    for (size_t index = 0; index < labels.labels.size(); ++index) {
+      const Label& label = labels.labels[index];
+      if (const std::optional<double>& score = search.scores()[index])
+        by_value[label.value] = *score + BiasOf(label, request_->biases);
+      const auto [own, others] = std::ranges::mismatch(label.tokens, rest());
+      const bool is_next = own == label.tokens.end() && (others == rest().end() || !request_->constraint->is_choices());
+      if (is_next && search_settings_.fitting[index] &&
+          (given == nullptr || given->tokens.size() < label.tokens.size()))
+        given = &label;
     }
-    if (given == nullptr) return Refuse("breaks the schema or choices");
-    Note(static_cast<float>(best - given_score));
+    if (given == nullptr)
+      return Refuse(
+          "breaks the schema or choices, or has a label in other tokens than its own and must be recorded again");
+    Note(static_cast<float>(std::ranges::max(by_value) - by_value[given->value]));
     Turn feed = search.Feed(given->tokens, static_cast<int>(given->tokens.size()) - 1);
     return GoOn(generation_.AcceptLabel(*given, search.TokenLogprobsOf(*given)), std::move(feed));
   }
@@ -144,15 +152,14 @@ class Judge final : public Responder {
 
 }  // namespace
 
-Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, const LoadedModel& loaded,
-              Engine& engine) {
+Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, Engine& engine) {
   if (std::ssize(answer) > request.max_tokens) throw InputError(fmt::format("{} {}", name, kGoesOn));
-  CheckVocabulary(answer, loaded.model().spec);
+  CheckVocabulary(answer, engine.room().loaded->model().spec);
   Request without_logprobs = request;
   without_logprobs.logprobs = -1;
   Gap widest;
   const Result result =
-      engine.Run(std::make_unique<Judge>(without_logprobs, answer, name, loaded, engine.room(), widest), request.tiles);
+      engine.Run(std::make_unique<Judge>(without_logprobs, answer, name, engine.room(), widest), request.tiles);
   if (result.error) throw InputError(result.error->what());
   return widest;
 }

@@ -20,8 +20,7 @@ struct Gap {
 // constraint. A label is weighed whole. Unless the length or a stop string ends the answer, the end-of-text token must
 // be near the best too. Throws InputError, which calls the answer `name`, if the request could not give this answer on
 // any device or the model's logits are not finite.
-Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, const LoadedModel& loaded,
-              Engine& engine);
+Gap WidestGap(const Request& request, std::span<const int32_t> answer, std::string_view name, Engine& engine);
 
 }  // namespace rote
 

@@ -33,6 +33,7 @@ Recording ReadRecording(const Json& recorded, const Json& tokens) {
 Case ReadCase(Row row, const RequestFields& defaults, bool to_record) {
   if (row.error) throw InputError(*row.error);
   if (row.fields.samples > 1) throw InputError("a case has one answer, so rote does not support the setting n here");
+  if (row.fields.continuation) throw InputError("a case needs an answer to check, so it cannot have continuation");
   row.fields.samples.reset();
   if (!row.fields.seed) row.fields.seed = Seed{DeriveSeed(defaults.seed.value_or(Seed()).value, row.id)};
   WithDefaults(row.fields, defaults);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -15,6 +16,15 @@ namespace rote {
 namespace {
 
 constexpr size_t kMaxSourceBytes = 512 << 10;
+
+std::vector<std::string> WithoutRepeats(const Json& choices) {
+  std::vector<std::string> distinct;
+  std::set<std::string> seen;
+  for (const std::string choice : choices) {
+    if (seen.insert(choice).second) distinct.push_back(choice);
+  }
+  return distinct;
+}
 
 Expression ChoicesOf(const std::vector<std::string>& choices, Expressions& pool) {
   std::vector<Expression> options;
@@ -33,33 +43,42 @@ Constraint::Constraint(const Json& schema_or_choices)
                                  is_choices_ ? "list of choices" : "schema", FormatBytes(source.size()),
                                  FormatBytes(kMaxSourceBytes)));
   }
-  if (is_choices_) schema_or_choices.get_to(values_);
+  if (is_choices_) values_ = WithoutRepeats(schema_or_choices);
   whole_ = is_choices_ ? ChoicesOf(values_, pool_) : DocumentsOf(ReadSchemas(schema_or_choices)[0], pool_, values_);
   compiled_size_ = pool_.size();
   // Stored hashes hold the digest, and a record whose labels were chosen token by token must not match.
   digest_ = HexDigest(HashFunction::kSha256, {has_labels() ? "whole labels " : "", source});
 }
 
-std::shared_ptr<const Labels> Constraint::LabelsAt(Expression state, const Model& model, bool continues_text) {
-  const std::vector<uint32_t> marks = is_choices_ ? std::vector<uint32_t>() : pool_.LeadingMarks(state);
-  std::shared_ptr<const Labels>& labels = labels_[{marks, continues_text}];
+std::shared_ptr<const Labels> Constraint::ChoiceLabels(const Model& model, bool continues_text) {
+  std::shared_ptr<const Labels>& labels = choice_labels_[continues_text];
+  if (labels == nullptr) labels = std::make_shared<const Labels>(values_, model, continues_text);
+  return labels;
+}
+
+std::shared_ptr<const Labels> Constraint::ValueLabels(Expression fork, std::string_view opening, const Model& model,
+                                                      const TokenIndex& index) {
+  const std::vector<uint32_t> marks = pool_.LeadingMarks(fork);
+  std::shared_ptr<const Labels>& labels = value_labels_[{marks, std::string(opening)}];
   if (labels != nullptr) return labels;
-  std::vector<std::string> texts = is_choices_ ? values_ : std::vector<std::string>();
-  for (const uint32_t mark : marks) texts.push_back(values_[mark].empty() ? "\"" : values_[mark]);
-  return labels = std::make_shared<const Labels>(texts, model, continues_text);
+  std::vector<std::string> texts;
+  texts.reserve(marks.size());
+  for (const uint32_t mark : marks) texts.push_back(values_[mark]);
+  return labels = std::make_shared<const Labels>(std::string(opening), texts, model, index);
 }
 
 // A token has a byte or more, but a normaliser may spell a character with several times its bytes.
 int Constraint::most_label_tokens() const {
   constexpr size_t kMostTokensPerByte = 4;
+  constexpr size_t kOpeningBytes = 8;
   size_t bytes = 0;
-  for (const std::string& value : values_) bytes = std::max(bytes, value.size() + 1);
+  for (const std::string& value : values_) bytes = std::max(bytes, value.size() + kOpeningBytes);
   return static_cast<int>(kMostTokensPerByte * bytes);
 }
 
 void Constraint::Forget() {
   pool_.Truncate(compiled_size_);
-  labels_.clear();
+  value_labels_.clear();
   ++epoch_;
 }
 

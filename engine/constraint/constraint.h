@@ -32,9 +32,10 @@ class Constraint {
   [[nodiscard]] bool is_choices() const { return is_choices_; }
   [[nodiscard]] bool has_labels() const { return is_choices_ || values_.size() > 1; }
   [[nodiscard]] const std::vector<std::string>& choices() const { return values_; }
-  // The choices, or the values of the enum that starts in `state`, where an empty one is spelled by its closing quote.
-  // Every call must give the same model.
-  std::shared_ptr<const Labels> LabelsAt(Expression state, const Model& model, bool continues_text);
+  // Every call of these must give the same model. `opening` is the bytes of a token up to the fork.
+  std::shared_ptr<const Labels> ChoiceLabels(const Model& model, bool continues_text);
+  std::shared_ptr<const Labels> ValueLabels(Expression fork, std::string_view opening, const Model& model,
+                                            const TokenIndex& index);
   [[nodiscard]] int most_label_tokens() const;
 
   // Frees what matching has added. States from an earlier epoch are void.
@@ -45,8 +46,9 @@ class Constraint {
   Expressions pool_;
   Expression string_character_;
   bool is_choices_;
-  std::vector<std::string> values_;  // The choices, or the strings that marks name.
-  std::map<std::pair<std::vector<uint32_t>, bool>, std::shared_ptr<const Labels>> labels_;
+  std::vector<std::string> values_;  // The choices, each once, or the strings that marks name.
+  std::map<bool, std::shared_ptr<const Labels>> choice_labels_;
+  std::map<std::pair<std::vector<uint32_t>, std::string>, std::shared_ptr<const Labels>> value_labels_;
   Expression whole_;
   size_t compiled_size_;
   std::string digest_;

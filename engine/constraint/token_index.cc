@@ -82,8 +82,7 @@ std::vector<int32_t> TokenTrie::Walk(Expressions& pool, Expression from) const {
   for (size_t index = 0; index + 1 < nodes_.size();) {
     const Node& node = nodes_[index];
     const Expression state = pool.After(states[node.depth], node.byte);
-    const bool passes_fork = node.depth > 0 && node.byte != '"' && pool.IsFork(states[node.depth]);
-    if (state == kNoText || passes_fork) {
+    if (state == kNoText) {
       index = node.end;
       continue;
     }
@@ -110,6 +109,9 @@ TokenIndex::TokenIndex(const Model& model) {
     }
   }
   all_ = TokenTrie(tokens);
+  std::ranges::copy_if(tokens, std::back_inserter(with_quote_),
+                       [](const TokenTrie::Token& token) { return token.bytes.find('"') != std::string_view::npos; });
+  SortByBytes(with_quote_);
 
   Expressions pool;
   const Expression string_content = pool.Repeat(StringCharacter(pool), 0, kUnbounded);
@@ -142,6 +144,12 @@ TokenSet TokenIndex::Find(const Allowed& allowed) const {
   if (allowed.end_tokens) tokens.listed.insert(tokens.listed.end(), end_tokens_.begin(), end_tokens_.end());
   if (allowed.opening_thought && opening_thought_) tokens.listed.push_back(*opening_thought_);
   return tokens;
+}
+
+std::span<const TokenTrie::Token> TokenIndex::ClosingAfter(std::string_view tail) const {
+  const std::string start = std::string(tail) + '"';
+  return std::ranges::equal_range(with_quote_, std::string_view(start), {},
+                                  [&](const TokenTrie::Token& token) { return token.bytes.substr(0, start.size()); });
 }
 
 TokenMask TokenIndex::MaskOf(const TokenSet& tokens) const {

@@ -43,8 +43,7 @@ class TokenTrie {
   TokenTrie() = default;
   explicit TokenTrie(std::vector<Token> tokens);
 
-  // The tokens that `from` can start with. None goes on into a value of an enum, as those are chosen whole, unless the
-  // value is empty.
+  // The tokens that `from` can start with.
   std::vector<int32_t> Walk(Expressions& pool, Expression from) const;
 
  private:
@@ -68,12 +67,15 @@ class TokenIndex {
 
   [[nodiscard]] TokenSet Find(const Allowed& allowed) const;
   [[nodiscard]] TokenMask MaskOf(const TokenSet& tokens) const;
+  // The tokens that start with `tail` and a quote.
+  [[nodiscard]] std::span<const TokenTrie::Token> ClosingAfter(std::string_view tail) const;
   [[nodiscard]] size_t mask_words() const { return inside_up_to_.begin()->second.size(); }
 
  private:
   std::vector<int32_t> end_tokens_;
   std::optional<int32_t> opening_thought_;
   TokenTrie all_;
+  std::vector<TokenTrie::Token> with_quote_;  // In the order of their bytes.
   // Inside a JSON string nearly every token is allowed, and a walk would visit them all. But there only the count of
   // characters matters. So tokens that stay inside are in masks by that count, and those that close the string are
   // walked with each character before the quote spelled as "a".

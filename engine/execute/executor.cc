@@ -36,8 +36,9 @@ int Executor::GraphRows(int rows) const {
 }
 
 Matrix Executor::Forward(const StepPlan& plan, const TileFinder& tiles_of) {
-  for (const StepPiece& piece : plan.pieces)
+  for (const StepPiece& piece : plan.pieces) {
     decoder_.PreparePositions(piece.first_position + piece.count + piece.variant);
+  }
   inputs_.Describe(plan, tiles_of);
   const int sampled_rows = static_cast<int>(inputs_.picked_rows().size());
   const bool is_graph = queues_work_ && inputs_.only_decodes();

@@ -57,7 +57,7 @@ void Sampler::Start(Matrix logits) {
   Packer packer(packed_, device_inputs_);
   const SampleRow* device_rows = packer.Add(rows);
   const SeenToken* device_seen = packer.Add(seen);
-  TokenLogprob* device_probes = packer.Add<TokenLogprob>(probes);
+  auto* device_probes = packer.Add<TokenLogprob>(probes);
   packer.UploadTo(*backend_);
 
   backend_->Sample(logits, device_rows, device_seen, device_tokens_.data<int32_t>(),
@@ -78,6 +78,7 @@ void Sampler::Finish() {
 // constraint works out, and remembers, where its rows' tokens lead.
 void Sampler::MatchAhead() {
   std::vector<const Constraint*> constraints;
+  constraints.reserve(batch_.allowed.size());
   for (const Allowed& row : batch_.allowed) constraints.push_back(row.constraint.get());
   masks_->threads().ForEachRow(constraints, [&](size_t row) {
     if (tokens_[row] == kNonFiniteLogits) return;

@@ -13,6 +13,11 @@ namespace {
 
 constexpr std::array kReasoningKeys = {"reasoning", "reasoning_content", "thinking"};
 
+// Json::empty is false for every string.
+bool IsBlank(const Json& value) {
+  return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+}
+
 std::string RoleFor(const std::string& given, const ChatTemplate& chat_template, const Json& arguments) {
   const std::string role = AsciiLowerCase(given);
   if (role == "developer" && !chat_template.KnowsRole(role, arguments)) return "system";
@@ -25,7 +30,7 @@ void ShareReasoning(Json& message, size_t index) {
   Json reasoning;
   for (const char* key : kReasoningKeys) {
     const Json value = message.value(key, Json());
-    if (value.is_null() || value == "") continue;
+    if (IsBlank(value)) continue;
     if (!reasoning.is_null() && value != reasoning) {
       throw InputError(fmt::format("messages[{}] has two kinds of reasoning that differ, one in {}", index, key));
     }
@@ -38,7 +43,7 @@ void ShareReasoning(Json& message, size_t index) {
 // A template would leave these out, or write a placeholder with no picture behind it.
 void RefuseMediaKeys(const Json& holder, size_t index) {
   for (const char* key : {"images", "image", "image_url", "image_urls", "audio", "audios", "video", "videos"}) {
-    if (!holder.contains(key) || holder[key].empty() || holder[key] == "") continue;
+    if (!holder.contains(key) || IsBlank(holder[key])) continue;
     throw InputError(fmt::format(
         R"(messages[{}] has the key {}, which the model would not get; give a picture as a part of its content, {{"type": "image_url", "image_url": {{"url": PATH}}}})",
         index, key));

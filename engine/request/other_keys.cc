@@ -143,7 +143,7 @@ bool AsksForNothing(const JsonMember& member) {
   const LackingSetting* lacking = FindLacking(member.key);
   if (lacking == nullptr) return false;
   const Json idle = ParseJson(lacking->idle_values);
-  return std::find(idle.begin(), idle.end(), member.value.Parse()) != idle.end();
+  return std::ranges::count(idle.get_ref<const Json::array_t&>(), member.value.Parse()) > 0;
 }
 
 }  // namespace rote

@@ -17,8 +17,9 @@ constexpr std::string_view kContinuationTag = "\uE000continue\uE000 ";
 
 void AppendContinuationTag(Json& messages, Json& arguments) {
   Json& last = messages.back();
-  if (last["role"] != "assistant")
+  if (last["role"] != "assistant") {
     throw InputError("continue_final_message needs the last message to be an assistant's");
+  }
   if (arguments.contains("add_generation_prompt") && arguments["add_generation_prompt"] != false) {
     throw InputError("continue_final_message and add_generation_prompt exclude each other; remove one");
   }
@@ -35,8 +36,9 @@ void AppendContinuationTag(Json& messages, Json& arguments) {
 void CutAtContinuationTag(MarkedText& prompt) {
   std::string& text = prompt.text;
   const size_t tag = text.rfind(kContinuationTag.substr(0, kContinuationTag.size() - 1));
-  if (tag == std::string::npos)
+  if (tag == std::string::npos) {
     throw InputError("the model's chat template changes the message that is to be continued");
+  }
   const bool trims = !std::string_view(text).substr(tag).starts_with(kContinuationTag);
   text.resize(tag);
   if (trims) text.resize(text.find_last_not_of(" \t\r\n") + 1);

@@ -90,8 +90,9 @@ void CheckHasLogit(int32_t token, std::string_view key, const Model& model) {
 
 std::vector<TokenBias> ResolveBiases(const RequestFields& fields, const Model& model) {
   std::map<int32_t, float> by_token;
-  for (const int32_t token : model.defaults.suppressed_tokens)
+  for (const int32_t token : model.defaults.suppressed_tokens) {
     by_token[token] = -std::numeric_limits<float>::infinity();
+  }
   for (const auto [token, bias] : fields.logit_bias.value_or(std::vector<TokenBias>())) {
     CheckHasLogit(token, "logit_bias", model);
     by_token[token] = bias;

@@ -19,8 +19,9 @@ Json LogprobsJson(const std::vector<TokenLogprobs>& logprobs, int top, const Tok
   for (const TokenLogprobs& position : logprobs) {
     Json entry = TokenLogprobJson(position.chosen, tokenizer);
     entry["top"] = Json::array();
-    for (const TokenLogprob& likely : std::span(position.top).first(top))
+    for (const TokenLogprob& likely : std::span(position.top).first(top)) {
       entry["top"].push_back(TokenLogprobJson(likely, tokenizer));
+    }
     list.push_back(std::move(entry));
   }
   return list;

@@ -137,7 +137,8 @@ void RowParser::ReadOpenAiRow(JsonObject& object, Row& row) const {
     JsonObject body;
     body.Read(body_text.text(), {.subject = "the body", .non_finite = true}, kMaxColumns);
     for (const auto& [key, value] : body.members()) {
-      if (!object.Has(key) && !(key == "metadata" && !row.metadata.is_null() && !value.is_null())) continue;
+      const bool is_second_metadata = key == "metadata" && !row.metadata.is_null() && !value.is_null();
+      if (!object.Has(key) && !is_second_metadata) continue;
       throw InputError(fmt::format("{} is in both the row and its body; remove one", AbridgeJson(key)));
     }
     if (row.metadata.is_null()) row.metadata = body.Take("metadata");

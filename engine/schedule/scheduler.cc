@@ -40,11 +40,12 @@ void Scheduler::Pause(SequenceId id) {
 void Scheduler::Continue(SequenceId id, int kept, std::span<const int32_t> tokens, const Course& course) {
   Sequence& sequence = *Find(id);
   const int unchanged = std::min(kept, course.first_scored);
-  Require(sequence.in_flight == 0 && unchanged >= sequence.prompt_length && kept <= sequence.length(),
+  Require(sequence.in_flight == 0 && kept >= sequence.prompt_length && kept <= sequence.length(),
           "a sequence goes on from tokens that it has, and keeps its prompt");
   sequence.tokens.resize(kept);
   sequence.tokens.insert(sequence.tokens.end(), tokens.begin(), tokens.end());
-  bool keeps_cache = course.variant == sequence.course.variant;
+  // Other sequences may share the pages of its prompt.
+  bool keeps_cache = course.variant == sequence.course.variant && unchanged >= sequence.prompt_length;
   if (sequence.computed > unchanged) {
     sequence.computed = unchanged;
     for (size_t group = 0; group < groups_.size(); ++group) {

@@ -48,7 +48,7 @@ class Scheduler {
   // Stops adding sampled tokens to a sequence, those in flight too. The logits after its last token still come.
   void Pause(SequenceId id);
   // Keeps a sequence's first `kept` tokens, the prompt among them, and puts `tokens` after those. Call it when the
-  // last course has ended and is committed. The new one scores no position of the prompt.
+  // last course has ended and is committed. To score a position of the prompt, the new one computes it all again.
   void Continue(SequenceId id, int kept, std::span<const int32_t> tokens, const Course& course);
   // Call it for every sequence, finished or not. A token still in flight is discarded.
   void Remove(SequenceId id);

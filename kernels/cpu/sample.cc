@@ -199,9 +199,10 @@ int32_t SampleOne(std::span<const float> logits, const SampleRow& row, const See
   } else if (chosen < 0) {
     chosen = Choose(logits, highest, row, scratch);
   }
-  if (row.top_logprobs >= 0)
+  if (row.top_logprobs >= 0) {
     FillLogprobs(logits, highest, chosen, row.top_logprobs, scratch, *logprobs,
                  std::span(probes + row.first_probe, row.probe_count));
+  }
   return chosen;
 }
 

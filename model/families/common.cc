@@ -91,8 +91,9 @@ void SetWindows(const Config& config, int window, const std::function<bool(int l
                   fmt::format("expected {} of full_attention and sliding_attention", spec.layers.size()));
   }
   for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
-    if (types.empty() ? slides(layer) : types[layer] == "sliding_attention")
+    if (types.empty() ? slides(layer) : types[layer] == "sliding_attention") {
       spec.layers[layer].attention.scores.window = window;
+    }
   }
 }
 

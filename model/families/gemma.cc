@@ -37,8 +37,9 @@ float ReadSoftCap(const Config& config, std::string_view key, double fallback) {
 ModelSpec Gemma2(const Config& config) {
   ModelSpec spec = Gemma(config, 256000, 8192);
   spec.ropes = {ReadRope(config, spec, 1e4)};
-  for (LayerSpec& layer : spec.layers)
+  for (LayerSpec& layer : spec.layers) {
     layer.attention.scores.soft_cap = ReadSoftCap(config, "attn_logit_softcapping", 50);
+  }
   spec.logit_soft_cap = ReadSoftCap(config, "final_logit_softcapping", 30);
   SetWindows(config, ReadWindow(config, 4096), [](int layer) { return layer % 2 == 0; }, spec);
   return spec;

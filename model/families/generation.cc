@@ -57,8 +57,9 @@ void ReadDecoding(const Config& config, GenerationDefaults& defaults) {
   defaults.min_tokens = config.Int("min_new_tokens", {0, kMaxInt}, defaults.min_tokens);
   for (const int token : config.Ints("suppress_tokens", {0, kMaxInt})) defaults.suppressed_tokens.push_back(token);
   for (const auto& [key, neutral, is_for_sampling] : kUnappliedSettings) {
-    if (config.IsActive(key, neutral) && (defaults.sample || !is_for_sampling))
+    if (config.IsActive(key, neutral) && (defaults.sample || !is_for_sampling)) {
       defaults.unapplied = config.Describe(key);
+    }
   }
 }
 

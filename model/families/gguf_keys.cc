@@ -30,8 +30,9 @@ double GgufKeys::TakeSize(std::string_view key, std::optional<double> fallback) 
   const Json value = Take(key);
   if (value.is_null() && fallback) return *fallback;
   const Json size = value.is_array() && !value.empty() && value == Json(value.size(), value[0]) ? value[0] : value;
-  if (!size.is_number() || !(size >= 1 && size < 1e18) || size != std::floor(size.get<double>()))
+  if (!size.is_number() || !(size >= 1 && size < 1e18) || size != std::floor(size.get<double>())) {
     Refuse(key, "expected a positive integer");
+  }
   return size.get<double>();
 }
 

@@ -44,8 +44,9 @@ class Backoff {
   bool Wait(const HttpResponse& response) {
     const std::chrono::seconds asked(SecondsAsked(response).value_or(0));
     if (!response.may_recover || failures_ == kRetries || asked > kLongestWait) return false;
-    if (asked.count() > 0)
+    if (asked.count() > 0) {
       spdlog::warn("the hub answers HTTP {}; waiting {} s, as it asks", response.status, asked.count());
+    }
     std::this_thread::sleep_for(std::max<std::chrono::milliseconds>(asked, kFirstWait * (1 << failures_++)));
     return true;
   }

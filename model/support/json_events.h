@@ -55,6 +55,7 @@ class JsonEvents : public rapidjson::BaseReaderHandler<> {
   }
 
   // RapidJSON calls the rest.
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): its handlers are meant to.
   bool Null() { return Literal("null"); }
   bool Bool(bool value) { return Literal(value ? "true" : "false"); }
 
@@ -81,6 +82,7 @@ class JsonEvents : public rapidjson::BaseReaderHandler<> {
   bool StartArray() { return Open('['); }
   bool EndObject(rapidjson::SizeType count) { return Close('}', count); }
   bool EndArray(rapidjson::SizeType count) { return Close(']', count); }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   [[noreturn]] void Fail(std::string_view reason, size_t offset) const {

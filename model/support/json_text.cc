@@ -142,7 +142,10 @@ JsonText JsonText::Verbatim(std::string text) {
 
 Json JsonText::Parse() const { return ParseJson(text_, kAnyValue); }
 
-std::string JsonText::Unquoted() const { return is_string() ? std::move(Parse().get_ref<std::string&>()) : text_; }
+std::string JsonText::Unquoted() const {
+  if (!is_string()) return text_;
+  return std::move(Parse().get_ref<std::string&>());
+}
 
 std::string JsonText::Abridged() const {
   constexpr size_t kMaxBytes = 100;

@@ -121,8 +121,9 @@ void RefuseEqualScores(const GgufFile& file, std::span<const ScoredPiece> pieces
   std::optional<double> first;
   bool has_equals = false;
   for (size_t id = 0; id < pieces.size(); ++id) {
-    if (pieces[id].type != PieceType::kNormal || FirstCharacter(pieces[id].text).size == pieces[id].text.size())
+    if (pieces[id].type != PieceType::kNormal || FirstCharacter(pieces[id].text).size == pieces[id].text.size()) {
       continue;
+    }
     if (first && scores[id] != first) return;
     has_equals = std::exchange(first, scores[id]).has_value();
   }

@@ -23,7 +23,9 @@ std::unique_ptr<Tokenizer> Tokenizer::Load(const std::filesystem::path& folder) 
 }
 
 std::vector<int32_t> EncodeAnswer(const Tokenizer& tokenizer, const std::string& text, bool continues_text) {
-  const auto encode = [&](const std::string& any) { return tokenizer.Encode({.text = any}, /*add_special=*/false); };
+  const auto encode = [&](const std::string& any) {
+    return tokenizer.Encode({.text = any, .user_spans = {{0, any.size()}}}, /*add_special=*/false);
+  };
   const auto spells_it = [&](std::span<const int32_t> tokens) {
     const std::string decoded = Decode(tokenizer, tokens, {.continues_text = continues_text});
     return decoded == text || decoded == ToNfc(text);

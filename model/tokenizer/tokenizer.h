@@ -65,7 +65,7 @@ class TextDecoder {
 std::string Decode(const Tokenizer& tokenizer, std::span<const int32_t> tokens, TextDecoder::Options options);
 
 // The tokens of an answer, or of a part of one. If it continues other text, it gets no space put before it.
-// There are none if the vocabulary cannot spell it.
+// A special token in it stays text. There are none if the vocabulary cannot spell it.
 std::vector<int32_t> EncodeAnswer(const Tokenizer& tokenizer, const std::string& text, bool continues_text);
 
 }  // namespace rote

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 
 #include "model/support/ascii.h"
 #include "model/tokenizer/file_limits.h"
@@ -70,7 +72,9 @@ TokenizerConfig TokenizerConfig::Read(const std::filesystem::path& folder) {
   // As in transformers, the two older files count only where there is no added_tokens_decoder, and then they win.
   config.added_tokens_have_flags = !config.added_tokens.empty();
   if (config.added_tokens.empty()) ReadOlderFiles(folder, config);
-  std::ranges::stable_sort(config.added_tokens, {}, &AddedToken::id);
+  std::multimap<int32_t, AddedToken> by_id;  // Equal ids keep their order.
+  for (const AddedToken& token : config.added_tokens) by_id.emplace(token.id, token);
+  std::ranges::copy(std::views::values(by_id), config.added_tokens.begin());
   return config;
 }
 

@@ -59,8 +59,9 @@ def test_what_cannot_be_scored_fails_its_row(rote, tiny_llama, row, cause):
 
 
 def test_a_suite_has_no_continuations(rote, tiny_llama):
-    outcome = rote("check", "-", "-m", tiny_llama, input=lines([ROW | {"expect": {"contains": "a"}}]), code=None)
-    assert outcome.returncode != 0 and "continuation" in outcome.stdout + outcome.stderr
+    assert "continuation" in rote.error(
+        "check", "-", "-m", tiny_llama, input=lines([ROW | {"expect": {"contains": "a"}}]), code=2
+    )
 
 
 @pytest.mark.parametrize("has_bos", [False, True])

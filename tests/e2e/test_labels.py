@@ -13,7 +13,7 @@ from test_accuracy import DATA, Model
 
 TOLERANCE = 2e-3
 EXPECTED = json.loads((DATA / "expected/labels.json").read_text())
-LABELS = ["the tide", "the", "the mill runs", "a", "sea water", "é", 'say "hi"']
+LABELS = ["the tide", "the", "the mill runs", "a", "sea water", "é", 'say "hi"', "(a)", "."]
 
 
 def schema_of(values):
@@ -60,6 +60,21 @@ def test_an_enum_takes_the_value_that_transformers_finds_likeliest(rote, exact_d
     for record, case in zip(batch(rote, exact_default_model, rows), EXPECTED["enums"], strict=True):
         assert record["token_ids"][: len(case["opening"])] == case["opening"]
         assert json.loads(record["text"]) == {"topic": case["value"]}
+
+
+@pytest.mark.parametrize("value", ["#red", "-", "(none)", ".py", "Yes.", "Acme Inc.", "Other (specify)", "", "green"])
+def test_a_value_that_shares_tokens_with_its_quotes_is_copied(rote, default_model, value):
+    values = ["green", "0", "N/A", "No", "Acme", "Other", "#blue", value]
+    schema = {"type": "object", "properties": {"x": {"enum": values}}, "required": ["x"]}
+    row = {"prompt": 4 * (json.dumps({"x": value}) + "\n"), "raw": True, "schema": schema}
+    assert json.loads(batch(rote, default_model, [row])[0]["text"]) == {"x": value}
+
+
+def test_a_repeated_choice_counts_once_and_a_special_token_is_text(rote, tiny_llama):
+    once, twice = batch(
+        rote, tiny_llama, [{"prompt": "Go", "choices": [*"ab", "<|im_end|>", *more]} for more in ("", "ba")]
+    )
+    assert len(once["choice_scores"]) == 3 and twice["choice_scores"] == once["choice_scores"]
 
 
 def test_continuations_match_transformers(rote, exact_default_model):

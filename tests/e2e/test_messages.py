@@ -126,7 +126,7 @@ def test_tools_calls_and_documents_that_the_template_drops_fail_the_request(rend
 
 
 def test_tools_that_a_system_message_switches_off_fail_the_request(render):
-    template = "{{ tools | tojson if '/override' not in messages[0].content }}{% for m in messages %}{{ m.content }}{% endfor %}"
+    template = "{{ tools | tojson if '/override' not in messages[0].content }}" + PICKY
     render([say("system", "Be brief."), HI], template, template_args={"tools": TOOLS})
     assert "the tools" in render([say("system", "/override"), HI], template_args={"tools": TOOLS}, code=2).stderr
 

@@ -44,14 +44,6 @@ Allowed NextOf(Matcher& matcher) {
   return {.constraint = matcher.constraint(), .state = matcher.state(), .end_tokens = matcher.may_end()};
 }
 
-// Whether a token goes on into a value of an enum, which it may not unless that is empty.
-bool PassesFork(Expressions& pool, Expression state, std::string_view bytes) {
-  for (size_t size = 1; size < bytes.size(); ++size) {
-    if (bytes[size] != '"' && pool.IsFork(pool.After(state, bytes.substr(0, size)))) return true;
-  }
-  return false;
-}
-
 TEST(ConstraintTest, AForkIsWhereOnlyListedStringsCanFollow) {
   const auto is_fork = [](const char* schema, std::string_view text) {
     Constraint constraint(ParseJson(schema));
@@ -91,9 +83,7 @@ TEST(ConstraintTest, EveryPieceOfAValidDocumentIsAllowedWhereItStarts) {
         const TokenMask mask = token_index.MaskOf(token_index.Find(NextOf(matcher)));
         for (size_t size = 1; size <= kLongestPiece + 1; ++size) {
           const std::string piece = text.substr(start, size > kLongestPiece ? std::string::npos : size);
-          ASSERT_NE(HasToken(mask.data(), tokenizer->Id(piece)),
-                    PassesFork(matcher.constraint()->pool(), matcher.state(), piece))
-              << test["name"] << " at " << start << ": " << piece;
+          ASSERT_TRUE(HasToken(mask.data(), tokenizer->Id(piece))) << test["name"] << " at " << start << ": " << piece;
         }
       }
       EXPECT_TRUE(HasToken(token_index.MaskOf(token_index.Find(NextOf(matcher))).data(), kEndOfTurn))
@@ -113,8 +103,7 @@ void ExpectExactMasks(const Model& model, const Json& schema, const std::functio
     std::vector<int32_t> allowed;
     for (int32_t token = 0; token < model.spec.vocab; ++token) {
       const bool is_text = token > kEndOfTurn && token < model.tokenizer->size();
-      const bool fits = is_text && reference.pool().After(state, model.tokenizer->TokenBytes(token)) != kNoText &&
-                        !PassesFork(reference.pool(), state, model.tokenizer->TokenBytes(token));
+      const bool fits = is_text && reference.pool().After(state, model.tokenizer->TokenBytes(token)) != kNoText;
       const bool ends = token <= kEndOfTurn && reference.pool().MatchesEmpty(state);
       ASSERT_EQ(HasToken(mask.data(), token), fits || ends) << schema << " at step " << step << ", token " << token;
       if (fits) allowed.push_back(token);

@@ -50,6 +50,7 @@ std::vector<double> ExpectedScores(const std::vector<int32_t>& prompt, const Lab
     for (const auto& [longer, share] : kept) probability -= longer != text && longer.starts_with(text) ? share : 0;
   }
   std::vector<double> scores;
+  scores.reserve(labels.labels.size());
   for (const Label& label : labels.labels) {
     scores.push_back(
         std::log(kept[label.text] / static_cast<double>(std::ranges::count(labels.labels, label.text, &Label::text))));
@@ -65,8 +66,9 @@ int RunSearch(LabelSearch& search, std::vector<int32_t> text) {
     batch.Add({});
     search.Probe(batch);
     EXPECT_LT(position, text.size());
-    for (TokenLogprob& probe : batch.probes)
+    for (TokenLogprob& probe : batch.probes) {
       probe.logprob = static_cast<float>(Logprob(std::span(text).first(position + 1), probe.token));
+    }
     const SampleLogprobs logprobs{};
     const std::optional<Turn> turn = search.Take({.logprobs = &logprobs, .probes = batch.probes});
     if (!turn) return steps;
@@ -141,8 +143,9 @@ TEST(LabelChoiceTest, DrawsFollowTheProbabilitiesAfterBiasesTemperatureAndFilter
   const auto expect_shares = [&](SamplingSettings settings, const std::vector<TokenBias>& biases,
                                  const std::vector<double>& weights) {
     std::vector<int> counts(4);
-    for (uint64_t seed = 0; seed < kDraws; ++seed)
+    for (uint64_t seed = 0; seed < kDraws; ++seed) {
       ++counts[ChooseLabel(*labels, scores, biases, {.settings = settings, .seed = seed})];
+    }
     const double total = weights[0] + weights[1] + weights[2] + weights[3];
     for (int label = 0; label < 4; ++label) {
       const double share = weights[label] / total;
@@ -155,7 +158,7 @@ TEST(LabelChoiceTest, DrawsFollowTheProbabilitiesAfterBiasesTemperatureAndFilter
   expect_shares({.temperature = 1, .top_k = 2}, {}, {0, 4, 3, 0});
   expect_shares({.temperature = 1, .top_p = 0.75}, {}, {0, 4, 3, 2});
   expect_shares({.temperature = 1, .min_p = 0.6}, {}, {0, 4, 3, 0});
-  expect_shares({.temperature = 1}, {{3, -INFINITY}, {4, std::log(2.0F)}}, {1, 0, 12, 2});
+  expect_shares({.temperature = 1}, {{3, -INFINITY}, {4, std::log(3.0F)}}, {1, 0, 27, 2});
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ namespace rote {
 #define COMMIT_SYMBOL "_ZN4rote9Scheduler6CommitERKNS_8StepPlanESt4spanIKiLm18446744073709551615EE"
 void RealCommit(Scheduler* scheduler, const StepPlan& plan,
                 std::span<const int32_t> tokens) asm("__real_" COMMIT_SYMBOL);
+// NOLINTNEXTLINE(misc-use-internal-linkage): the linker calls it.
 void MutantCommit(Scheduler* scheduler, const StepPlan& plan,
                   std::span<const int32_t> tokens) asm("__wrap_" COMMIT_SYMBOL);
 

@@ -127,8 +127,9 @@ class Simulation {
         overlap_(overlap),
         totals_(&totals),
         scheduler_(limits_, GroupsOf(setting)) {
-    for (size_t group = 0; group < setting.windows.size(); ++group)
+    for (size_t group = 0; group < setting.windows.size(); ++group) {
       slots_.emplace_back(setting.PagesOf(group) * kPageTokens);
+    }
   }
 
   void Add(Job job) {
@@ -169,6 +170,7 @@ class Simulation {
 
   static std::vector<std::unique_ptr<CacheGroup>> GroupsOf(const Setting& setting) {
     std::vector<std::unique_ptr<CacheGroup>> groups;
+    groups.reserve(setting.windows.size());
     for (const int window : setting.windows) {
       groups.push_back(std::make_unique<PagedGroup>(window, setting.longest_piece(),
                                                     PagePool(setting.PagesOf(groups.size()), /*frugal=*/false)));
@@ -325,8 +327,9 @@ class Simulation {
   void AttendAndSample(const StepPlan& plan) {
     samples_.clear();
     for (const StepPiece& piece : plan.pieces) {
-      for (int at = End(piece) - piece.sampled; at < End(piece); ++at)
+      for (int at = End(piece) - piece.sampled; at < End(piece); ++at) {
         samples_.push_back(SampleFrom(Slot(plan, piece, 0, at)));
+      }
       const auto job = jobs_.find(piece.sequence);
       if (job == jobs_.end()) continue;
       ASSERT_EQ(piece.variant, setting_.VariantAt(job->second.length()));
@@ -379,8 +382,9 @@ class Simulation {
       scheduler_.Pause(id);
       job.grows_to = 0;
     }
-    if (position + 1 == setting_.short_length)
+    if (position + 1 == setting_.short_length) {
       Continue(id, job.length(), {}, position + 1, pauses ? 0 : job.max_length);
+    }
   }
 
   void TakeDetour(SequenceId id, Job& job) {
@@ -388,7 +392,10 @@ class Simulation {
     if (--job.branches_left == 0) return Continue(id, base, {job.output.back()}, base, job.max_length);
     const int kept = random_.Between(base, std::min(job.length(), job.max_length - 2));
     const std::vector<int32_t> branch = random_.Extend({}, random_.Between(1, job.max_length - 1 - kept));
-    Continue(id, kept, branch, random_.Between(base, kept + static_cast<int>(branch.size()) - 1), 0);
+    Continue(id, kept, branch,
+             random_.Between(base - 1 - (random_.OneIn(9) ? base - job.prompt_length : 0),
+                             kept + static_cast<int>(branch.size()) - 1),
+             0);
     ++totals_->branches;
   }
 
@@ -470,8 +477,9 @@ void RunRandomJobs(bool overlap, bool has_windows) {
     const int longest_pause = random.Between(1, 40);
     for (int job = 0; job < 30; ++job) {
       simulation.Add(RandomJob(random, setting, /*has_images=*/seed % 2 == 1, texts));
-      for (int steps = random.Between(0, longest_pause); steps > 0 && !testing::Test::HasFailure(); --steps)
+      for (int steps = random.Between(0, longest_pause); steps > 0 && !testing::Test::HasFailure(); --steps) {
         simulation.Step();
+      }
       if (random.OneIn(8)) simulation.RemoveAny(random.Between(0, 3));
     }
     simulation.RunToEnd();

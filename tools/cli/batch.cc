@@ -177,8 +177,9 @@ int Batch(const BatchOptions& options) {
       display->Update(job.counts(), engine.counters().generated_tokens, job_time.seconds());
     });
     // An editor may have put a new file in its place, which the reader cannot see.
-    if (survey && input_stamp && input_stamp->is_regular() && !input_stamp->IsUnchangedAt(input))
+    if (survey && input_stamp && input_stamp->is_regular() && !input_stamp->IsUnchangedAt(input)) {
       throw ChangedFile(input);
+    }
     if (journal != nullptr) journal->Commit();
   } catch (...) {
     display.reset();

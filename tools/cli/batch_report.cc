@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "model/support/unicode.h"
 #include "tools/cli/log.h"
 
 namespace rote {
@@ -19,13 +20,16 @@ std::string FormatDuration(double seconds) {
 // The most frequent first.
 std::string FormatChoices(const JobCounts& counts) {
   constexpr size_t kMostShown = 20;
+  constexpr size_t kMostBytesShown = 60;
   std::vector<std::pair<std::string, int64_t>> choices(counts.by_choice.begin(), counts.by_choice.end());
-  std::ranges::stable_sort(choices, std::greater(), [](const auto& choice) { return choice.second; });
+  std::ranges::sort(choices, {},
+                    [](const auto& choice) { return std::pair(-choice.second, std::string_view(choice.first)); });
   choices.resize(std::min(choices.size(), kMostShown));
   std::vector<std::string> parts;
   int64_t others = counts.with_choices;
   for (const auto& [text, count] : choices) {
-    parts.push_back(fmt::format("{} {}", AbridgeJson(text), count));
+    const std::string start = text.substr(0, ValidUtf8Size(std::string_view(text).substr(0, kMostBytesShown)));
+    parts.push_back(fmt::format("{}{} {}", DumpJson(start), start == text ? "" : "...", count));
     others -= count;
   }
   if (others > 0) parts.push_back(fmt::format("others {}", others));

@@ -64,8 +64,9 @@ ImageAccess ImageAccessOf(const RequestFile& file) {
   ImageAccess access{.folder = is_file ? fs::path(file.path).parent_path() : ""};
   access.roots = {ResolvePath("."), ResolvePath("." / access.folder)};
   for (const std::string& root : file.image_roots) {
-    if (!fs::is_directory(root, ignored))
+    if (!fs::is_directory(root, ignored)) {
       throw InputError(fmt::format("--image-root is \"{}\"; expected a folder", root));
+    }
     access.roots.push_back(ResolvePath(root));
   }
   return access;

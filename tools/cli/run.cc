@@ -47,8 +47,9 @@ struct RunOptions {
 bool LooksLikeModel(const std::string& argument, bool has_prompt_after) {
   if (argument.find_first_of(" \t\n") != std::string::npos && !FileExists(argument)) return false;
   const std::string name = AsciiLowerCase(argument);
-  if (name.ends_with(".gguf") || (!name.empty() && FileExists(std::filesystem::path(argument) / "config.json")))
+  if (name.ends_with(".gguf") || (!name.empty() && FileExists(std::filesystem::path(argument) / "config.json"))) {
     return true;
+  }
   // Alone, "and/or" or "llama" is more likely a prompt.
   if (!IsWord(name, "-._:/@") || name.find("://") != std::string::npos) return false;
   if (!has_prompt_after && name.find_first_of("0123456789-:") == std::string::npos) return false;
@@ -68,8 +69,9 @@ void RefuseModelAsPrompt(const RunOptions& options) {
   if (options.engine.model.source == ModelChoice::Source::kFlag || parts.empty()) return;
   if (!LooksLikeModel(parts[0], parts.size() > 1 || StdinHasUnreadData())) return;
   std::string command = "rote run -m " + parts[0];
-  for (const std::string& part : std::span(parts).subspan(1))
+  for (const std::string& part : std::span(parts).subspan(1)) {
     command += " " + (part == "-" ? part : JsonText(part).Abridged());
+  }
   throw InputError(fmt::format(
       "{} looks like a model, which goes after -m: {}; with -m given, it is part of the prompt", parts[0], command));
 }

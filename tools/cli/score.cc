@@ -62,8 +62,9 @@ std::vector<int32_t> Encode(const MarkedText& text, const Runtime& runtime, bool
 void CheckTokens(std::span<const int32_t> tokens, const Runtime& runtime, int window) {
   if (tokens.empty()) throw InputError("there are no tokens to score");
   CheckVocabulary(tokens, runtime.model.spec, runtime.model.connector.get());
-  if (window > runtime.context)
+  if (window > runtime.context) {
     throw InputError(fmt::format("--window is {}; the context holds {}", window, runtime.context));
+  }
   if (window > 0 || std::ssize(tokens) <= runtime.context) return;
   throw InputError(fmt::format("the text has {} tokens; the context holds {}; add --window to score it in parts",
                                tokens.size(), runtime.context),

@@ -146,7 +146,7 @@ def main() -> int:
     elif args.model.suffix == ".gguf":
         parser.error("a .gguf file needs --smollm2-text: the tolerance for quantised weights is for real text")
     elif args.text:
-        token_ids = load_tokenizer(args.model).encode(SAMPLE_TEXT.read_text())[:TEXT_TOKENS]
+        token_ids = load_tokenizer(args.model).encode(2 * SAMPLE_TEXT.read_text())[:TEXT_TOKENS]
     else:
         token_ids = random_token_ids(args.tokens, json.loads((args.model / "config.json").read_text())["vocab_size"])
     reference, own_kl = run_transformers(args.model, token_ids, device)

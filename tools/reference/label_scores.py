@@ -1,4 +1,4 @@
-"""Writes tests/data/expected/labels.json: how likely transformers finds labels and continuations, for the default model.
+"""Writes tests/data/expected/labels.json: transformers' scores of labels and continuations, for the default model.
 
 python -m tools.reference.label_scores
 """
