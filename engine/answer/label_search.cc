@@ -41,8 +41,9 @@ void LabelSearch::Probe(SampleBatch& batch) {
 
 void LabelSearch::Expand(int node, const Sampled& sampled) {
   found_[node].is_expanded = true;
-  if (settings_.top_logprobs > 0)
+  if (settings_.top_logprobs > 0) {
     found_[node].top.assign(sampled.logprobs->top, sampled.logprobs->top + settings_.top_logprobs);
+  }
   auto probe = sampled.probes.begin();
   for (const int child : labels_->nodes[node].children) {
     const float logprob = (probe++)->logprob;

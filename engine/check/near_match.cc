@@ -105,17 +105,20 @@ class Judge final : public Responder {
     std::vector<double> by_value(labels.values, std::numeric_limits<float>::lowest());
     for (size_t index = 0; index < labels.labels.size(); ++index) {
       const Label& label = labels.labels[index];
-      if (const std::optional<double>& score = search.scores()[index])
+      if (const std::optional<double>& score = search.scores()[index]) {
         by_value[label.value] = *score + BiasOf(label, request_->biases);
+      }
       const auto [own, others] = std::ranges::mismatch(label.tokens, rest());
       const bool is_next = own == label.tokens.end() && (others == rest().end() || !request_->constraint->is_choices());
       if (is_next && search_settings_.fitting[index] &&
-          (given == nullptr || given->tokens.size() < label.tokens.size()))
+          (given == nullptr || given->tokens.size() < label.tokens.size())) {
         given = &label;
+      }
     }
-    if (given == nullptr)
+    if (given == nullptr) {
       return Refuse(
           "breaks the schema or choices, or has a label in other tokens than its own and must be recorded again");
+    }
     Note(static_cast<float>(std::ranges::max(by_value) - by_value[given->value]));
     Turn feed = search.Feed(given->tokens, static_cast<int>(given->tokens.size()) - 1);
     return GoOn(generation_.AcceptLabel(*given, search.TokenLogprobsOf(*given)), std::move(feed));
