@@ -58,6 +58,19 @@ cc_test(
 )
 
 cc_test(
+    name = "overlap_test",
+    size = "small",
+    srcs = ["overlap_test.cc"],
+    data = ["//tests/data/models"],
+    deps = [
+        "//engine",
+        "//engine/request",
+        "//kernels/cpu",
+        "//tools/build:gtest_main",
+    ],
+)
+
+cc_test(
     name = "scheduler_test",
     size = "small",
     srcs = ["scheduler_test.cc"],
