@@ -11,13 +11,17 @@ cc_library(
     name = "tensor",
     srcs = [
         "dtype.cc",
+        "quant/formats.cc",
+        "quant/iq3_grid.h",
         "quant/quantised.cc",
-        "unaligned.h",
     ],
     hdrs = [
         "dtype.h",
+        "quant/floats.h",
+        "quant/layout.h",
         "quant/quantised.h",
         "tensor.h",
+        "unaligned.h",
     ],
     # -O2 leaves the decoders' loops scalar.
     copts = ["-O3"],

@@ -27,6 +27,9 @@ struct Weight {
   int inputs = 0;
 };
 
+// A table may be given to Embed, as well as to products.
+enum class WeightUse : uint8_t { kProducts, kTable };
+
 // y = x Wᵀ + bias
 struct Linear {
   const Weight* weight = nullptr;
@@ -48,7 +51,7 @@ struct Residual {
   Matrix stream;                       // [rows, hidden], float32
   const float* addend = nullptr;       // [rows, hidden] in the back end's workspace, or null.
   const float* addend_bias = nullptr;  // [hidden], or null.
-  int generated_rows = 0;  // As in StepView: a quantised weight may meet these in another arithmetic than the rest.
+  int generated_rows = 0;              // As in StepView: a weight may meet these in another arithmetic than the rest.
 };
 
 // What is done to each query and key head: an optional RMSNorm over the head (both or neither), then an optional
@@ -114,9 +117,10 @@ class Backend {
   // The type of queries, KV, attention output and gated activations for a model whose layers are stored as `weights`.
   [[nodiscard]] virtual DType ActivationType(DType weights) const = 0;
 
-  // Stacks the rows of `parts`, which have equal widths but maybe not equal types, into one weight for a model with
-  // these activations. The parts' memory must outlive the weight, unless all are quantised and Embed never reads it.
-  virtual std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType activations) = 0;
+  // Stacks the rows of `parts`, which have one width and one column order but maybe not one type, into one weight for a
+  // model with these activations. Memory that a part does not own must outlive the weight.
+  virtual std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType activations,
+                                                WeightUse use) = 0;
 
   // Takes workspaces from the pool that serve each of `stacks`; an encoder's has no generated rows. Call it before the
   // first op; a later call replaces them.
@@ -158,7 +162,7 @@ class Backend {
 
   // Row i of `output` (float32) projects the normalised residual row picked_rows[i] (row i if that is null), under a
   // soft cap unless that is 0. A weight that is n times as wide as the residual takes n picked rows, joined, for each
-  // output row. A quantised weight meets every row in one arithmetic. The residual is spent afterwards.
+  // output row. The weight meets every row in one arithmetic. The residual is spent afterwards.
   virtual void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& weight,
                            float soft_cap, Matrix output) = 0;
 

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "kernels/error.h"
 #include "kernels/quant/quantised.h"
 #include "kernels/unaligned.h"
 
@@ -26,19 +27,6 @@ void Write(std::byte* at, DType dtype, float value) {
   }
 }
 
-void Dequantise(const std::byte* from, DType from_type, std::byte* to, DType to_type, size_t count) {
-  const BlockFormat& format = FormatOf(from_type);
-  std::array<QuantisedGroup, kMaxBlockGroups> groups;
-  for (size_t done = 0; done < count; done += format.elements, from += format.bytes) {
-    format.unpack(from, groups.data());
-    for (int i = 0; i < format.elements; ++i, to += SizeOf(to_type)) {
-      const QuantisedGroup& group = groups[i / kGroupElements];
-      Write(to, to_type,
-            group.scales[i / 16 % 2] * static_cast<float>(group.codes[i % kGroupElements]) - group.minimum);
-    }
-  }
-}
-
 }  // namespace
 
 int BlockElements(DType dtype) { return IsQuantised(dtype) ? FormatOf(dtype).elements : 1; }
@@ -54,10 +42,7 @@ std::string_view NameOf(DType dtype) {
 }
 
 void Convert(const void* from, DType from_type, void* to, DType to_type, size_t count) {
-  if (IsQuantised(from_type)) {
-    Dequantise(static_cast<const std::byte*>(from), from_type, static_cast<std::byte*>(to), to_type, count);
-    return;
-  }
+  Require(!IsQuantised(from_type), "quantised rows are decoded, not converted");
   if (from_type == to_type) {
     std::memcpy(to, from, count * SizeOf(to_type));
     return;

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <span>
 
 #include "kernels/dtype.h"
 
@@ -33,10 +35,32 @@ struct HostMatrix {
   int cols = 0;
   int row_step = 1;  // 2 takes every other stored row.
 
+  // With separate scales: a stored row has a scale, and for int4 perhaps a zero, for every `scale_span` columns.
+  int scale_span = 0;
+  const float* scales = nullptr;
+  const uint8_t* zeros = nullptr;  // Null: all are 8.
+  // If not empty, column i multiplies input column_order[i].
+  std::span<const int32_t> column_order = {};
+
+  std::shared_ptr<const void> owner = {};  // Of whatever above is not in a mapped file.
+
   [[nodiscard]] size_t row_bytes() const { return BytesOf(dtype, cols); }
   [[nodiscard]] size_t bytes() const { return row_bytes() * rows; }
   [[nodiscard]] size_t row_stride() const { return row_bytes() * row_step; }
   [[nodiscard]] const std::byte* row(int index) const { return data + row_stride() * index; }
+  // Where a row starts in `scales` and `zeros`.
+  [[nodiscard]] int64_t first_scale(int index) const { return int64_t{index} * row_step * CeilDiv(cols, scale_span); }
+
+  // Rows first, first + step, and so on.
+  [[nodiscard]] HostMatrix Rows(int first, int count, int step = 1) const {
+    HostMatrix some = *this;
+    some.data = row(first);
+    some.rows = count;
+    some.row_step *= step;
+    if (scales != nullptr) some.scales += first_scale(first);
+    if (zeros != nullptr) some.zeros += first_scale(first);
+    return some;
+  }
 };
 
 // A dense row-major matrix in a back end's memory. It owns nothing.

@@ -9,6 +9,7 @@
 #include "model/families/gguf_spec.h"
 #include "model/support/file.h"
 #include "model/tokenizer/gguf_vocabulary.h"
+#include "model/weights/quantisation_config.h"
 #include "model/weights/safetensors.h"
 
 namespace rote {
@@ -58,11 +59,7 @@ void SurveyVisionWeights(Model& model) {
   WeightStore store(*model.checkpoint, nullptr, DType::kF32);
   LoadSiglipWeights(model.connector->spec().tower, store);
   model.connector->LoadProjection(model.spec.hidden, store);
-  for (const auto& [dtype, bytes] : store.bytes_by_type()) {
-    model.weights.bytes_by_type[dtype] += bytes;
-    model.weights.bytes += bytes;
-  }
-  model.weights.parameters += store.parameters();
+  model.weights.Add(store.summary());
 }
 
 // transformers would apply it.
@@ -82,6 +79,7 @@ Model OpenFolderSettings(const ModelLocation& location) {
     if (const auto stamp = FileStamp::Of(folder / name)) model.settings_files.emplace_back(name, *stamp);
   }
   RefuseAdapter(folder);
+  ReadQuantisationConfig(folder);  // So that an unsupported method is refused before the weights are fetched.
   model.spec = ReadModelSpec(folder);
   model.defaults = ReadGenerationDefaults(folder);
   model.connector = Connector::Load(folder);

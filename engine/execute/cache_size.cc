@@ -32,7 +32,7 @@ CacheSize SizeCache(const LoadedModel& loaded, const CacheNeeds& needs) {
   const DeviceInfo device = loaded.backend().Info();
   // The rest is for the back end's libraries and graphs or, on the CPU, for the weights' page cache.
   size_t room = device.free_bytes / 10 * 9;
-  if (device.kind == "cpu") room = std::min(room, device.total_bytes - loaded.model().weights.bytes) / 2;
+  if (device.kind == "cpu") room = std::min(room, device.total_bytes - loaded.model().weights.bytes_on_cpu) / 2;
 
   const auto wanted = CeilDiv<int64_t>(needs.tokens, kPageTokens);
   int pages = static_cast<int>(std::min<int64_t>(wanted, kMostPages));

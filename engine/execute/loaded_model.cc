@@ -11,10 +11,11 @@ void RefuseIfTooLarge(const Model& model, const DeviceInfo& device) {
   // The CPU reads weights from the page cache, which counts as free memory or as used, as it happens.
   const bool on_cpu = device.kind == "cpu";
   const size_t room = on_cpu ? device.total_bytes : device.free_bytes;
-  if (model.weights.bytes <= room) return;
+  const size_t needed = on_cpu ? model.weights.bytes_on_cpu : model.weights.bytes_on_gpu;
+  if (needed <= room) return;
   throw OutOfMemoryError(fmt::format("the model is too large for the device: its weights need {}, and {} has {}{}",
-                                     FormatBytes(model.weights.bytes), on_cpu ? "this machine" : device.name,
-                                     FormatBytes(room), on_cpu ? " of memory" : " free"));
+                                     FormatBytes(needed), on_cpu ? "this machine" : device.name, FormatBytes(room),
+                                     on_cpu ? " of memory" : " free"));
 }
 
 }  // namespace

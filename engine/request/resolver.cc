@@ -98,7 +98,7 @@ std::vector<TokenBias> ResolveBiases(const RequestFields& fields, const Model& m
     by_token[token] = bias;
   }
   std::vector<TokenBias> biases;
-  for (const auto [token, bias] : by_token) {
+  for (const auto& [token, bias] : by_token) {
     if (bias != 0) biases.push_back({token, bias});
   }
   return biases;

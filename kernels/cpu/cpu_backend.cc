@@ -47,14 +47,17 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] DType ActivationType(DType /*weights*/) const override { return DType::kF32; }
 
-  std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType /*activations*/) override {
+  std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType /*activations*/,
+                                        WeightUse use) override {
     auto weight = std::make_unique<CpuWeight>();
-    weight->parts.assign(parts.begin(), parts.end());
     weight->inputs = parts.front().cols;
     for (const HostMatrix& part : parts) {
       Require(part.cols == weight->inputs, "a weight's parts have equal widths");
       weight->outputs += part.rows;
+      std::shared_ptr<const void> owner = std::move(weight->parts.emplace_back(part).owner);
+      if (use == WeightUse::kTable || !IsPacked(part.dtype)) weight->owners.push_back(std::move(owner));
     }
+    weight->column_order.assign(parts.front().column_order.begin(), parts.front().column_order.end());
     weight->packed = Pack(workers_.threads, pool_, parts, PackedTileRows());
     return weight;
   }

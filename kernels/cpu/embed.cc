@@ -9,9 +9,9 @@ void Embed(Workers& workers, const Weight& table, const int32_t* tokens, const i
     int token = tokens[row] < 0 ? sampled[~tokens[row]] : tokens[row];
     if (token == kNonFiniteLogits) token = 0;
     Require(token >= 0 && token < table.outputs, "a token is in the vocabulary");
-    auto part = PartsOf(table).begin();
+    auto part = Own(table).parts.begin();
     for (; token >= part->rows; ++part) token -= part->rows;
-    Convert(part->row(token), part->dtype, output.row<float>(row), DType::kF32, output.cols);
+    DecodeRow(*part, token, output.row<float>(row), DType::kF32);
     for (float& element : std::span(output.row<float>(row), output.cols)) element *= scale;
   });
 }

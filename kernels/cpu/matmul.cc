@@ -88,42 +88,71 @@ void DecodeAs(const std::byte* row, int first_col, int count, float* decoded) {
   }
 }
 
-void DecodeRow(const HostMatrix& weights, int row, int first_col, int count, float* decoded) {
+// The bits of an E4M3 number, in the same places of an f16, make 2^-8 of it. Spans are whole vectors.
+void DecodeFp8(const HostMatrix& weights, int row, int first_col, int count, float* decoded) {
+  const hn::Rebind<int8_t, Floats> bytes;
+  const hn::Rebind<int16_t, Floats> shorts;
+  const auto* codes = reinterpret_cast<const int8_t*>(weights.row(row)) + first_col;
+  const size_t ahead = kTileCols * weights.row_stride();
+  const float* scale = weights.scales + weights.first_scale(row) + first_col / weights.scale_span;
+  for (int i = 0, end = weights.scale_span - first_col % weights.scale_span; i < count; end += weights.scale_span) {
+    const Vector factor = hn::Set(kFloats, *scale++ * 0x1p8F);
+    for (; i < std::min(end, count); i += kLanes) {
+      hwy::Prefetch(codes + i + ahead);
+      const auto raised = hn::ShiftLeft<7>(hn::PromoteTo(shorts, hn::LoadU(bytes, codes + i)));
+      // The sign was extended into the exponent's top bit. Only NaN carries into that bit, which makes it an f16 NaN.
+      const auto bits = hn::BitwiseIfThenElse(
+          hn::Set(shorts, 0x4000), hn::Add(hn::And(raised, hn::Set(shorts, 0x3f80)), hn::Set(shorts, 0x80)), raised);
+      const Vector values = hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bits));
+      hn::StoreU(hn::Mul(values, factor), kFloats, decoded + i);
+    }
+  }
+}
+
+void DecodeSlice(const HostMatrix& weights, int row, int first_col, int count, float* decoded) {
+  if (weights.dtype == DType::kFp8) return DecodeFp8(weights, row, first_col, count, decoded);
   const std::byte* stored = weights.row(row);
   if (weights.dtype == DType::kBF16) return DecodeAs<DType::kBF16>(stored, first_col, count, decoded);
   if (weights.dtype == DType::kF16) return DecodeAs<DType::kF16>(stored, first_col, count, decoded);
   DecodeAs<DType::kF32>(stored, first_col, count, decoded);
 }
 
+// With few input rows, a panel of one tile stays in L1 and the weights stream past in long runs.
 void MultiplyThroughPanel(const Block& block, float* panel) {
-  const HostMatrix& weights = block.weights;
-  for (int first = 0; first < weights.cols; first += kSliceDepth) {
-    const int depth = std::min(kSliceDepth, weights.cols - first);
-    const int stride = RoundUp(depth, kLanes);
-    for (int row = 0; row < weights.rows; ++row) DecodeRow(weights, row, first, depth, panel + row * stride);
-    const Slice slice = {reinterpret_cast<const std::byte*>(panel), stride * sizeof(float), first, depth};
-    for (int row = 0; row < block.input.rows; row += kTileRows) {
-      MultiplyTiles<DType::kF32, false>(block, slice, row, 0, weights.rows);
+  const int panel_rows = block.input.rows > kTileRows ? kPanelRows : kTileCols;
+  for (int first_row = 0; first_row < block.weights.rows; first_row += panel_rows) {
+    Block some = block;
+    some.weights = block.weights.Rows(first_row, std::min(panel_rows, block.weights.rows - first_row));
+    some.output += first_row;
+    if (some.bias != nullptr) some.bias += first_row;
+    const HostMatrix& weights = some.weights;
+    for (int first = 0; first < weights.cols; first += kSliceDepth) {
+      const int depth = std::min(kSliceDepth, weights.cols - first);
+      const int stride = RoundUp(depth, kLanes);
+      for (int row = 0; row < weights.rows; ++row) DecodeSlice(weights, row, first, depth, panel + row * stride);
+      const Slice slice = {reinterpret_cast<const std::byte*>(panel), stride * sizeof(float), first, depth};
+      for (int row = 0; row < block.input.rows; row += kTileRows) {
+        MultiplyTiles<DType::kF32, false>(some, slice, row, 0, weights.rows);
+      }
     }
   }
 }
 
 void MultiplyBlock(const Block& block, float* panel) {
-  if (block.input.rows > kTileRows) return MultiplyThroughPanel(block, panel);
+  if (block.input.rows > kTileRows || block.weights.dtype == DType::kFp8) return MultiplyThroughPanel(block, panel);
   if (block.weights.dtype == DType::kBF16) return MultiplyStreaming<DType::kBF16>(block);
   if (block.weights.dtype == DType::kF16) return MultiplyStreaming<DType::kF16>(block);
   MultiplyStreaming<DType::kF32>(block);
 }
 
-// Outputs [first_output, end_output), which must fit a panel if there are more input rows than a tile has.
 void MultiplyOutputs(Matrix input, Linear linear, Product product, Matrix output, int first_output, int end_output,
                      float* panel) {
   int part_start = 0;
-  for (const HostMatrix& part : PartsOf(*linear.weight)) {
+  for (const HostMatrix& part : Own(*linear.weight).parts) {
     const int first = std::max(first_output, part_start);
     const int end = std::min(end_output, part_start + part.rows);
-    if (first < end && !IsQuantised(part.dtype)) {
-      const HostMatrix weights = {part.row(first - part_start), part.dtype, end - first, part.cols, part.row_step};
+    if (first < end && !IsPacked(part.dtype)) {
+      const HostMatrix weights = part.Rows(first - part_start, end - first);
       const float* bias = linear.bias == nullptr ? nullptr : linear.bias + first;
       MultiplyBlock({input, weights, bias, product, output.row<float>(0) + first, output.cols}, panel);
     }
@@ -142,9 +171,7 @@ void MultiplyInBlocks(Workers& workers, Matrix input, Linear linear, Product pro
 }
 
 void MultiplyAlone(Matrix input, Linear linear, Product product, Matrix output, float* panel) {
-  for (int first = 0; first < output.cols; first += kPanelRows) {
-    MultiplyOutputs(input, linear, product, output, first, first + kPanelRows, panel);
-  }
+  MultiplyOutputs(input, linear, product, output, 0, output.cols, panel);
 }
 
 }  // namespace
@@ -160,8 +187,8 @@ HWY_EXPORT(MultiplyAlone);
 int MatMulScratchFloats() { return HWY_NAMESPACE::kPanelRows * HWY_NAMESPACE::kSliceDepth; }
 
 void MatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
-  if (!PackedOf(*linear.weight).tiles.empty()) QuantisedMatMul(workers, input, linear, product, output);
-  if (std::ranges::all_of(PartsOf(*linear.weight), IsQuantised, &HostMatrix::dtype)) return;
+  if (!Own(*linear.weight).packed.tiles.empty()) QuantisedMatMul(workers, input, linear, product, output);
+  if (std::ranges::all_of(Own(*linear.weight).parts, IsPacked, &HostMatrix::dtype)) return;
   HWY_DYNAMIC_DISPATCH(MultiplyInBlocks)(workers, input, linear, product, output);
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -14,17 +15,15 @@
 // The CPU's kernels, one file each. Every Matrix is float32. Threads divide outputs, never a sum.
 namespace rote::cpu {
 
-// The parts stay where the model's file is mapped. Products read the quantised ones from a packed copy.
+// The parts stay where the model's file is mapped. Products read those of packed types from a copy.
 struct CpuWeight final : Weight {
-  std::vector<HostMatrix> parts;
+  std::vector<HostMatrix> parts;  // Their owners are apart, so that threads can slice them without counting references.
+  std::vector<std::shared_ptr<const void>> owners;
   PackedWeight packed;
+  std::vector<int32_t> column_order;  // Of the packed parts.
 };
 
-inline const std::vector<HostMatrix>& PartsOf(const Weight& weight) {
-  return static_cast<const CpuWeight&>(weight).parts;
-}
-
-inline const PackedWeight& PackedOf(const Weight& weight) { return static_cast<const CpuWeight&>(weight).packed; }
+inline const CpuWeight& Own(const Weight& weight) { return static_cast<const CpuWeight&>(weight); }
 
 // Consecutive inputs of a quantised weight, each rounded to scale · level.
 struct InputGroup {
@@ -66,7 +65,7 @@ void MatMul(Workers& workers, Matrix input, Linear linear, Product product, Matr
 void MatMulOnThisThread(Matrix input, Linear linear, Product product, Matrix output, float* scratch);
 
 int PackedTileRows();
-// The share of MatMul that falls to the weight's quantised parts.
+// The share of MatMul that falls to the weight's packed parts.
 void QuantisedMatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output);
 
 size_t Conv2dFloatsPerThread(const ConvShape& shape);

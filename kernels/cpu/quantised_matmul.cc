@@ -35,8 +35,12 @@ constexpr int kMaxRows = kLanes == 16 || HWY_ARCH_ARM_A64 ? 8 : 4;  // What the 
 constexpr int kPrefetchBytes = 4096;
 constexpr int kCacheLineBytes = 64;
 
-void QuantiseRow(const float* input, int group_count, InputGroup* groups) {
-  for (InputGroup& group : std::span(groups, group_count)) {
+void QuantiseRow(const float* row, std::span<const int32_t> order, int group_count, InputGroup* groups) {
+  std::array<float, kGroupElements> gathered;
+  for (int index = 0; index < group_count; ++index) {
+    InputGroup& group = groups[index];
+    const float* input = order.empty() ? row + index * kGroupElements : gathered.data();
+    for (int i = 0; !order.empty() && i < kGroupElements; ++i) gathered[i] = row[order[index * kGroupElements + i]];
     // As integers, NaN is the largest magnitude. It then reaches every output through the scale.
     Ints magnitudes = hn::Zero(kInts);
     for (int i = 0; i < kGroupElements; i += kLanes) {
@@ -56,23 +60,28 @@ void QuantiseRow(const float* input, int group_count, InputGroup* groups) {
       group.half_sums[half] = hn::ReduceSum(kInts, sums);
     }
     group.sum = static_cast<float>(group.half_sums[0] + group.half_sums[1]);
-    input += kGroupElements;
   }
 }
 
-template <TileLayout kLayout>
-HWY_INLINE Bytes LoadCodes(const std::byte* group, int quad) {
+// Four unsigned levels of each row. Those of a table are raised by 128.
+template <PackedLayout kLayout>
+HWY_INLINE Bytes LoadLevels(const std::byte* group, int quad, Bytes table) {
+  constexpr int kLow = kLayout.low_bits();
+  constexpr int kHigh = kLayout.high_bits();
   const auto* vectors = reinterpret_cast<const uint32_t*>(group);
-  if constexpr (kLayout.code_bits == 8) return hn::BitCast(kBytes, hn::LoadU(kWords, vectors + quad * kLanes));
-  const auto nibbles = hn::LoadU(kWords, vectors + quad / 2 * kLanes);
-  auto codes = hn::And(quad % 2 == 0 ? nibbles : hn::ShiftRight<4>(nibbles), hn::Set(kWords, 0x0f0f0f0f));
-  if constexpr (kLayout.code_bits > 4) {
-    const auto high = hn::LoadU(kWords, vectors + kLayout.high_vector(quad) * kLanes);
-    const int rise = 4 - kLayout.high_shift(quad);
-    codes = hn::OrAnd(codes, rise >= 0 ? hn::ShiftLeftSame(high, rise) : hn::ShiftRightSame(high, -rise),
-                      hn::Set(kWords, 0x01010101U * ((1U << kLayout.code_bits) - 16)));
+  auto codes = hn::LoadU(kWords, vectors + quad * kLow / 8 * kLanes);
+  if constexpr (kLow < 8) {
+    if (quad * kLow % 8 != 0) codes = hn::ShiftRightSame(codes, quad * kLow % 8);
+    codes = hn::And(codes, hn::Set(kWords, kEachByte * ((1U << kLow) - 1)));
   }
-  return hn::BitCast(kBytes, codes);
+  if constexpr (kHigh > 0) {
+    const auto high = hn::LoadU(kWords, vectors + (kLow + quad * kHigh / 8) * kLanes);
+    const int rise = kLow - quad * kHigh % 8;
+    codes = hn::OrAnd(codes, rise >= 0 ? hn::ShiftLeftSame(high, rise) : hn::ShiftRightSame(high, -rise),
+                      hn::Set(kWords, kEachByte * (((1U << kHigh) - 1) << kLow)));
+  }
+  const Bytes bytes = hn::BitCast(kBytes, codes);
+  return kLayout.levels == Levels::kTable ? hn::TableLookupBytes(table, bytes) : bytes;
 }
 
 HWY_INLINE Vector LoadHalves(const std::byte* from) { return DecodeUpTo<DType::kF16>(from, 0, kLanes); }
@@ -81,23 +90,25 @@ template <int kRows>
 using GroupOfEachRow = std::array<const InputGroup*, kRows>;
 
 // For each input row, the sum of its levels times the centred codes, over quads [kFirst, kEnd) of a group.
-template <TileLayout kLayout, int kRows, int kFirst, int kEnd>
-HWY_INLINE std::array<Ints, kRows> DotQuads(const std::byte* group, const GroupOfEachRow<kRows>& inputs) {
+template <PackedLayout kLayout, int kRows, int kFirst, int kEnd>
+HWY_INLINE std::array<Ints, kRows> DotQuads(const std::byte* group, Bytes table, const GroupOfEachRow<kRows>& inputs) {
+  constexpr int kLevelBits = kLayout.levels == Levels::kTable ? 8 : kLayout.code_bits;
+  constexpr int kCentre = kLayout.has_offsets ? 0 : 1 << (kLevelBits - 1);
   // Pairs of unsigned 8-bit codes could overflow 16 bits, so those are centred first, and give their signs to the
   // input.
-  constexpr bool kMovesSigns = kMultipliesPairs && kLayout.code_bits == 8;
-  constexpr int kQuadsPerShort = std::max(128 >> kLayout.code_bits, 1);
+  constexpr bool kMovesSigns = kMultipliesPairs && kLevelBits == 8;
+  constexpr int kQuadsPerShort = std::clamp(128 >> kLevelBits, 1, kEnd - kFirst);
   std::array<Ints, kRows> dots;
   std::array<hn::Vec<decltype(kShorts)>, kRows> pairs;
   HWY_UNROLL(8)
   for (int row = 0; row < kRows; ++row) {
     int32_t sum = 0;
     for (int half = kFirst / 4; half < kEnd / 4; ++half) sum += inputs[row]->half_sums[half];
-    dots[row] = hn::Set(kInts, kMovesSigns ? 0 : -kLayout.centre() * sum);
+    dots[row] = hn::Set(kInts, kMovesSigns ? 0 : -kCentre * sum);
   }
   HWY_UNROLL(8)
   for (int quad = kFirst; quad < kEnd; ++quad) {
-    const Bytes codes = LoadCodes<kLayout>(group, quad);
+    const Bytes codes = LoadLevels<kLayout>(group, quad, table);
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) {
       int32_t word = 0;
@@ -121,26 +132,29 @@ HWY_INLINE std::array<Ints, kRows> DotQuads(const std::byte* group, const GroupO
   return dots;
 }
 
-template <TileLayout kLayout, int kRows>
-HWY_INLINE void AddGroup(const std::byte* group, const GroupOfEachRow<kRows>& inputs, std::array<Vector, kRows>& sums) {
-  constexpr int kUnderFirstScale = kLayout.extra == Extra::kSecondScale ? kGroupQuads / 2 : kGroupQuads;
-  const std::byte* scales = group + sizeof(uint32_t) * kLayout.code_bits * kLanes;
-  const std::byte* extras = scales + sizeof(hwy::float16_t) * kLanes;
-  const auto dots = DotQuads<kLayout, kRows, 0, kUnderFirstScale>(group, inputs);
+template <PackedLayout kLayout, int kRows>
+HWY_INLINE void AddGroup(const std::byte* group, Bytes table, const GroupOfEachRow<kRows>& inputs,
+                         std::array<Vector, kRows>& sums) {
+  constexpr int kSpans = kGroupElements / kLayout.span;
+  const auto number = [&](int index) HWY_ATTR {
+    return LoadHalves(group + (sizeof(uint32_t) * kLayout.code_bits + sizeof(hwy::float16_t) * index) * kLanes);
+  };
+  const auto dots = DotQuads<kLayout, kRows, 0, kGroupQuads / kSpans>(group, table, inputs);
   std::array<Vector, kRows> products;
   HWY_UNROLL(8)
-  for (int row = 0; row < kRows; ++row) products[row] = hn::Mul(hn::ConvertTo(kFloats, dots[row]), LoadHalves(scales));
-  if constexpr (kLayout.extra == Extra::kSecondScale) {
-    const auto second_dots = DotQuads<kLayout, kRows, kUnderFirstScale, kGroupQuads>(group, inputs);
+  for (int row = 0; row < kRows; ++row) products[row] = hn::Mul(hn::ConvertTo(kFloats, dots[row]), number(0));
+  if constexpr (kSpans == 2) {
+    const auto second_dots = DotQuads<kLayout, kRows, kGroupQuads / 2, kGroupQuads>(group, table, inputs);
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) {
-      products[row] = hn::MulAdd(hn::ConvertTo(kFloats, second_dots[row]), LoadHalves(extras), products[row]);
+      products[row] = hn::MulAdd(hn::ConvertTo(kFloats, second_dots[row]), number(1), products[row]);
     }
   }
   HWY_UNROLL(8)
   for (int row = 0; row < kRows; ++row) {
-    if constexpr (kLayout.extra == Extra::kMinimum) {
-      products[row] = hn::NegMulAdd(hn::Set(kFloats, inputs[row]->sum), LoadHalves(extras), products[row]);
+    for (int span = 0; kLayout.has_offsets && span < kSpans; ++span) {
+      const float sum = kSpans == 1 ? inputs[row]->sum : static_cast<float>(inputs[row]->half_sums[span]);
+      products[row] = hn::MulAdd(hn::Set(kFloats, sum), number(kSpans + span), products[row]);
     }
     sums[row] = hn::MulAdd(products[row], hn::Set(kFloats, inputs[row]->scale), sums[row]);
   }
@@ -155,10 +169,14 @@ struct Job {
 };
 
 // Multiplies input rows [first_row, end_row), of which there are at most kMaxRows.
-template <TileLayout kLayout, int kRows = kMaxRows>
+template <PackedLayout kLayout, int kRows = kMaxRows>
 HWY_NOINLINE void MultiplyTile(const Job& job, const PackedTile& tile, int first_row, int end_row) {
   if (end_row - first_row >= kRows) {
-    constexpr int kGroupBytes = kLayout.group_bytes(kLanes);
+    constexpr int kGroupBytes = kLanes * kLayout.bytes(kGroupElements);
+    Bytes table = hn::Zero(kBytes);
+    if constexpr (kLayout.levels == Levels::kTable) {
+      table = hn::Xor(hn::BitCast(kBytes, hn::LoadDup128(kSignedBytes, tile.levels->data())), hn::Set(kBytes, 128));
+    }
     std::array<Vector, kRows> sums;
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) sums[row] = hn::Zero(kFloats);
@@ -171,7 +189,7 @@ HWY_NOINLINE void MultiplyTile(const Job& job, const PackedTile& tile, int first
       GroupOfEachRow<kRows> inputs;
       HWY_UNROLL(8)
       for (int row = 0; row < kRows; ++row) inputs[row] = job.input + int64_t{first_row + row} * job.groups + index;
-      AddGroup<kLayout, kRows>(group, inputs, sums);
+      AddGroup<kLayout, kRows>(group, table, inputs, sums);
     }
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) {
@@ -185,30 +203,27 @@ HWY_NOINLINE void MultiplyTile(const Job& job, const PackedTile& tile, int first
   if constexpr (kRows > 1) MultiplyTile<kLayout, kRows / 2>(job, tile, first_row, end_row);
 }
 
-template <int kIndex = 0>
-HWY_INLINE void MultiplyTileOfAnyLayout(const Job& job, const PackedTile& tile, int first_row, int end_row) {
-  if (tile.layout == kIndex) return MultiplyTile<kTileLayouts[kIndex]>(job, tile, first_row, end_row);
-  if constexpr (kIndex + 1 < kTileLayouts.size()) MultiplyTileOfAnyLayout<kIndex + 1>(job, tile, first_row, end_row);
-}
-
 void MultiplyPacked(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
   const int groups = input.cols / kGroupElements;
   Require(static_cast<size_t>(input.rows) * groups <= workers.input_groups.size(),
           "quantised work is within the reserved limits");
   workers.ForEachRow(input.rows, [&](int row) {
-    QuantiseRow(input.row<float>(row), groups, &workers.input_groups[static_cast<size_t>(row) * groups]);
+    QuantiseRow(input.row<float>(row), Own(*linear.weight).column_order, groups,
+                &workers.input_groups[static_cast<size_t>(row) * groups]);
   });
 
   // Streaming wants long runs of memory. With more rows, a task's tiles are few enough to stay in L2.
   const Job job = {workers.input_groups.data(), groups, linear.bias, product, output};
-  const std::vector<PackedTile>& tiles = PackedOf(*linear.weight).tiles;
+  const std::vector<PackedTile>& tiles = Own(*linear.weight).packed.tiles;
   const auto tile_count = static_cast<int>(tiles.size());
   const int share = CeilDiv(tile_count, 2 * workers.threads.threads());
   const int task_tiles = input.rows > kMaxRows ? std::min(share, 64 / kLanes) : share;
   workers.threads.Run(CeilDiv(tile_count, task_tiles), [&](int task, int /*thread*/) {
     for (int row = 0; row < input.rows; row += kMaxRows) {
       for (int tile = task * task_tiles; tile < std::min((task + 1) * task_tiles, tile_count); ++tile) {
-        MultiplyTileOfAnyLayout(job, tiles[tile], row, std::min(row + kMaxRows, input.rows));
+        WithLayout(tiles[tile].layout, [&](auto layout) {
+          MultiplyTile<decltype(layout)::value>(job, tiles[tile], row, std::min(row + kMaxRows, input.rows));
+        });
       }
     }
   });

@@ -67,10 +67,6 @@ void RefuseUnsupportedKinds(const Config& config) {
   for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
     if (config.IsActive(key, 0)) config.Refuse(key, "rote does not run mixture-of-experts models");
   }
-  if (config.IsActive("quantization_config")) {
-    const Config quantization = config.Object("quantization_config");
-    quantization.Refuse("quant_method", "rote does not read this format, so use the unquantised model");
-  }
   if (!config.Bool("is_causal", true)) config.Refuse("is_causal", "rote runs causal language models");
   if (config.IsActive("use_bidirectional_attention")) {
     config.Refuse("use_bidirectional_attention", "rote runs causal language models");

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string_view>
 
-#include "model/families/config.h"
 #include "model/spec.h"
+#include "model/support/config.h"
 
 namespace rote {
 
@@ -38,7 +38,7 @@ ModelSpec ReadCommonSpec(const Config& config, const FamilyDefaults& defaults);
 void ReadAttentionBias(const Config& config, ModelSpec& spec);
 void ReadMlpBias(const Config& config, ModelSpec& spec);
 
-// Refuses experts, quantised safetensors and the like, whatever the family.
+// Refuses experts, encoders and the like, whatever the family.
 void RefuseUnsupportedKinds(const Config& config);
 
 // `sliding_window`, or 0 if that is null.

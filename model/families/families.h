@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "kernels/sampling.h"
-#include "model/families/config.h"
 #include "model/spec.h"
+#include "model/support/config.h"
 
 namespace rote {
 

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "model/families/config.h"
 #include "model/families/families.h"
+#include "model/support/config.h"
 #include "model/support/file.h"
 
 namespace rote {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "model/families/config.h"
 #include "model/spec.h"
+#include "model/support/config.h"
 
 namespace rote {
 

@@ -53,3 +53,13 @@ cc_library(
     hdrs = ["unicode.h"],
     implementation_deps = ["//tools/build:utf8proc"],
 )
+
+cc_library(
+    name = "config",
+    srcs = ["config.cc"],
+    hdrs = ["config.h"],
+    deps = [
+        ":json",
+        "//kernels:error",
+    ],
+)

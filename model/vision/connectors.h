@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "model/families/config.h"
+#include "model/support/config.h"
 #include "model/vision/connector.h"
 
 namespace rote {

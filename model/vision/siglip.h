@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
-#include "model/families/config.h"
+#include "model/support/config.h"
 #include "model/vision/image/image.h"
 #include "model/weights/decoder_weights.h"
 

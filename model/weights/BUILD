@@ -3,17 +3,25 @@ package(default_visibility = ["//tools/build:model_users"])
 cc_library(
     name = "checkpoint",
     srcs = [
+        "folder_checkpoint.cc",
         "gguf.cc",
+        "quantisation_config.cc",
+        "quantised_matrix.cc",
+        "quantised_matrix.h",
         "safetensors.cc",
     ],
     hdrs = [
         "checkpoint.h",
         "gguf.h",
+        "quantisation_config.h",
         "safetensors.h",
+        "shares.h",
     ],
     deps = [
         "//kernels:error",
         "//kernels:tensor",
+        "//model/support:ascii",
+        "//model/support:config",
         "//model/support:file",
         "//model/support:json",
     ],
@@ -28,7 +36,10 @@ cc_library(
         "-O3",
         "-ffp-contract=off",
     ],
-    deps = ["//kernels:tensor"],
+    deps = [
+        ":checkpoint",
+        "//kernels:tensor",
+    ],
 )
 
 cc_library(

@@ -14,10 +14,16 @@
 
 namespace rote {
 
+struct TensorOutline {
+  HostMatrix matrix;  // Its shape and type are right, but its pointers may only be compared with null.
+  size_t stored_bytes = 0;
+};
+
 // A model's tensors by name, in memory-mapped files. Failures throw ModelError that names the file and the tensor.
 class Checkpoint {
  public:
-  // Opens model.safetensors, or the shards that model.safetensors.index.json lists.
+  // Opens model.safetensors, or the shards that model.safetensors.index.json lists. If the folder's settings say that
+  // they are quantised, the tensors that make up one matrix appear as one, NAME.weight.
   static std::unique_ptr<Checkpoint> OpenFolder(const std::filesystem::path& folder);
 
   virtual ~Checkpoint() = default;
@@ -37,6 +43,12 @@ class Checkpoint {
 
   // The tensor, which must have this shape. Its first axis becomes the rows; a vector is one row.
   [[nodiscard]] virtual HostMatrix Get(const std::string& name, const std::vector<int64_t>& shape) const = 0;
+
+  // Checks the types and shapes as Get does, but reads no contents.
+  [[nodiscard]] virtual TensorOutline Outline(const std::string& name, const std::vector<int64_t>& shape) const {
+    const HostMatrix matrix = Get(name, shape);
+    return {matrix, matrix.bytes()};
+  }
 };
 
 }  // namespace rote

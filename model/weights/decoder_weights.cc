@@ -89,7 +89,9 @@ void FindNestedNames(const Checkpoint& checkpoint, TensorNames& names) {
 DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store) {
   const TensorNames& names = spec.names;
   const auto stored = [&](const std::string& name) { return store.checkpoint().Has(name + ".weight"); };
-  const auto load_table = [&](const std::string& name) { return store.LoadTable({name, spec.vocab}, spec.hidden); };
+  const auto load_table = [&](const std::string& name) {
+    return store.LoadVocabulary({name, spec.vocab}, spec.hidden, WeightUse::kTable);
+  };
 
   DecoderWeights weights;
   // A tied model may store either table or both. Two stored tables are used as they are, in case they differ.
@@ -97,7 +99,7 @@ DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store) {
     weights.embedding = weights.head = load_table(stored(names.head) ? names.head : names.embedding);
   } else {
     weights.embedding = load_table(names.embedding);
-    weights.head = store.LoadLinear({{names.head, spec.vocab}}, spec.hidden).weight;
+    weights.head = store.LoadVocabulary({names.head, spec.vocab}, spec.hidden, WeightUse::kProducts);
   }
   for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
     weights.layers.push_back(LoadLayer(spec, layer, store));
@@ -111,12 +113,11 @@ WeightSummary SurveyWeights(const ModelSpec& spec, const Checkpoint& checkpoint,
   WeightStore store(checkpoint, nullptr, DType::kF32, quantisation);
   LoadDecoderWeights(spec, store);
   store.RefuseUnusedTensors(spec.names.layer_prefix);
-  const HostMatrix sample =
-      checkpoint.Get(LayerPrefix(spec, 0) + spec.names.down + ".weight", {spec.hidden, spec.layers[0].mlp.width});
-  WeightSummary summary{.dtype = sample.dtype,
-                        .bytes = store.bytes(),
-                        .parameters = store.parameters(),
-                        .bytes_by_type = store.bytes_by_type()};
+  WeightSummary summary = store.summary();
+  const std::string sample = LayerPrefix(spec, 0) + spec.names.down + ".weight";
+  summary.dtype = quantisation ? quantisation->dtype
+                               : checkpoint.Outline(sample, {spec.hidden, spec.layers[0].mlp.width}).matrix.dtype;
+  if (quantisation) return summary;
   size_t most_quantised = 0;
   for (const auto& [dtype, bytes] : summary.bytes_by_type) {
     if (!IsQuantised(dtype) || bytes <= most_quantised) continue;

@@ -34,13 +34,6 @@ void FindNestedNames(const Checkpoint& checkpoint, TensorNames& names);
 
 DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store);
 
-struct WeightSummary {
-  DType dtype = DType::kF32;  // Of the layers' matrices; if any weight is quantised, the commonest such type.
-  size_t bytes = 0;
-  int64_t parameters = 0;
-  std::map<DType, size_t> bytes_by_type;
-};
-
 // Checks every tensor against the spec without loading any.
 WeightSummary SurveyWeights(const ModelSpec& spec, const Checkpoint& checkpoint,
                             std::optional<Quantisation> quantisation = {});

@@ -188,7 +188,7 @@ class HeaderReader {
     const auto number = Read<uint32_t>();
     const std::string_view name = number < kTensorTypes.size() ? kTensorTypes[number] : "";
     std::vector<std::string_view> supported;
-    for (int dtype = 0; dtype <= static_cast<int>(DType::kQ6_K); ++dtype) {
+    for (int dtype = 0; dtype <= static_cast<int>(DType::kMxfp4Blocks); ++dtype) {
       if (supported.emplace_back(NameOf(static_cast<DType>(dtype))) == name) return static_cast<DType>(dtype);
     }
     throw ModelError(fmt::format("{}: tensor {} has type {}; rote reads {}", path_, tensor,

@@ -6,10 +6,11 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <future>
 #include <vector>
 
+#include "kernels/quant/floats.h"
 #include "kernels/quant/quantised.h"
+#include "model/weights/shares.h"
 
 namespace rote {
 namespace {
@@ -17,7 +18,7 @@ namespace {
 using Group = std::span<const float, kGroupElements>;
 
 // Compares bits, which order magnitudes as numbers do, but put NaN above all and can be vectorised.
-float LargestMagnitude(Group values) {
+float LargestMagnitude(std::span<const float> values) {
   int32_t largest = 0;
   for (const float value : values) largest = std::max(largest, std::bit_cast<int32_t>(value) & 0x7FFFFFFF);
   return std::bit_cast<float>(largest);
@@ -63,28 +64,47 @@ void PackRow(std::span<const float> row, DType dtype, std::byte* block) {
   }
 }
 
+// Returns the scale.
+float PackFp8Row(std::span<const float> row, std::byte* codes) {
+  const float scale = LargestMagnitude(row) / kLargestE4M3;
+  if (!std::isnormal(scale)) return std::isfinite(scale) ? 0 : NAN;
+  for (size_t i = 0; i < row.size(); ++i) codes[i] = static_cast<std::byte>(ToE4M3(row[i] / scale));
+  return scale;
+}
+
 }  // namespace
 
-void Quantise(std::span<const HostMatrix> parts, Quantisation quantisation, std::byte* blocks) {
-  std::vector<HostMatrix> rows;
+HostMatrix Quantise(std::span<const HostMatrix> parts, Quantisation quantisation) {
+  std::vector<std::pair<const std::byte*, DType>> rows;
   for (const HostMatrix& part : parts) {
-    for (int row = 0; row < part.rows; ++row) rows.push_back({part.row(row), part.dtype, 1, part.cols});
+    for (int row = 0; row < part.rows; ++row) rows.emplace_back(part.row(row), part.dtype);
   }
-  const size_t cols = parts.front().cols;
-  const size_t row_bytes = BytesOf(quantisation.dtype, cols);
-  constexpr size_t kMinThreadElements = 1 << 16;
-  const size_t threads = std::min<size_t>(quantisation.threads, CeilDiv(rows.size() * cols, kMinThreadElements));
-  const auto pack_share = [&](size_t thread) {
-    std::vector<float> values(cols);
-    for (size_t row = rows.size() * thread / threads; row < rows.size() * (thread + 1) / threads; ++row) {
-      Convert(rows[row].data, rows[row].dtype, values.data(), DType::kF32, cols);
-      PackRow(values, quantisation.dtype, blocks + row * row_bytes);
-    }
+  HostMatrix matrix = {.dtype = quantisation.dtype, .rows = static_cast<int>(rows.size()), .cols = parts.front().cols};
+  struct Contents {
+    std::vector<std::byte> blocks;
+    std::vector<float> scales;
   };
-  std::vector<std::future<void>> shares;
-  for (size_t thread = 1; thread < threads; ++thread) shares.push_back(std::async(pack_share, thread));
-  pack_share(0);
-  for (std::future<void>& share : shares) share.get();
+  const auto contents = std::make_shared<Contents>(Contents{std::vector<std::byte>(matrix.bytes())});
+  matrix.data = contents->blocks.data();
+  matrix.owner = contents;
+  if (matrix.dtype == DType::kFp8) {
+    contents->scales.resize(matrix.rows);
+    matrix.scales = contents->scales.data();
+    matrix.scale_span = matrix.cols;
+  }
+  ShareRows(matrix.rows, matrix.cols, quantisation.threads, [&](int first, int end) {
+    std::vector<float> values(matrix.cols);
+    for (int row = first; row < end; ++row) {
+      Convert(rows[row].first, rows[row].second, values.data(), DType::kF32, matrix.cols);
+      std::byte* packed = &contents->blocks[row * matrix.row_bytes()];
+      if (matrix.dtype == DType::kFp8) {
+        contents->scales[row] = PackFp8Row(values, packed);
+      } else {
+        PackRow(values, matrix.dtype, packed);
+      }
+    }
+  });
+  return matrix;
 }
 
 }  // namespace rote

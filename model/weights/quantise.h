@@ -1,7 +1,6 @@
 #ifndef ROTE_MODEL_WEIGHTS_QUANTISE_H_
 #define ROTE_MODEL_WEIGHTS_QUANTISE_H_
 
-#include <cstddef>
 #include <span>
 
 #include "kernels/tensor.h"
@@ -9,12 +8,13 @@
 namespace rote {
 
 struct Quantisation {
-  DType dtype = DType::kQ8_0;  // Or kQ4_0.
+  DType dtype = DType::kQ8_0;  // Or kQ4_0, or kFp8.
   int threads = 1;
 };
 
-// Writes the rows of `parts`, which have one width of whole blocks, to `blocks`, rounding as llama.cpp does.
-void Quantise(std::span<const HostMatrix> parts, Quantisation quantisation, std::byte* blocks);
+// Stacks the rows of `parts`, which have one width of whole blocks. Blocks are rounded as llama.cpp does, and FP8 has a
+// scale for each row.
+HostMatrix Quantise(std::span<const HostMatrix> parts, Quantisation quantisation);
 
 }  // namespace rote
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <list>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <utility>
@@ -13,7 +12,6 @@
 #include "kernels/error.h"
 #include "model/support/file.h"
 #include "model/support/json.h"
-#include "model/weights/checkpoint.h"
 
 // A file is a 64-bit length, a JSON header of that length, and the tensors' bytes with no gaps.
 namespace rote {
@@ -24,13 +22,6 @@ static_assert(std::endian::native == std::endian::little, "tensors are used in p
 // Far above what a model without experts needs. They bound the time and memory that opening one takes.
 constexpr size_t kMaxHeaderBytes = size_t{4} << 20;  // For the index, and for the headers of all shards together.
 constexpr size_t kMaxShards = 1024;
-
-struct StoredTensor {
-  const MappedFile* file = nullptr;
-  std::string dtype;
-  std::vector<int64_t> shape;
-  std::span<const std::byte> bytes;
-};
 
 Json ParseObject(const std::filesystem::path& path, std::string_view text) {
   try {
@@ -44,10 +35,10 @@ Json ParseObject(const std::filesystem::path& path, std::string_view text) {
 
 std::string FormatShape(std::span<const int64_t> shape) { return AbridgeJson(std::vector(shape.begin(), shape.end())); }
 
-std::optional<DType> ParseDType(std::string_view name) {
-  if (name == "F32") return DType::kF32;
-  if (name == "F16") return DType::kF16;
-  if (name == "BF16") return DType::kBF16;
+std::optional<int> ElementBytes(std::string_view type) {
+  if (type == "U8" || type == "F8_E4M3" || type == "F8_E8M0") return 1;
+  if (type == "F16" || type == "BF16") return 2;
+  if (type == "F32" || type == "I32") return 4;
   return std::nullopt;
 }
 
@@ -96,9 +87,9 @@ StoredTensor ReadEntry(const MappedFile& file, size_t data_start, const std::str
 
   const int64_t size = offsets->back() - offsets->front();
   const std::string_view bytes = file.Slice(data_start + offsets->front(), size);
-  StoredTensor tensor = {&file, dtype->get<std::string>(), *shape, std::as_bytes(std::span(bytes))};
+  StoredTensor tensor = {&file, name, dtype->get<std::string>(), *shape, std::as_bytes(std::span(bytes))};
   // Other types are refused only when asked for, as checkpoints carry buffers that nothing reads.
-  if (const auto type = ParseDType(tensor.dtype); type && Product(SizeOf(*type), tensor.shape) != size) {
+  if (const auto element = ElementBytes(tensor.dtype); element && Product(*element, tensor.shape) != size) {
     throw bad_entry(fmt::format("{} bytes, which does not fit {} {}", size, tensor.dtype, FormatShape(tensor.shape)));
   }
   return tensor;
@@ -113,79 +104,6 @@ void CheckTensorsFillData(const MappedFile& file, size_t data_start, std::vector
   }
   if (!rest.empty()) throw DamagedFile(file.path(), fmt::format("{} bytes follow its last tensor", rest.size()));
 }
-
-class SafetensorsCheckpoint final : public Checkpoint {
- public:
-  // `source` is the file to name when a tensor is missing.
-  explicit SafetensorsCheckpoint(std::filesystem::path source) : source_(std::move(source)) {}
-
-  void AddFile(const std::filesystem::path& path, std::span<const std::string> promised_tensors) {
-    const MappedFile& file = files_.emplace_back(path);
-    const std::string_view text = HeaderText(file, header_bytes_left_);
-    header_bytes_left_ -= text.size();
-    const Json header = ParseObject(path, text);
-
-    const size_t data_start = sizeof(uint64_t) + text.size();
-    std::vector<std::span<const std::byte>> extents;
-    for (const auto& [name, entry] : header.items()) {
-      if (name == "__metadata__") continue;
-      const auto [stored, is_new] = tensors_.try_emplace(name, ReadEntry(file, data_start, name, entry));
-      if (!is_new) {
-        throw ModelError(fmt::format("tensor {} is in both {} and {}", AbridgeJson(name),
-                                     stored->second.file->path().string(), path.string()));
-      }
-      extents.push_back(stored->second.bytes);
-    }
-    CheckTensorsFillData(file, data_start, std::move(extents));
-    for (const std::string& name : promised_tensors) {
-      if (Has(name) && tensors_.at(name).file == &file) continue;
-      throw ModelError(fmt::format("{} lacks tensor {}, which {} places there; download the model again", path.string(),
-                                   AbridgeJson(name), kShardIndexFile));
-    }
-  }
-
-  [[nodiscard]] std::vector<std::string> Names() const override {
-    std::vector<std::string> names;
-    names.reserve(tensors_.size());
-    for (const auto& [name, tensor] : tensors_) names.push_back(name);
-    return names;
-  }
-
-  [[nodiscard]] const std::list<MappedFile>& Files() const override { return files_; }
-  [[nodiscard]] bool Has(const std::string& name) const override { return tensors_.contains(name); }
-
-  [[nodiscard]] std::span<const std::byte> Bytes(const std::string& name) const override {
-    return tensors_.at(name).bytes;
-  }
-
-  [[nodiscard]] HostMatrix Get(const std::string& name, const std::vector<int64_t>& shape) const override {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end()) {
-      throw ModelError(fmt::format("{} has no tensor {}, which config.json calls for", source_.string(), name));
-    }
-    const StoredTensor& tensor = found->second;
-    const auto unusable = [&](std::string_view reason) {
-      return ModelError(fmt::format("{}: tensor {} {}", tensor.file->path().string(), name, reason));
-    };
-    const std::optional<DType> dtype = ParseDType(tensor.dtype);
-    if (!dtype) throw unusable(fmt::format("has type {}; rote reads F32, F16 and BF16", AbridgeJson(tensor.dtype)));
-    if (tensor.shape != shape) {
-      throw unusable(
-          fmt::format("has shape {}, but config.json calls for {}", FormatShape(tensor.shape), FormatShape(shape)));
-    }
-    const bool has_rows = shape.size() > 1;
-    const int64_t rows = has_rows ? shape.front() : 1;
-    const std::optional<int64_t> cols = Product(1, std::span(shape).subspan(has_rows ? 1 : 0));
-    if (!std::in_range<int>(rows) || !cols || !std::in_range<int>(*cols)) throw unusable("is too large");
-    return {tensor.bytes.data(), *dtype, static_cast<int>(rows), static_cast<int>(*cols)};
-  }
-
- private:
-  std::filesystem::path source_;
-  std::list<MappedFile> files_;  // A list, as tensors point at them.
-  std::map<std::string, StoredTensor> tensors_;
-  size_t header_bytes_left_ = kMaxHeaderBytes;
-};
 
 }  // namespace
 
@@ -209,16 +127,31 @@ std::map<std::string, std::vector<std::string>> ReadShardIndex(const std::filesy
   return shards;
 }
 
-std::unique_ptr<Checkpoint> Checkpoint::OpenFolder(const std::filesystem::path& folder) {
-  if (const auto path = folder / kWeightsFile; FileExists(path)) {
-    auto checkpoint = std::make_unique<SafetensorsCheckpoint>(path);
-    checkpoint->AddFile(path, {});
-    return checkpoint;
+std::optional<DType> StoredTensor::float_type() const {
+  if (dtype == "F32") return DType::kF32;
+  if (dtype == "F16") return DType::kF16;
+  if (dtype == "BF16") return DType::kBF16;
+  return std::nullopt;
+}
+
+void StoredTensor::Refuse(std::string_view reason) const {
+  throw ModelError(fmt::format("{}: tensor {} {}", file->path().string(), name, reason));
+}
+
+void StoredTensor::ExpectShape(const std::vector<int64_t>& wanted) const {
+  if (shape == wanted) return;
+  Refuse(fmt::format("has shape {}, but config.json calls for {}", FormatShape(shape), FormatShape(wanted)));
+}
+
+Safetensors::Safetensors(const std::filesystem::path& folder) : source_(folder / kWeightsFile) {
+  if (FileExists(source_)) {
+    AddFile(source_, {});
+    return;
   }
-  if (const auto path = folder / kShardIndexFile; FileExists(path)) {
-    auto checkpoint = std::make_unique<SafetensorsCheckpoint>(path);
-    for (const auto& [shard, tensors] : ReadShardIndex(path)) checkpoint->AddFile(folder / shard, tensors);
-    return checkpoint;
+  source_ = folder / kShardIndexFile;
+  if (FileExists(source_)) {
+    for (const auto& [shard, tensors] : ReadShardIndex(source_)) AddFile(folder / shard, tensors);
+    return;
   }
   for (const char* pickle : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
     if (!FileExists(folder / pickle)) continue;
@@ -226,6 +159,56 @@ std::unique_ptr<Checkpoint> Checkpoint::OpenFolder(const std::filesystem::path& 
                                  folder.string(), pickle));
   }
   throw ModelError(fmt::format("{} has no weights: neither {} nor {}", folder.string(), kWeightsFile, kShardIndexFile));
+}
+
+void Safetensors::AddFile(const std::filesystem::path& path, std::span<const std::string> promised_tensors) {
+  const MappedFile& file = files_.emplace_back(path);
+  const std::string_view text = HeaderText(file, kMaxHeaderBytes - header_bytes_);
+  header_bytes_ += text.size();
+  const Json header = ParseObject(path, text);
+
+  const size_t data_start = sizeof(uint64_t) + text.size();
+  std::vector<std::span<const std::byte>> extents;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    const auto [stored, is_new] = tensors_.try_emplace(name, ReadEntry(file, data_start, name, entry));
+    if (!is_new) {
+      throw ModelError(fmt::format("tensor {} is in both {} and {}", AbridgeJson(name),
+                                   stored->second.file->path().string(), path.string()));
+    }
+    extents.push_back(stored->second.bytes);
+  }
+  CheckTensorsFillData(file, data_start, std::move(extents));
+  for (const std::string& name : promised_tensors) {
+    if (Has(name) && tensors_.at(name).file == &file) continue;
+    throw ModelError(fmt::format("{} lacks tensor {}, which {} places there; download the model again", path.string(),
+                                 AbridgeJson(name), kShardIndexFile));
+  }
+}
+
+std::vector<std::string> Safetensors::Names() const {
+  std::vector<std::string> names;
+  names.reserve(tensors_.size());
+  for (const auto& [name, tensor] : tensors_) names.push_back(name);
+  return names;
+}
+
+const StoredTensor& Safetensors::Tensor(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  if (found != tensors_.end()) return found->second;
+  throw ModelError(fmt::format("{} has no tensor {}, which config.json calls for", source_.string(), name));
+}
+
+HostMatrix Safetensors::Get(const std::string& name, const std::vector<int64_t>& shape) const {
+  const StoredTensor& tensor = Tensor(name);
+  const std::optional<DType> dtype = tensor.float_type();
+  if (!dtype) tensor.Refuse(fmt::format("has type {}; rote reads F32, F16 and BF16 here", AbridgeJson(tensor.dtype)));
+  tensor.ExpectShape(shape);
+  const bool has_rows = shape.size() > 1;
+  const int64_t rows = has_rows ? shape.front() : 1;
+  const std::optional<int64_t> cols = Product(1, std::span(shape).subspan(has_rows ? 1 : 0));
+  if (!std::in_range<int>(rows) || !cols || !std::in_range<int>(*cols)) tensor.Refuse("is too large");
+  return {tensor.bytes.data(), *dtype, static_cast<int>(rows), static_cast<int>(*cols)};
 }
 
 }  // namespace rote

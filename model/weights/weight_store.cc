@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
 #include "kernels/error.h"
+#include "kernels/quant/quantised.h"
 
 namespace rote {
 namespace {
@@ -26,53 +28,74 @@ void CheckQuantisable(const std::string& name, const HostMatrix& tensor, DType d
 
 }  // namespace
 
-HostMatrix WeightStore::Find(const std::string& name, const std::vector<int64_t>& shape) {
-  const HostMatrix tensor = checkpoint_->Get(name, shape);
-  used_names_.insert(name);
-  const bool quantises = quantisation_ && shape.size() > 1;
-  if (quantises) CheckQuantisable(name, tensor, quantisation_->dtype);
-  const DType held = quantises ? quantisation_->dtype : tensor.dtype;
-  bytes_by_type_[held] += BytesOf(held, tensor.cols) * tensor.rows;
-  parameters_ += int64_t{tensor.rows} * tensor.cols;
-  return tensor;
+size_t WeightSummary::bytes() const {
+  size_t total = 0;
+  for (const auto& [type, bytes] : bytes_by_type) total += bytes;
+  return total;
 }
 
-const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs, bool is_table) {
+void WeightSummary::Add(const WeightSummary& other) {
+  parameters += other.parameters;
+  for (const auto& [type, bytes] : other.bytes_by_type) bytes_by_type[type] += bytes;
+  bytes_on_cpu += other.bytes_on_cpu;
+  bytes_on_gpu += other.bytes_on_gpu;
+}
+
+HostMatrix WeightStore::Find(const std::string& name, const std::vector<int64_t>& shape,
+                             std::optional<Quantisation> quantisation) {
+  auto [held, bytes] = checkpoint_->Outline(name, shape);
+  used_names_.insert(name);
+  if (quantisation) {
+    CheckQuantisable(name, held, quantisation->dtype);
+    held.dtype = quantisation->dtype;
+    bytes = held.bytes();
+  }
+  summary_.Add({.parameters = int64_t{held.rows} * held.cols,
+                .bytes_by_type = {{held.dtype, bytes}},
+                .bytes_on_cpu = BytesOnCpu(held),
+                .bytes_on_gpu = BytesOnGpu(held)});
+  return backend_ == nullptr ? held : checkpoint_->Get(name, shape);
+}
+
+const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs, WeightUse use,
+                                      std::optional<Quantisation> quantisation) {
   std::vector<HostMatrix> matrices;
-  int outputs = 0;
   for (const Part& part : parts) {
-    const HostMatrix stored = Find(part.name + ".weight", {part.outputs, inputs});
-    outputs += part.outputs;
-    for (const Rows& rows : OrderOf(part)) {
-      matrices.push_back({stored.row(rows.first), stored.dtype, rows.count, inputs, rows.step});
+    const HostMatrix stored = Find(part.name + ".weight", {part.outputs, inputs}, quantisation);
+    if (backend_ == nullptr) continue;
+    if (!matrices.empty() && !std::ranges::equal(stored.column_order, matrices.front().column_order)) {
+      throw ModelError(
+          fmt::format("{} and {} have different act-orders (g_idx), and rote multiplies them as one matrix",
+                      parts.front().name, part.name));
     }
+    for (const Rows& rows : OrderOf(part)) matrices.push_back(stored.Rows(rows.first, rows.count, rows.step));
   }
   if (backend_ == nullptr) return nullptr;
-  std::vector<std::byte> blocks;
-  if (quantisation_) {
-    blocks.resize(BytesOf(quantisation_->dtype, inputs) * outputs);
-    Quantise(matrices, *quantisation_, blocks.data());
-    matrices = {{blocks.data(), quantisation_->dtype, outputs, inputs}};
-  }
-  const Weight* weight = weights_.emplace_back(backend_->PrepareWeight(matrices, activations_)).get();
-  // Both back ends repack quantised blocks. Only the CPU's Embed goes on to read them where they are.
-  if (quantisation_ && is_table && backend_->Info().kind == "cpu") made_matrices_.push_back(std::move(blocks));
-  return weight;
+  if (quantisation) matrices = {Quantise(matrices, *quantisation)};
+  return weights_.emplace_back(backend_->PrepareWeight(matrices, activations_, use)).get();
 }
 
 Linear WeightStore::LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias) {
-  return {LoadMatrix(parts, inputs, /*is_table=*/false), has_bias ? LoadVector(parts, ".bias") : nullptr};
+  return {LoadMatrix(parts, inputs, WeightUse::kProducts, quantisation_),
+          has_bias ? LoadVector(parts, ".bias") : nullptr};
+}
+
+const Weight* WeightStore::LoadVocabulary(const Part& part, int inputs, WeightUse use) {
+  std::optional<Quantisation> quantisation = quantisation_;
+  if (quantisation) quantisation->dtype = DType::kQ8_0;
+  return LoadMatrix({part}, inputs, use, quantisation);
 }
 
 const Weight* WeightStore::LoadTable(const Part& part, int inputs) {
-  return LoadMatrix({part}, inputs, /*is_table=*/true);
+  return LoadMatrix({part}, inputs, WeightUse::kTable, quantisation_);
 }
 
 Linear WeightStore::LoadFilters(const Part& part, int channels, int side) {
   const HostMatrix filters = Find(part.name + ".weight", {part.outputs, channels, side, side});
   Linear linear{.bias = LoadVector({part}, ".bias")};
   if (backend_ == nullptr) return linear;
-  linear.weight = weights_.emplace_back(backend_->PrepareWeight({&filters, 1}, activations_)).get();
+  linear.weight =
+      weights_.emplace_back(backend_->PrepareWeight({&filters, 1}, activations_, WeightUse::kProducts)).get();
   return linear;
 }
 
@@ -104,8 +127,9 @@ const Weight* WeightStore::MakeSum(int count, int width) {
 }
 
 const Weight* WeightStore::Keep(std::vector<std::byte> bytes, DType dtype, int outputs, int inputs) {
-  const HostMatrix matrix{made_matrices_.emplace_back(std::move(bytes)).data(), dtype, outputs, inputs};
-  return weights_.emplace_back(backend_->PrepareWeight({&matrix, 1}, activations_)).get();
+  const auto owner = std::make_shared<std::vector<std::byte>>(std::move(bytes));
+  const HostMatrix matrix{.data = owner->data(), .dtype = dtype, .rows = outputs, .cols = inputs, .owner = owner};
+  return weights_.emplace_back(backend_->PrepareWeight({&matrix, 1}, activations_, WeightUse::kProducts)).get();
 }
 
 const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::string& suffix, float added,
@@ -131,12 +155,6 @@ std::string WeightStore::FindPrefix(const std::vector<std::string>& prefixes, co
     if (checkpoint_->Has(prefix + name)) return prefix;
   }
   return prefixes.front();
-}
-
-size_t WeightStore::bytes() const {
-  size_t total = 0;
-  for (const auto& [dtype, bytes] : bytes_by_type_) total += bytes;
-  return total;
 }
 
 void WeightStore::RefuseUnusedTensors(const std::string& prefix) const {

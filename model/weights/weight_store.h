@@ -14,6 +14,17 @@
 
 namespace rote {
 
+struct WeightSummary {
+  DType dtype = DType::kF32;  // Of the layers' matrices; if any is quantised, the commonest such type.
+  int64_t parameters = 0;
+  std::map<DType, size_t> bytes_by_type;  // As the files store them, or as they are quantised.
+  size_t bytes_on_cpu = 0;
+  size_t bytes_on_gpu = 0;
+
+  [[nodiscard]] size_t bytes() const;
+  void Add(const WeightSummary& other);
+};
+
 // Finds tensors in a checkpoint and owns their copies in a back end. Without a back end it only checks and counts
 // them, so that the same code can refuse a model before anything is loaded.
 class WeightStore {
@@ -36,8 +47,10 @@ class WeightStore {
               std::optional<Quantisation> quantisation = {})
       : checkpoint_(&checkpoint), backend_(backend), activations_(activations), quantisation_(quantisation) {}
 
-  // For products only. A table may also be given to Embed.
   Linear LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias = false);
+  // A matrix with a row for each token. Rounding these costs most, so any quantisation keeps them in Q8_0.
+  const Weight* LoadVocabulary(const Part& part, int inputs, WeightUse use);
+  // A table that may be given to Embed.
   const Weight* LoadTable(const Part& part, int inputs);
 
   // A square convolution with a bias.
@@ -60,26 +73,25 @@ class WeightStore {
   void RefuseUnusedTensors(const std::string& prefix) const;
 
   [[nodiscard]] const Checkpoint& checkpoint() const { return *checkpoint_; }
-  // As the files store them, or as they are quantised.
-  [[nodiscard]] size_t bytes() const;
-  [[nodiscard]] const std::map<DType, size_t>& bytes_by_type() const { return bytes_by_type_; }
-  [[nodiscard]] int64_t parameters() const { return parameters_; }
+  // All but its dtype.
+  [[nodiscard]] const WeightSummary& summary() const { return summary_; }
 
  private:
-  HostMatrix Find(const std::string& name, const std::vector<int64_t>& shape);
-  const Weight* LoadMatrix(const std::vector<Part>& parts, int inputs, bool is_table);
+  // Without a back end, it gives only the outline.
+  HostMatrix Find(const std::string& name, const std::vector<int64_t>& shape,
+                  std::optional<Quantisation> quantisation = {});
+  const Weight* LoadMatrix(const std::vector<Part>& parts, int inputs, WeightUse use,
+                           std::optional<Quantisation> quantisation);
   const Weight* Keep(std::vector<std::byte> bytes, DType dtype, int outputs, int inputs);
 
   const Checkpoint* checkpoint_;
   Backend* backend_;
   DType activations_;
   std::optional<Quantisation> quantisation_;
-  std::vector<std::vector<std::byte>> made_matrices_;  // Which a back end may read where they are.
   std::vector<std::unique_ptr<Weight>> weights_;
   std::vector<Buffer> vectors_;
   std::set<std::string> used_names_;
-  std::map<DType, size_t> bytes_by_type_;
-  int64_t parameters_ = 0;
+  WeightSummary summary_;
 };
 
 }  // namespace rote

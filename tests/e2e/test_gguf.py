@@ -295,8 +295,8 @@ def test_bad_metadata_is_refused_by_name(rote, llama, path, key, value, words):
 @pytest.mark.parametrize(
     ("name", "tensor", "words"),
     [
-        ("output.weight", Tensor(10, (1, 256), np.zeros(84, np.uint8)), "has type q2_k"),
-        ("output.weight", Tensor(23, (1, 256), np.zeros(136, np.uint8)), "has type iq4_xs"),
+        ("output.weight", Tensor(16, (1, 256), np.zeros(66, np.uint8)), "has type iq2_xxs"),
+        ("output.weight", Tensor(18, (1, 256), np.zeros(98, np.uint8)), "has type iq3_xxs"),
         ("output.weight", Tensor(999, (1, 256), np.zeros(1)), "has type 999"),
         ("output.weight", Tensor(Q8_0, (1, 33), np.zeros(1)), "not whole q8_0 blocks"),
         ("output.weight", Tensor(0, (1 << 30, 1 << 30), np.zeros(1)), "truncated"),
@@ -357,7 +357,8 @@ def quantised_by_gguf(model, kind_of):
 @pytest.mark.parametrize("kind", KINDS)
 def test_quantize_makes_the_blocks_that_the_gguf_package_makes(load, tmp_path, kind, flags):
     model = load("smollm3")
-    expected = model.logits(quantised_by_gguf(model, lambda _: kind).write(tmp_path / "quantised.gguf"), *flags)
+    file = quantised_by_gguf(model, lambda name: kind if "layers" in name else "q8_0")
+    expected = model.logits(file.write(tmp_path / "quantised.gguf"), *flags)
     for source in (model.copy(**NO_WINDOW), convert(model.folder).write(tmp_path / "plain.gguf")):
         assert_same_bits(model.logits(source, "--quantize", kind, *flags), expected)
 
@@ -376,15 +377,16 @@ def test_quantize_does_not_depend_on_threads(rote, model_copy, tmp_path):
 
 
 def test_quantize_is_part_of_the_hash(rote, tiny_llama):
-    choices = [[], ["--quantize", "q8_0"], ["--quantize", "q4_0"]]
-    assert len({answer(rote, tiny_llama, *flags)["request_hash"] for flags in choices}) == 3
+    choices = [[], ["--quantize", "q8_0"], ["--quantize", "q4_0"], ["--quantize", "fp8"]]
+    assert len({answer(rote, tiny_llama, *flags)["request_hash"] for flags in choices}) == 4
 
 
-def test_quantize_does_not_hide_a_nan(rote, load):
+@pytest.mark.parametrize("kind", ["q4_0", "fp8"])
+def test_quantize_does_not_hide_a_nan(rote, load, kind):
     model = load("llama")
     weights = read_weights(model.folder)
     weights["model.layers.0.mlp.down_proj.weight"][3, 5] = np.nan
-    flags = ["--token-ids", "1,2", "--quantize", "q4_0"]
+    flags = ["--token-ids", "1,2", "--quantize", kind]
     assert "not finite" in rote("score", "-m", model.copy(weights), *flags, code=3).stderr
 
 

@@ -33,8 +33,8 @@ class QueuingBackend final : public Backend {
 
   BufferPool& pool() override { return cpu_->pool(); }
   [[nodiscard]] DType ActivationType(DType weights) const override { return cpu_->ActivationType(weights); }
-  std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType type) override {
-    return cpu_->PrepareWeight(parts, type);
+  std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType type, WeightUse use) override {
+    return cpu_->PrepareWeight(parts, type, use);
   }
   void Reserve(std::span<const WorkLimits> stacks) override { cpu_->Reserve(stacks); }
   void Upload(void* to, std::span<const std::byte> host) override { cpu_->Upload(to, host); }

@@ -27,6 +27,7 @@ TARGETS = {
     "gguf": ["//model"],
     "jinja": ["//model/chat"],
     "journal": ["//engine/batch:job"],
+    "quantised": ["//model/weights:checkpoint"],
     "safetensors": ["//model/weights:checkpoint"],
     "schema": ["//engine/constraint"],
     "tokenizer": ["//model/tokenizer"],

@@ -10,12 +10,14 @@ cc_library(
         "layer_test.cc",
         "limits_test.cc",
         "random_linear.cc",
+        "random_matrix.cc",
         "sample_test.cc",
     ],
     hdrs = [
         "harness.h",
         "layer.h",
         "random_linear.h",
+        "random_matrix.h",
     ],
     deps = [
         "//kernels",

@@ -20,10 +20,10 @@ std::unique_ptr<Backend> MakeTestBackend() { return MakeCpuBackend(2); }
 namespace {
 
 TEST(CpuBackendTest, ResultsDoNotDependOnTheThreadCount) {
-  const auto check = [](const LayerShape& shape, const std::vector<DType>& types) {
-    const std::vector<Table> alone = Layer(*MakeCpuBackend(1), shape, types).Decode();
+  const auto check = [](const LayerShape& shape, const std::vector<Format>& formats) {
+    const std::vector<Table> alone = Layer(*MakeCpuBackend(1), shape, formats).Decode();
     for (const int threads : {0, 2, 3, 16}) {
-      ExpectSameSteps(fmt::format("{} threads", threads), Layer(*MakeCpuBackend(threads), shape, types).Decode(),
+      ExpectSameSteps(fmt::format("{} threads", threads), Layer(*MakeCpuBackend(threads), shape, formats).Decode(),
                       alone);
     }
   };
@@ -43,21 +43,17 @@ TEST(CpuBackendTest, QuantisedProductsOfExtremeInputs) {
   }
   input[4][77] = NAN;
   const DeviceTable device_input(*backend, DType::kF32, input);
-  for (const DType type : kQuantisedTypes) {
+  for (const DType type : kGgufTypes) {
     for (const int fill : {0xff, 0x80, 0x7f, 0}) {
       SCOPED_TRACE(fmt::format("{} blocks of {:#x}", NameOf(type), fill));
-      const BlockFormat& format = FormatOf(type);
       std::vector stored(BytesOf(type, kWidth), static_cast<std::byte>(fill));
-      for (size_t block = 0; block < stored.size(); block += format.bytes) {
-        constexpr std::array kUnits = {1.0F, 2.0F};
-        Convert(kUnits.data(), DType::kF32, &stored[block + (type == DType::kQ6_K ? format.bytes - 2 : 0)], DType::kF16,
-                format.has_minimum ? 2 : 1);
-      }
+      for (size_t block = 0; block < stored.size(); block += FormatOf(type).bytes) SetUnit(&stored[block], type, 1);
+      const HostMatrix matrix = {stored.data(), type, 1, kWidth};
       std::array<float, kWidth> values;
-      Convert(stored.data(), type, values.data(), DType::kF32, kWidth);
+      DecodeRow(matrix, 0, values.data(), DType::kF32);
       const double sum = 127 * std::reduce(values.begin(), values.end(), 0.0);
 
-      const auto weight = backend->PrepareWeight(std::array{HostMatrix{stored.data(), type, 1, kWidth}}, DType::kF32);
+      const auto weight = backend->PrepareWeight({&matrix, 1}, DType::kF32, WeightUse::kProducts);
       const DeviceTable stream(*backend, DType::kF32, Table(input.rows, 1));
       Residual residual = {.stream = stream.matrix()};
       backend->LinearAdd(device_input.matrix(), {weight.get()}, {}, residual);

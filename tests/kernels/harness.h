@@ -31,8 +31,6 @@ class OpTest : public ::testing::Test {
 };
 
 inline constexpr std::array kAllTypes = {DType::kBF16, DType::kF16, DType::kF32};
-inline constexpr std::array kQuantisedTypes = {DType::kQ8_0, DType::kQ4_0, DType::kQ4_1, DType::kQ5_0,
-                                               DType::kQ5_1, DType::kQ4_K, DType::kQ5_K, DType::kQ6_K};
 
 inline void Reserve(Backend& backend, const WorkLimits& only_stack) { backend.Reserve({&only_stack, 1}); }
 

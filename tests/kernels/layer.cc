@@ -10,9 +10,9 @@
 namespace rote::test {
 namespace {
 
-std::string Describe(const LayerShape& shape, const std::vector<DType>& types) {
+std::string Describe(const LayerShape& shape, const std::vector<Format>& formats) {
   std::string name;
-  for (const DType type : types) name += fmt::format("{} ", NameOf(type));
+  for (const Format& format : formats) name += format.Name() + " ";
   name += fmt::format("weights, hidden {}, ffn {}, vocab {}, heads {}/{} of {}", shape.hidden, shape.ffn, shape.vocab,
                       shape.heads.heads, shape.heads.kv_heads, shape.heads.head_dim);
   if (shape.has_biases) name += ", biases";
@@ -101,17 +101,18 @@ void RandomNorm::Apply(std::span<Expected> values) const {
   }
 }
 
-Layer::Layer(Backend& on, const LayerShape& sizes, const std::vector<DType>& types)
+Layer::Layer(Backend& on, const LayerShape& sizes, const std::vector<Format>& stored_as)
     : backend(on),
       shape(sizes),
-      activations(on.ActivationType(types[0])),
-      quantised(std::ranges::any_of(types, IsQuantised)),
-      name(Describe(shape, types)),
-      qkv(on, types, QkvParts(shape), shape.hidden, shape.has_biases, 1),
-      attention_output(on, types, {{shape.hidden}}, shape.heads.query_width(), shape.has_biases, 2),
-      gate_up(on, types, std::vector(shape.has_up ? 2 : 1, StoredPart{shape.ffn}), shape.hidden, shape.has_biases, 3),
-      down(on, types, {{shape.hidden}}, shape.ffn, shape.has_biases, 4),
-      head(on, types, {{shape.vocab}}, shape.hidden, false, 5),
+      formats(stored_as),
+      activations(on.ActivationType(formats[0].type)),
+      quantised(std::ranges::any_of(formats, IsQuantised, &Format::type)),
+      name(Describe(shape, formats)),
+      qkv(on, formats, QkvParts(shape), shape.hidden, shape.has_biases, 1),
+      attention_output(on, formats, {{shape.hidden}}, shape.heads.query_width(), shape.has_biases, 2),
+      gate_up(on, formats, std::vector(shape.has_up ? 2 : 1, StoredPart{shape.ffn}), shape.hidden, shape.has_biases, 3),
+      down(on, formats, {{shape.hidden}}, shape.ffn, shape.has_biases, 4),
+      head(on, formats, {{shape.vocab}}, shape.hidden, false, 5, WeightUse::kTable),
       norm(on, shape.hidden, shape.has_layer_norms, 6),
       post_norm(on, shape.hidden, false, 8),
       query_norm(on, shape.heads.head_dim, false, 9),

@@ -58,8 +58,8 @@ struct Layer {
   static constexpr int kMaxRows = 150;
   static constexpr int kPositions = 400;
 
-  // The parts of each weight take `types` in turn.
-  Layer(Backend& on, const LayerShape& sizes, const std::vector<DType>& types);
+  // The parts of each weight take the formats in turn.
+  Layer(Backend& on, const LayerShape& sizes, const std::vector<Format>& stored_as);
 
   [[nodiscard]] WorkLimits limits() const;
 
@@ -81,6 +81,7 @@ struct Layer {
 
   Backend& backend;
   LayerShape shape;
+  std::vector<Format> formats;
   DType activations;
   bool quantised;
   std::string name;

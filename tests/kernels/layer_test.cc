@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/quant/floats.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/layer.h"
 
@@ -135,6 +136,9 @@ class Chain {
         adds_(adds),
         stream_(RandomTable(kRows, layer.shape.hidden, 11)),
         added_input_(RandomTable(kRows, layer.shape.ffn, 12, 1, layer.activations)) {
+    if (layer.formats[0].type == DType::kFp8) {
+      for (float& cell : added_input_.cells) cell = FromE4M3(ToE4M3(cell));
+    }
     // From rows where epsilon dominates to rows whose squares overflow f16.
     for (int row = 0; row < kRows; ++row) {
       const float mean = layer.shape.has_layer_norms ? static_cast<float>(row % 4 - 2) : 0;
@@ -271,7 +275,8 @@ void CheckChain(const Layer& layer, NormOp op, bool adds, int reference_stride, 
     SCOPED_TRACE("prompt rows");
     chain.ExpectRight(prompt, reference_stride);
   }
-  const bool roles_may_differ = layer.quantised ? adds || op != NormOp::kLogits : op == NormOp::kQkv;
+  const bool stays_quantised = layer.quantised && layer.formats.size() == 1;
+  const bool roles_may_differ = !stays_quantised && (adds || op != NormOp::kLogits);
   if (!roles_may_differ) ExpectSameBits("generated rows, against prompt rows", generated.output, prompt.output);
   if (generated.output.cells != prompt.output.cells || generated.residual.cells != prompt.residual.cells) {
     SCOPED_TRACE("generated rows");
@@ -364,10 +369,11 @@ class LayerTest : public OpTest {
     ForEachLayer(kShapes, [&](const Layer& layer) { CheckOp(layer, op, 1); });
   }
 
-  void CheckQuantised(const std::vector<DType>& types, std::span<const LayerShape> shapes = kQuantisedShapes) {
+  void CheckQuantised(const std::vector<Format>& formats, std::span<const LayerShape> shapes = kQuantisedShapes) {
     for (const LayerShape& shape : shapes) {
-      if (std::ranges::any_of(types, [&](DType type) { return shape.hidden % BlockElements(type) != 0; })) continue;
-      const Layer layer(backend(), shape, types);
+      const auto divides = [&](const Format& format) { return shape.hidden % BlockElements(format.type) == 0; };
+      if (!std::ranges::all_of(formats, divides)) continue;
+      const Layer layer(backend(), shape, formats);
       CheckEmbed(layer);
       for (const NormOp op : kNormOps) CheckOp(layer, op, 37);
     }
@@ -385,13 +391,20 @@ TEST_F(LayerTest, Variants) {
   });
 }
 
-TEST_F(LayerTest, QuantisedWeightsOfEachType) {
-  for (const DType type : kQuantisedTypes) CheckQuantised({type});
+TEST_F(LayerTest, QuantisedWeightsOfEachGgufType) {
+  for (const DType type : kGgufTypes) CheckQuantised({type});
+}
+
+TEST_F(LayerTest, QuantisedWeightsOfEachSafetensorsFormat) {
+  for (const Format& format : kSafetensorsFormats) CheckQuantised({format});
 }
 
 TEST_F(LayerTest, QuantisedWeightsOfMixedTypes) {
   CheckQuantised({DType::kQ4_K, DType::kQ4_K, DType::kQ6_K});
   CheckQuantised({DType::kQ6_K, DType::kQ4_1, DType::kQ5_K}, std::span(kQuantisedShapes).last(1));
+  CheckQuantised({DType::kIQ4_XS, DType::kIQ3_S, DType::kQ2_K}, std::span(kQuantisedShapes).subspan(3, 1));
+  CheckQuantised({{DType::kFp8}, {DType::kFp8, 128}}, std::span(kQuantisedShapes).subspan(3, 1));
+  CheckQuantised({{DType::kNvfp4, 16}, {DType::kFp8}}, std::span(kQuantisedShapes).subspan(3, 1));
   CheckQuantised({DType::kQ5_0, DType::kQ8_0}, std::span(kQuantisedShapes).first(3));
 }
 
@@ -412,7 +425,7 @@ TEST_F(LayerTest, LargeQuantisedShapes) {
   for (const NormOp op : kNormOps) CheckChain(large_blocks, op, true, 149, OneBatchOfEachSize());
 }
 
-// On a GPU each block then takes more tiles than it has teams to finish them.
+// On a GPU each block then takes several tiles.
 TEST_F(LayerTest, LargeCountOfQuantisedOutputs) {
   const LayerShape shape = {.hidden = 160, .ffn = 12288, .vocab = 40001, .heads = {400, 2, 64}, .has_biases = true};
   const Layer layer(backend(), shape, {DType::kQ5_0, DType::kQ8_0});
@@ -462,6 +475,62 @@ TEST_F(LayerTest, ActivationsDoNotOverflow) {
         ExpectClose(layer.name, output.Read(), std::vector(rows, expected));
       }
     });
+  }
+}
+
+// Far beyond the range of f16. A power of two, so that the inputs stay exact in FP8.
+TEST_F(LayerTest, QuantisedWeightsTakeInputsOfAnySize) {
+  for (const Format format : {Format(DType::kQ4_K), {DType::kQ8_0}, {DType::kFp8}, {DType::kInt4, 128, true}}) {
+    const Layer layer(backend(), kQuantisedShapes[3], {format});
+    for (const auto& [rows, size] : {std::pair(1, 0x1p40F), {40, 0x1p40F}, {40, 0x1p-40F}}) {
+      Table input = RandomTable(rows, layer.shape.ffn, 41);
+      for (float& cell : input.cells) cell = size * FromE4M3(ToE4M3(cell));
+      const Table start(rows, layer.shape.hidden);
+      std::vector<std::vector<Expected>> expected(rows);
+      for (int row = 0; row < rows; ++row) expected[row] = layer.AddReference(input[row], start[row]);
+      const DeviceTable device_input(backend(), layer.activations, input);
+      const DeviceTable stream(backend(), DType::kF32, start);
+      Residual residual = {.stream = stream.matrix()};
+      layer.Add(device_input.matrix(), layer.down, residual);
+      ExpectClose(layer.name, ReadResidual(backend(), stream, residual), expected);
+    }
+  }
+}
+
+// Wide enough for a GPU to choose each of its tile sizes, and cuBLAS, as the rows grow.
+TEST_F(LayerTest, LargeBatchesKeepEachRowsBits) {
+  if (!backend().Info().queues_work) GTEST_SKIP() << "a CPU has no other arithmetic for larger batches";
+  constexpr int kMostRows = 1024;
+  constexpr LayerShape kShape = {.hidden = 4096, .ffn = 2048, .vocab = 64, .heads = {1, 1, 64}};
+  const Table start = RandomTable(kMostRows, kShape.hidden, 51);
+  for (const Format format : {Format(DType::kBF16),
+                              {DType::kQ4_K},
+                              {DType::kQ6_K},
+                              {DType::kFp8},
+                              {DType::kFp8, 128},
+                              {DType::kInt4, 128, true, true}}) {
+    const Layer layer(backend(), kShape, {format});
+    WorkLimits limits = layer.limits();
+    limits.rows = kMostRows;
+    Reserve(backend(), limits);
+    for (const bool generated : {false, true}) {
+      const auto run = [&](RowRange rows) {
+        const DeviceTable stream(backend(), DType::kF32, start.Slice(rows));
+        const DeviceTable gated(backend(), layer.activations, rows.count, kShape.ffn);
+        Residual residual = {.stream = stream.matrix(), .generated_rows = generated ? rows.count : 0};
+        layer.Gate(residual, gated.matrix());
+        layer.Add(gated.matrix(), layer.down, residual);
+        return std::pair(gated.Read(), ReadResidual(backend(), stream, residual));
+      };
+      const auto [gated, sums] = run({0, kMostRows});
+      std::vector<std::vector<Expected>> expected(kMostRows);
+      expected.back() = layer.GateReference(start[kMostRows - 1]);
+      ExpectClose(layer.name, gated, expected);
+      for (const int count : {1, 2, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 513, 1000}) {
+        const RowRange rows = {(kMostRows - count) / 3, count};
+        ExpectSameBits(fmt::format("{} rows; {}", count, layer.name), run(rows).second, sums.Slice(rows));
+      }
+    }
   }
 }
 
@@ -538,10 +607,10 @@ TEST_F(LayerTest, LogitsOfSomeRows) {
 }
 
 TEST_F(LayerTest, ReplayGivesTheBitsOfDirectCalls) {
-  const auto check = [](const LayerShape& shape, const std::vector<DType>& types) {
+  const auto check = [](const LayerShape& shape, const std::vector<Format>& formats) {
     // A shape key means something else to each layer, so each has its own back end.
     const std::unique_ptr<Backend> fresh = MakeTestBackend();
-    const Layer layer(*fresh, shape, types);
+    const Layer layer(*fresh, shape, formats);
     const std::vector<Table> direct = layer.Decode();
     ExpectSameSteps(layer.name, layer.Decode({.replays = true}), direct);
   };
@@ -549,6 +618,8 @@ TEST_F(LayerTest, ReplayGivesTheBitsOfDirectCalls) {
     for (const LayerShape& shape : {kShapes[0], kShapes[3], kVariants[0]}) check(shape, {type});
   }
   check(kQuantisedShapes[1], {DType::kQ8_0});
+  check(kQuantisedShapes[3], {DType::kFp8});
+  check(kQuantisedShapes[3], {{DType::kInt4, 32, true, true}});
   check(kQuantisedShapes[3], {DType::kQ4_K, DType::kQ4_K, DType::kQ6_K});
 }
 

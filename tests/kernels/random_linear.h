@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tests/kernels/harness.h"
+#include "tests/kernels/random_matrix.h"
 
 namespace rote::test {
 
@@ -17,28 +18,33 @@ struct StoredPart {
 // Random weights on the host and in a back end.
 class RandomLinear {
  public:
-  // The parts take `types` in turn, and the first type decides that of the activations.
-  RandomLinear(Backend& backend, const std::vector<DType>& types, const std::vector<StoredPart>& parts, int inputs,
-               bool has_bias, int seed);
+  // The parts take `formats` in turn, and the first decides the type of the activations.
+  RandomLinear(Backend& backend, const std::vector<Format>& formats, const std::vector<StoredPart>& parts, int inputs,
+               bool has_bias, int seed, WeightUse use = WeightUse::kProducts);
 
   [[nodiscard]] Linear linear() const { return {weight_.get(), device_bias_.data<float>()}; }
   [[nodiscard]] const std::vector<float>& bias() const { return bias_; }
 
-  // The product with an input whose elements have a relative error of up to `input_roundoff`.
+  // The product with an input whose elements have a relative error of up to `input_roundoff`. If that is 0 and
+  // the weights are FP8, the input must be exact in FP8 too.
   [[nodiscard]] std::vector<Expected> Reference(std::span<const double> input, double input_roundoff) const;
   // A row of the weights, as Embed may decode it.
   [[nodiscard]] std::vector<Expected> EmbedReference(int row, float scale) const;
 
  private:
-  void Describe(const HostMatrix& part, int first_row);
+  void Describe(HostMatrix part, int first_row);
   [[nodiscard]] double QuantisedTolerance(int output, std::span<const double> input) const;
 
   DType activations_;
   bool quantised_ = false;
-  Table weights_;
-  Table minima_;  // Of each quantised group.
+  bool may_take_fp8_ = false;
+  std::vector<int32_t> column_order_;
+  Table weights_;  // In the stored order of columns.
+  // Of each 16 quantised weights: what is added to the scaled codes, and how much a back end may add and take off
+  // again.
+  Table offsets_;
+  Table shifts_;
   std::vector<float> bias_;
-  std::vector<std::vector<std::byte>> stored_parts_;
   std::unique_ptr<Weight> weight_;
   Buffer device_bias_;
 };

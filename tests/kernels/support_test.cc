@@ -21,6 +21,7 @@
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/dtype.h"
 #include "kernels/error.h"
+#include "kernels/quant/quantised.h"
 
 namespace rote {
 namespace {
@@ -161,8 +162,7 @@ TEST(ConvertTest, TakesOddAddressesAndGoesBetweenAnyTypes) {
 // Each file holds blocks, then the float32 values that the gguf package gives for them.
 TEST(ConvertTest, QuantisedTypesGiveExactlyWhatTheGgufPackageDoes) {
   constexpr size_t kElements = 2048;
-  for (const DType type : {DType::kQ8_0, DType::kQ4_0, DType::kQ4_1, DType::kQ5_0, DType::kQ5_1, DType::kQ4_K,
-                           DType::kQ5_K, DType::kQ6_K}) {
+  for (auto type = DType::kQ8_0; !HasSeparateScales(type); type = static_cast<DType>(static_cast<int>(type) + 1)) {
     const std::string path = "tests/data/quantised/" + std::string(NameOf(type)) + ".bin";
     std::vector<char> blocks(BytesOf(type, kElements));
     std::vector<uint32_t> expected_bits(kElements);
@@ -172,7 +172,7 @@ TEST(ConvertTest, QuantisedTypesGiveExactlyWhatTheGgufPackageDoes) {
     ASSERT_TRUE(file.read(reinterpret_cast<char*>(expected_bits.data()), sizeof(float) * kElements)) << path;
 
     std::vector<uint32_t> bits(kElements);
-    Convert(blocks.data(), type, bits.data(), DType::kF32, kElements);
+    DecodeRow({reinterpret_cast<const std::byte*>(blocks.data()), type, 1, kElements}, 0, bits.data(), DType::kF32);
     EXPECT_EQ(bits, expected_bits) << path;
   }
 }

@@ -23,7 +23,7 @@ double MatmulSeconds(Backend& backend, std::span<const uint16_t> values, DType s
                      int repeats) {
   const DType type = backend.ActivationType(DType::kBF16);
   const HostMatrix matrix{std::as_bytes(values).data(), stored, outputs, kWidth};
-  const std::unique_ptr<Weight> weight = backend.PrepareWeight({&matrix, 1}, type);
+  const std::unique_ptr<Weight> weight = backend.PrepareWeight({&matrix, 1}, type, WeightUse::kProducts);
   const WorkLimits limits{.activations = type,
                           .rows = rows,
                           .hidden = outputs,
@@ -99,7 +99,7 @@ Ceilings MeasureCeilings(Backend& backend, const Model& model) {
       .flops = 2.0 * rows * outputs * kWidth / MatmulSeconds(backend, values, multiplied, rows, outputs, repeats),
       .layer_parameters = layer_widths * spec.hidden,
       .head_parameters = 1.0 * spec.vocab * spec.hidden,
-      .bytes_per_parameter = static_cast<double>(model.weights.bytes) / static_cast<double>(model.weights.parameters),
+      .bytes_per_parameter = static_cast<double>(model.weights.bytes()) / static_cast<double>(model.weights.parameters),
       .kv_bytes_per_token = static_cast<double>(KvBytesPerToken(spec, backend.ActivationType(model.weights.dtype))),
       .attention_flops_per_key = 4 * query_widths};
   backend.pool().Trim();

@@ -21,9 +21,31 @@ Shape = dict[str, Any]
 SHAPES: dict[str, Shape] = json.loads(Path(__file__).with_name("shapes.json").read_text())
 
 # name: (ggml type id, weights in a block, bytes in a block)
-TYPES = {"f32": (0, 1, 4), "bf16": (30, 1, 2), "q8_0": (8, 32, 34), "q4_k": (12, 256, 144), "q6_k": (14, 256, 210)}
+TYPES = {
+    "f32": (0, 1, 4),
+    "bf16": (30, 1, 2),
+    "q8_0": (8, 32, 34),
+    "q4_k": (12, 256, 144),
+    "q5_k": (13, 256, 176),
+    "q6_k": (14, 256, 210),
+    "iq4_xs": (23, 256, 136),
+}
 # Each block's f16 scales by byte offset, chosen to give the weights a deviation near 0.02.
-SCALES = {"q8_0": {0: 2.7e-4}, "q4_k": {0: 8e-5, 2: 6e-4}, "q6_k": {208: 1.5e-5}}
+SCALES = {
+    "q8_0": {0: 2.7e-4},
+    "q4_k": {0: 8e-5, 2: 6e-4},
+    "q5_k": {0: 4e-5, 2: 6e-4},
+    "q6_k": {208: 1.5e-5},
+    "iq4_xs": {0: 1.5e-5},
+}
+# Each format's type for most matrices, for some of the values and down projections, and for the output matrix.
+FORMATS = {
+    "bf16": ("bf16",) * 3,
+    "q8_0": ("q8_0",) * 3,
+    "q4_k_m": ("q4_k", "q6_k", "q6_k"),
+    "q5_k_m": ("q5_k", "q6_k", "q6_k"),
+    "iq4_xs": ("iq4_xs", "iq4_xs", "q6_k"),
+}
 POOL_WEIGHTS = 1 << 24
 ALIGNMENT = 32
 
@@ -44,14 +66,14 @@ def weight_pool(kind: str) -> bytes:
 
 
 def tensors(shape: Shape, weight_format: str) -> Iterator[tuple[str, tuple[int, ...], str]]:
-    """Yields name, dimensions (the row length first) and type. q4_k_m keeps some matrices at six bits."""
-    base, wide = ("q4_k", "q6_k") if weight_format == "q4_k_m" else (weight_format, weight_format)
+    """Yields name, dimensions (the row length first) and type."""
+    base, wide, output = FORMATS[weight_format]
     hidden, ffn, layers = shape["hidden"], shape["ffn"], shape["layers"]
     queries, keys = shape["heads"] * shape["head_dim"], shape["kv_heads"] * shape["head_dim"]
-    yield "token_embd", (hidden, shape["vocab"]), wide if shape["tied"] else base
+    yield "token_embd", (hidden, shape["vocab"]), output if shape["tied"] else base
     yield "output_norm", (hidden,), "f32"
     if not shape["tied"]:
-        yield "output", (hidden, shape["vocab"]), wide
+        yield "output", (hidden, shape["vocab"]), output
     for i in range(layers):
         mixed = wide if i < layers // 8 or i >= 7 * layers // 8 or (i - layers // 8) % 3 == 2 else base
         yield f"blk.{i}.attn_norm", (hidden,), "f32"
@@ -114,7 +136,7 @@ def write_gguf(shape: Shape, weight_format: str, path: Path, vocabulary: Vocabul
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shape", choices=SHAPES)
-    parser.add_argument("format", choices=["bf16", "q8_0", "q4_k_m"])
+    parser.add_argument("format", choices=FORMATS)
     parser.add_argument("out", type=Path)
     parser.add_argument("--vocabulary", type=Path, help="a GGUF file whose tokens, and their count, the model takes")
     options = parser.parse_args()

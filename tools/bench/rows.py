@@ -55,8 +55,10 @@ ROWS = {
         Row("decode", "smollm2-135m", "bf16", LLAMA_CPP, 1),
         Row("decode", "smollm2-135m", "q8_0", LLAMA_CPP, 1),
         Row("decode", "llama-1b", "q4_k_m", LLAMA_CPP, 1),
+        Row("decode", "llama-1b", "iq4_xs", LLAMA_CPP, 1),
         Row("prefill", "smollm2-135m", "bf16", LLAMA_CPP, 1),
         Row("prefill", "smollm2-135m", "q8_0", LLAMA_CPP, 1),
         Row("prefill", "llama-1b", "q4_k_m", LLAMA_CPP, 1),
+        Row("prefill", "llama-1b", "iq4_xs", LLAMA_CPP, 1),
     ],
 }

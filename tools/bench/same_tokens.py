@@ -26,7 +26,7 @@ LONGEST_ANSWER = 80
 ROWS_THROUGH_RUN = 3
 # Room for the longest request alone, and fixed elsewhere too, so that concurrent processes do not race for memory.
 TIGHT_KV_TOKENS = LONGEST_PROMPT + LONGEST_ANSWER + 16
-AMPLE_KV_TOKENS = 1 << 15
+AMPLE_KV_TOKENS_PER_ROW = 160
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class Variant:
 
 def variants(device: str) -> list[Variant]:
     """The first is the one that the others are compared with."""
-    wide = ("--max-batch", "256")
+    wide = ("--max-batch", "1024")
     found = [
-        Variant("max-batch 256", wide),
+        Variant("max-batch 1024", wide),
         Variant("max-batch 1", ("--max-batch", "1")),
         Variant("max-batch 7", ("--max-batch", "7")),
         Variant("shuffled", wide, shuffled=True),
@@ -94,7 +94,7 @@ class Runner:
 
     def batch(self, variant: Variant) -> tuple[Records, dict[str, str]]:
         rows = random.Random(1).sample(self.rows, len(self.rows)) if variant.shuffled else self.rows
-        kv_tokens = TIGHT_KV_TOKENS if variant.preempts else AMPLE_KV_TOKENS
+        kv_tokens = TIGHT_KV_TOKENS if variant.preempts else TIGHT_KV_TOKENS + AMPLE_KV_TOKENS_PER_ROW * len(rows)
         with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
             file.flush()
@@ -150,15 +150,15 @@ def compare(runner: Runner, all_variants: list[Variant], jobs: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rote", help="the executable")
-    parser.add_argument("model", type=Path, help="a model's folder")
+    parser.add_argument("model", type=Path, help="a model's folder or GGUF file")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rows", type=int, default=200)
     parser.add_argument("--jobs", type=int, default=1, help="variants that run at once")
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = parser.parse_args(sys.argv[1:split])
 
-    config = json.loads((options.model / "config.json").read_text())
-    rows = make_rows(options.rows, config.get("text_config", config)["vocab_size"])
+    info = subprocess.run([options.rote, "info", "-m", options.model], capture_output=True, text=True, check=True)
+    rows = make_rows(options.rows, int(info.stdout.split("\nvocab: ")[1].split()[0]))
     flags = ["-m", str(options.model), "--device", options.device, "--threads", "1", *sys.argv[split + 1 :]]
     sys.exit(0 if compare(Runner(options.rote, flags, rows), variants(options.device), options.jobs) else 1)
 

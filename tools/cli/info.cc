@@ -2,7 +2,6 @@
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "kernels/quant/quantised.h"
 #include "model/decoder.h"
 #include "tools/cli/build_name.h"
 #include "tools/cli/commands.h"
@@ -37,16 +36,6 @@ void PrintDevices() {
     Print(fmt::format("cuda:{}", index),
           fmt::format("{}, {}{}", device.name, FormatBytes(device.total_bytes), problem));
   }
-}
-
-// A GPU repacks quantised blocks into layouts that are a little larger. For widths in multiples of 128 this is a bound.
-size_t BytesOnGpu(const WeightSummary& weights) {
-  size_t total = 0;
-  for (const auto& [dtype, bytes] : weights.bytes_by_type) {
-    const size_t percent = !IsQuantised(dtype) ? 100 : FormatOf(dtype).code_bits == 5 ? 130 : 115;
-    total += bytes * percent / 100;
-  }
-  return total;
 }
 
 std::string ListTypes(const WeightSummary& weights) {
@@ -88,8 +77,8 @@ void PrintModel(const Model& model) {
   Print("head_dim", first.attention.heads.head_dim);
   Print("vocab", spec.vocab);
   Print("context", spec.context);
-  Print("memory_on_cpu", MemoryNeed(model, model.weights.bytes, DType::kF32));
-  Print("memory_on_gpu", MemoryNeed(model, BytesOnGpu(model.weights), model.weights.dtype));
+  Print("memory_on_cpu", MemoryNeed(model, model.weights.bytes_on_cpu, DType::kF32));
+  Print("memory_on_gpu", MemoryNeed(model, model.weights.bytes_on_gpu, model.weights.dtype));
   Print("tokenizer", model.tokenizer == nullptr ? "no" : "yes");
   Print("chat_template", model.chat_template == nullptr ? "no" : "yes");
   Print("images", DescribeImages(model.connector.get()));

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <limits>
 
 #include "model/support/ascii.h"
@@ -49,12 +51,14 @@ void AddEngineFlags(Command command, EngineFlags& flags) {
                      }
                      options.general_attention = text == "general";
                    });
-  command.AddValue("--quantize", "q8_0|q4_0", "Quantise the weights while loading", [&flags](const std::string& text) {
-    if (text != "q8_0" && text != "q4_0") {
-      throw InputError(fmt::format("--quantize is \"{}\"; expected q8_0 or q4_0", text));
-    }
-    flags.quantize = text == "q8_0" ? DType::kQ8_0 : DType::kQ4_0;
-  });
+  command.AddValue("--quantize", "q8_0|q4_0|fp8", "Quantise the weights while loading",
+                   [&flags](const std::string& text) {
+                     constexpr std::array kTypes = {DType::kQ8_0, DType::kQ4_0, DType::kFp8};
+                     const auto* found = std::ranges::find_if(kTypes, [&](DType type) { return NameOf(type) == text; });
+                     if (found == kTypes.end())
+                       throw InputError(fmt::format("--quantize is \"{}\"; expected q8_0, q4_0 or fp8", text));
+                     flags.quantize = *found;
+                   });
   command.AddSwitch("--stats", "Print times, speeds and memory counters on stderr", flags.stats);
 }
 

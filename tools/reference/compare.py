@@ -4,6 +4,7 @@
         --variant= --variant=--stepwise --variant="--attention general"
 
 With --smollm2-text the model may be a .gguf file, which needs the gguf package.
+With --format it runs a quantised copy of the folder, against the same weights dequantised.
 With --chats it also compares greedy answers, on the CPU.
 Variants whose logits have the same bits print the same checksum.
 """
@@ -23,7 +24,17 @@ import torch
 
 from tools.reference.accuracy import MAX_KL_RATIO, MAX_QUANTISED_KL, MAX_TOP_DIFFERENCE, TOP
 from tools.reference.expected_logits import TEXT_TOKENS, greedy_answers, load_tokenizer
-from tools.reference.judge import DATA, load_gguf_model, load_model, logits_of, random_token_ids
+from tools.reference.judge import (
+    DATA,
+    load_gguf_model,
+    load_model,
+    load_with_weights,
+    logits_of,
+    random_token_ids,
+    round_inputs_to_fp8,
+)
+from tools.reference.quantised_folder import write_folder
+from tools.reference.quantised_formats import FORMATS
 from tools.reference.tiny_models import SAMPLE_TEXT
 
 DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
@@ -62,10 +73,10 @@ def stored_dtype(folder: Path) -> torch.dtype:
 
 def is_quantised(model: Path) -> bool:
     if model.suffix != ".gguf":
-        return False
+        return "quantization_config" in json.loads((model / "config.json").read_text())
     import gguf  # Folders need no such package.
 
-    return any(tensor.tensor_type.name.startswith("Q") for tensor in gguf.GGUFReader(model).tensors)
+    return any(tensor.tensor_type.name not in DTYPES for tensor in gguf.GGUFReader(model).tensors)
 
 
 def run_transformers(
@@ -84,6 +95,18 @@ def run_transformers(
     return reference, measure(reference, rounded).mean_kl
 
 
+def run_quantised(
+    source: Path, name: str, folder: Path, token_ids: list[int], device: str
+) -> tuple[torch.Tensor, float | None]:
+    """Writes the folder. Gives the float32 logits, and for FP8 the mean KL divergence of a run with FP8 activations."""
+    model = load_with_weights(source, write_folder(source, name, folder)).to(device)
+    reference = logits_of(model, token_ids)
+    if "fp8" not in name:
+        return reference, None
+    round_inputs_to_fp8(model)
+    return reference, measure(reference, logits_of(model, token_ids)).mean_kl
+
+
 def check_variant(command: list[str], reference: torch.Tensor, own_kl: float | None) -> tuple[bool, str]:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "logits.npy"
@@ -94,12 +117,12 @@ def check_variant(command: list[str], reference: torch.Tensor, own_kl: float | N
         if logits.shape != reference.shape or logits.dtype != torch.float32:
             return False, f"the logits are {logits.dtype} {list(logits.shape)}, not float32 {list(reference.shape)}"
         distance = measure(reference, logits)
-    if is_quantised(Path(command[command.index("-m") + 1])):
-        passed, rule = distance.mean_kl < MAX_QUANTISED_KL, f"KL < {MAX_QUANTISED_KL}"
-    elif own_kl is None or command[command.index("--device") + 1] == "cpu":
-        passed, rule = distance.worst_top_difference < MAX_TOP_DIFFERENCE, f"top-5 < {MAX_TOP_DIFFERENCE}"
-    else:
+    if own_kl is not None and command[command.index("--device") + 1] != "cpu":
         passed, rule = distance.mean_kl <= MAX_KL_RATIO * own_kl, f"ratio <= {MAX_KL_RATIO}"
+    elif is_quantised(Path(command[command.index("-m") + 1])):
+        passed, rule = distance.mean_kl < MAX_QUANTISED_KL, f"KL < {MAX_QUANTISED_KL}"
+    else:
+        passed, rule = distance.worst_top_difference < MAX_TOP_DIFFERENCE, f"top-5 < {MAX_TOP_DIFFERENCE}"
     ratio = f"{distance.mean_kl / own_kl:.3f}" if own_kl else "-"
     return passed, (
         f"top-5 {distance.worst_top_difference:.2e}  KL {distance.mean_kl:.2e}  ratio {ratio}  "
@@ -123,7 +146,7 @@ def check_chats(rote: Path, folder: Path) -> bool:
     return all_passed
 
 
-def main() -> int:
+def main(scratch: Path) -> int:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rote", type=Path)
@@ -132,6 +155,7 @@ def main() -> int:
     tokens.add_argument("--tokens", type=int, metavar="COUNT", help="score this many random tokens")
     tokens.add_argument("--smollm2-text", action="store_true", help="score the committed text, in SmolLM2's tokens")
     tokens.add_argument("--text", action="store_true", help="score the committed text, in the model's own tokens")
+    parser.add_argument("--format", choices=FORMATS, help="quantise the layers' matrices first")
     parser.add_argument("--chats", action="store_true", help="also compare the greedy answers to five chats")
     parser.add_argument(
         "--variant",
@@ -149,9 +173,13 @@ def main() -> int:
         token_ids = load_tokenizer(args.model).encode(2 * SAMPLE_TEXT.read_text())[:TEXT_TOKENS]
     else:
         token_ids = random_token_ids(args.tokens, json.loads((args.model / "config.json").read_text())["vocab_size"])
-    reference, own_kl = run_transformers(args.model, token_ids, device)
+    if args.format:
+        source, args.model = args.model, scratch / args.format
+        reference, own_kl = run_quantised(source, args.format, args.model, token_ids, device)
+    else:
+        reference, own_kl = run_transformers(args.model, token_ids, device)
     torch.cuda.empty_cache()  # rote needs the memory.
-    print(f"{args.model}: {len(token_ids)} tokens", f"; transformers' 16-bit KL {own_kl:.2e}" if own_kl else "", sep="")
+    print(f"{args.model}: {len(token_ids)} tokens", f"; transformers' own KL {own_kl:.2e}" if own_kl else "", sep="")
 
     score = [str(args.rote.absolute()), "score", "-m", str(args.model), "--token-ids", ",".join(map(str, token_ids))]
     all_passed = not args.chats or check_chats(args.rote, args.model)
@@ -165,4 +193,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory() as temporary:
+        sys.exit(main(Path(temporary)))

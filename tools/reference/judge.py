@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
+from numpy.typing import NDArray
 from transformers.modeling_gguf_pytorch_utils import load_gguf_checkpoint
 
 DATA = Path(__file__).resolve().parents[2] / "tests" / "data"
@@ -25,6 +27,26 @@ def load_model(folder: Path, dtype: torch.dtype) -> Any:
             lambda _, ids: torch.arange(ids[0].shape[1], device=ids[0].device).expand_as(ids[0])
         )
     return model
+
+
+def load_with_weights(folder: Path, weights: dict[str, NDArray[np.float32]]) -> Any:
+    """In float32, with some of its weights replaced."""
+    model = load_model(folder, torch.float32)
+    for name, values in weights.items():
+        model.get_parameter(name).data = torch.from_numpy(values).contiguous()
+    return model
+
+
+def round_inputs_to_fp8(model: Any) -> None:
+    """Gives the layers' matrices FP8 activations with a scale for each token, as FP8 checkpoints are meant to run."""
+
+    def rounded(_: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+        scales = inputs[0].abs().amax(-1, keepdim=True) / torch.finfo(torch.float8_e4m3fn).max
+        return (inputs[0] / scales).to(torch.float8_e4m3fn).float() * scales
+
+    for name, module in model.named_modules():
+        if name.endswith("_proj"):
+            module.register_forward_pre_hook(rounded)
 
 
 def load_gguf_model(path: Path) -> Any:

@@ -13,7 +13,22 @@ import numpy as np
 import safetensors
 
 FOLDER = Path("tests/data/quantised")
-TYPES = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
+TYPES = [
+    "Q8_0",
+    "Q4_0",
+    "Q4_1",
+    "Q5_0",
+    "Q5_1",
+    "Q4_K",
+    "Q5_K",
+    "Q6_K",
+    "Q2_K",
+    "Q3_K",
+    "IQ3_S",
+    "IQ4_NL",
+    "IQ4_XS",
+    "MXFP4",
+]
 ELEMENTS = 2048
 
 
@@ -35,7 +50,7 @@ def main() -> None:
         block_elements, block_bytes = gguf.GGML_QUANT_SIZES[kind]
         # Every bit is random, so the script need not know the layouts. Blocks with a non-finite scale are left out.
         candidates = random.integers(0, 256, (ELEMENTS, block_bytes), dtype=np.uint8)
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             values = gguf.dequantize(candidates, kind)
         kept = np.flatnonzero(np.isfinite(values).all(axis=1))[: ELEMENTS // block_elements]
         (FOLDER / f"{name.lower()}.bin").write_bytes(candidates[kept].tobytes() + values[kept].astype("<f4").tobytes())

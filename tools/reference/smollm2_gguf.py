@@ -1,4 +1,4 @@
-"""Converts SmolLM2-135M-Instruct to Q8_0 and Q4_K_M with llama.cpp's own tools, and runs `compare` on each file.
+"""Converts SmolLM2-135M-Instruct to Q8_0, Q4_K_M and IQ4_XS with llama.cpp's own tools, and runs `compare` on each.
 
 python -m tools.reference.smollm2_gguf bazel-bin/rote MODEL_FOLDER LLAMA_CPP_SOURCE LLAMA_QUANTIZE OUTPUT_FOLDER
 """
@@ -20,7 +20,7 @@ def main() -> int:
         convert = [sys.executable, args.source / "convert_hf_to_gguf.py", args.model]
         subprocess.run([*convert, "--outtype", "bf16", "--outfile", unquantised], check=True)
     worst = 0
-    for kind in ("Q8_0", "Q4_K_M"):
+    for kind in ("Q8_0", "Q4_K_M", "IQ4_XS"):
         path = args.output / f"smollm2-{kind}.gguf"
         if not path.exists():
             subprocess.run([args.quantize, unquantised, path, kind], check=True)

@@ -1,6 +1,9 @@
 filegroup(
     name = "quantised",
     testonly = True,
-    srcs = glob(["*.bin"]),
+    srcs = glob([
+        "*.bin",
+        "*/*",
+    ]),
     visibility = ["//tests:__subpackages__"],
 )

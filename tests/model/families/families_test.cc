@@ -94,7 +94,6 @@ TEST_F(FamiliesTest, RefusesByNameWhatItCannotHonour) {
       {R"("model_type":null)", "model_type is missing"},
       {R"("architectures":["LlamaForSequenceClassification"])", "LlamaForSequenceClassification"},
       {R"("hidden_act":"gelu")", R"(hidden_act is "gelu")"},
-      {R"("quantization_config":{"quant_method":"awq"})", "awq"},
       {R"("is_causal":false)", "is_causal"},
       {R"("sliding_window":128)", "sliding_window is 128"},
       {R"("per_layer_config":{"0":{"intermediate_size":8}})", "per_layer_config"},
@@ -182,7 +181,7 @@ TEST_F(FamiliesTest, PublishedConfigsAreReadOrRefusedByName) {
   EXPECT_THAT(read("Qwen3-0.6B").layers[0].attention.heads, FieldsAre(16, 8, 128));
   EXPECT_EQ(Windows(read("Qwen3-8B")), std::vector<int>(36, 0));
   EXPECT_THAT(Refusal([&] { read("Qwen3-30B-A3B"); }), HasSubstr("mixture-of-experts"));
-  EXPECT_THAT(Refusal([&] { read("Qwen3-32B-FP8"); }), HasSubstr("fp8"));
+  EXPECT_THAT(read("Qwen3-32B-FP8").layers, testing::SizeIs(64));
 }
 
 TEST_F(FamiliesTest, GenerationIsGreedyWithoutItsFile) {

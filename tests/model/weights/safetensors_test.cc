@@ -14,6 +14,7 @@ namespace {
 
 using testing::AllOf;
 using testing::ElementsAre;
+using testing::Field;
 using testing::HasSubstr;
 
 std::string FileBytes(const std::string& header, const std::string& data) {
@@ -35,6 +36,11 @@ std::string MixedFile() {
 }
 
 std::string Content(const HostMatrix& matrix) { return {reinterpret_cast<const char*>(matrix.data), matrix.bytes()}; }
+
+auto IsMatrix(DType dtype, int rows, int cols) {
+  return AllOf(Field(&HostMatrix::dtype, dtype), Field(&HostMatrix::rows, rows), Field(&HostMatrix::cols, cols),
+               Field(&HostMatrix::row_step, 1));
+}
 
 class SafetensorsTest : public ScratchFolderTest {
  protected:
@@ -58,9 +64,9 @@ TEST_F(SafetensorsTest, ReadsEachTypeAndRankThroughALink) {
   EXPECT_THAT(checkpoint->Names(), ElementsAre("cube", "flag", "matrix", "vector"));
   EXPECT_TRUE(checkpoint->Has("cube"));
   EXPECT_FALSE(checkpoint->Has("__metadata__"));
-  EXPECT_THAT(checkpoint->Get("matrix", {2, 3}), testing::FieldsAre(testing::_, DType::kBF16, 2, 3, 1));
-  EXPECT_THAT(checkpoint->Get("vector", {2}), testing::FieldsAre(testing::_, DType::kF16, 1, 2, 1));
-  EXPECT_THAT(checkpoint->Get("cube", {1, 2, 1}), testing::FieldsAre(testing::_, DType::kF32, 1, 2, 1));
+  EXPECT_THAT(checkpoint->Get("matrix", {2, 3}), IsMatrix(DType::kBF16, 2, 3));
+  EXPECT_THAT(checkpoint->Get("vector", {2}), IsMatrix(DType::kF16, 1, 2));
+  EXPECT_THAT(checkpoint->Get("cube", {1, 2, 1}), IsMatrix(DType::kF32, 1, 2));
   EXPECT_EQ(Content(checkpoint->Get("matrix", {2, 3})), "mmmmmmmmmmmm");
   EXPECT_EQ(Content(checkpoint->Get("vector", {2})), "vvvv");
   EXPECT_EQ(Content(checkpoint->Get("cube", {1, 2, 1})), "cccccccc");

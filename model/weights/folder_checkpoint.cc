@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "model/weights/checkpoint.h"
+#include "model/weights/quantised_matrix.h"
+
+namespace rote {
+namespace {
+
+// Scales for activations and the cache. rote scales each row of activations by itself, and does not quantise its cache.
+constexpr auto kUnusedScales =
+    std::to_array<std::string_view>({"input_scale", "input_zero_point", "input_global_scale", "activation_scale",
+                                     "output_scale", "q_scale", "k_scale", "v_scale", "kv_scale", "prob_output_scale"});
+
+std::string ModuleOf(const std::string& name) { return name.substr(0, name.rfind('.')); }
+
+class FolderCheckpoint final : public Checkpoint {
+ public:
+  explicit FolderCheckpoint(const std::filesystem::path& folder)
+      : config_(ReadQuantisationConfig(folder)), file_(folder) {}
+
+  [[nodiscard]] std::vector<std::string> Names() const override {
+    std::vector<std::string> names;
+    for (const std::string& name : file_.Names()) {
+      const StoredTensor* codes = config_ ? QuantisedMatrix::FindCodes(file_, ModuleOf(name)) : nullptr;
+      if (codes != nullptr && codes->name == name) {
+        names.push_back(ModuleOf(name) + ".weight");
+      } else if (!config_ || !IsCompanion(name, codes)) {
+        names.push_back(name);
+      }
+    }
+    return names;
+  }
+
+  [[nodiscard]] bool Has(const std::string& name) const override { return file_.Has(name) || CodesOf(name) != nullptr; }
+  [[nodiscard]] const std::list<MappedFile>& Files() const override { return file_.Files(); }
+
+  [[nodiscard]] std::span<const std::byte> Bytes(const std::string& name) const override {
+    return file_.Has(name) ? file_.Bytes(name) : CodesOf(name)->bytes;
+  }
+
+  [[nodiscard]] HostMatrix Get(const std::string& name, const std::vector<int64_t>& shape) const override {
+    const std::optional<QuantisedMatrix> matrix = FindQuantised(name, shape);
+    return matrix ? matrix->Read() : file_.Get(name, shape);
+  }
+
+  [[nodiscard]] TensorOutline Outline(const std::string& name, const std::vector<int64_t>& shape) const override {
+    const std::optional<QuantisedMatrix> matrix = FindQuantised(name, shape);
+    return matrix ? matrix->Outline() : file_.Outline(name, shape);
+  }
+
+ private:
+  [[nodiscard]] const StoredTensor* CodesOf(const std::string& name) const {
+    return name.ends_with(".weight") ? QuantisedMatrix::FindCodes(file_, ModuleOf(name)) : nullptr;
+  }
+
+  [[nodiscard]] bool IsCompanion(const std::string& name, const StoredTensor* codes) const {
+    const std::string_view suffix = std::string_view(name).substr(name.rfind('.') + 1);
+    if (std::ranges::count(kUnusedScales, suffix) > 0) return true;
+    if (codes == nullptr) return false;
+    // AutoGPTQ gave every matrix a bias, of zeros where the model has none.
+    if (suffix == "bias")
+      return std::ranges::all_of(file_.Bytes(name), [](std::byte byte) { return byte == std::byte{0}; });
+    return std::ranges::count(QuantisedMatrix::CompanionsOf(*codes), suffix) > 0;
+  }
+
+  [[nodiscard]] std::optional<QuantisedMatrix> FindQuantised(const std::string& name,
+                                                             const std::vector<int64_t>& shape) const {
+    const StoredTensor* codes = CodesOf(name);
+    if (codes == nullptr || shape.size() != 2 || (!config_ && codes->name == name)) return std::nullopt;
+    if (!config_) codes->Refuse("is quantised, but config.json has no quantization_config");
+    return QuantisedMatrix(file_, *config_, ModuleOf(name), static_cast<int>(shape[0]), static_cast<int>(shape[1]));
+  }
+
+  std::optional<QuantisationConfig> config_;
+  Safetensors file_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> Checkpoint::OpenFolder(const std::filesystem::path& folder) {
+  return std::make_unique<FolderCheckpoint>(folder);
+}
+
+}  // namespace rote
