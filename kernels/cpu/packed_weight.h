@@ -24,10 +24,7 @@ constexpr bool IsPacked(DType dtype) { return IsQuantised(dtype) && dtype != DTy
 // Calls `function` with a std::integral_constant of that entry of kPackedLayouts.
 template <int kIndex = 0, typename Function>
 void WithLayout(int index, const Function& function) {
-  constexpr PackedLayout kLayout = kPackedLayouts[kIndex];
-  if constexpr (kLayout.span <= kGroupElements) {
-    if (index == kIndex) return function(std::integral_constant<PackedLayout, kLayout>());
-  }
+  if (index == kIndex) return function(std::integral_constant<PackedLayout, kPackedLayouts[kIndex]>());
   if constexpr (kIndex + 1 < kPackedLayouts.size()) WithLayout<kIndex + 1>(index, function);
 }
 

@@ -7,7 +7,7 @@ import pytest
 from checkpoints import update_json
 from test_accuracy import DATA, assert_same_bits, both_paths
 
-from tools.reference.accuracy import MAX_KL_RATIO, MAX_QUANTISED_KL, Reference
+from tools.reference.accuracy import MAX_QUANTISED_KL, Reference
 from tools.reference.quantised_folder import quantise_tensors, write_folder, write_safetensors
 from tools.reference.quantised_formats import FORMATS
 
@@ -40,13 +40,10 @@ def logits_of(rote, folder, path, *flags):
     return np.load(path)
 
 
-def error(logits, name, device):
-    """As a share of the tolerance. Only a GPU may have FP8 activations."""
+def error(logits, name):
+    """As a share of the tolerance."""
     reference = Reference(EXPECTED[f"{name} top_ids"], EXPECTED[f"{name} logprobs"].astype(np.float64))
-    has_fp8 = "fp8" in name and device != "cpu"
-    return reference.mean_bucket_kl(logits) / (
-        MAX_KL_RATIO * EXPECTED[f"{name} fp8_bucket_kl"] if has_fp8 else MAX_QUANTISED_KL
-    )
+    return reference.mean_bucket_kl(logits) / MAX_QUANTISED_KL
 
 
 @pytest.fixture
@@ -56,27 +53,27 @@ def make(rote, tiny_llama, tmp_path):
 
 @both_paths
 @pytest.mark.parametrize("name", FORMATS)
-def test_each_format_matches_transformers(make, device, name, path):
-    assert error(make(name).logits(*path), name, device) < 1
+def test_each_format_matches_transformers(make, name, path):
+    assert error(make(name).logits(*path), name) < 1
 
 
 @both_paths
 def test_quantize_fp8_has_a_scale_for_each_row(rote, tiny_llama, tmp_path, path):
     logits = logits_of(rote, tiny_llama, tmp_path / "logits.npy", "--quantize", "fp8", *path)
-    assert error(logits, "compressed-fp8-channels", rote.device) < 1
+    assert error(logits, "compressed-fp8-channels") < 1
 
 
-def test_zero_points_that_are_off_by_one_fail(make, device):
+def test_zero_points_that_are_off_by_one_fail(make):
     model = make("gptq-v2")
     model.configure(checkpoint_format="gptq")
-    assert error(model.logits(), model.name, device) > 1
+    assert error(model.logits(), model.name) > 1
 
 
-def test_ignoring_act_order_fails(make, device):
+def test_ignoring_act_order_fails(make):
     model = make("gptq-act-order")
     model.configure(desc_act=False)
     model.tensors = {name: tensor for name, tensor in model.tensors.items() if not name.endswith("g_idx")}
-    assert error(model.logits(), model.name, device) > 1
+    assert error(model.logits(), model.name) > 1
 
 
 @pytest.mark.parametrize("name", ["fp8-blocks", "compressed-fp8-channels", "awq", "gptq-act-order", "modelopt-nvfp4"])

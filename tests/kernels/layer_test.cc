@@ -275,8 +275,7 @@ void CheckChain(const Layer& layer, NormOp op, bool adds, int reference_stride, 
     SCOPED_TRACE("prompt rows");
     chain.ExpectRight(prompt, reference_stride);
   }
-  const bool stays_quantised = layer.quantised && layer.formats.size() == 1;
-  const bool roles_may_differ = !stays_quantised && (adds || op != NormOp::kLogits);
+  const bool roles_may_differ = layer.quantised ? adds || op != NormOp::kLogits : op == NormOp::kQkv;
   if (!roles_may_differ) ExpectSameBits("generated rows, against prompt rows", generated.output, prompt.output);
   if (generated.output.cells != prompt.output.cells || generated.residual.cells != prompt.residual.cells) {
     SCOPED_TRACE("generated rows");
@@ -480,6 +479,7 @@ TEST_F(LayerTest, ActivationsDoNotOverflow) {
 
 // Far beyond the range of f16. A power of two, so that the inputs stay exact in FP8.
 TEST_F(LayerTest, QuantisedWeightsTakeInputsOfAnySize) {
+  if (backend().ActivationType(DType::kQ8_0) == DType::kF16) GTEST_SKIP() << "f16 cannot hold them";
   for (const Format format : {Format(DType::kQ4_K), {DType::kQ8_0}, {DType::kFp8}, {DType::kInt4, 128, true}}) {
     const Layer layer(backend(), kQuantisedShapes[3], {format});
     for (const auto& [rows, size] : {std::pair(1, 0x1p40F), {40, 0x1p40F}, {40, 0x1p-40F}}) {

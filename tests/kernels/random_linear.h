@@ -37,7 +37,6 @@ class RandomLinear {
 
   DType activations_;
   bool quantised_ = false;
-  bool may_take_fp8_ = false;
   std::vector<int32_t> column_order_;
   Table weights_;  // In the stored order of columns.
   // Of each 16 quantised weights: what is added to the scaled codes, and how much a back end may add and take off

@@ -8,16 +8,23 @@ namespace {
 constexpr int kWarps = 8;
 constexpr int kBlockQueries = 16 * kWarps;
 
+#if __CUDA_ARCH__ == 900
+constexpr bool kHasWgmma = true;
+#else
+constexpr bool kHasWgmma = false;
+#endif
+
 template <int kHeadDim>
 constexpr int kBlockKeys = kHeadDim <= 128 ? 64 : 32;
 
 // FlashAttention over pages. A chunk's queries for one KV head are numbered token by token, so the heads of a group
 // share each load of keys. A block takes 128 of them, 16 per warp, and walks the keys in blocks at fixed positions,
 // loading one while it uses another. Grid: (KV heads × chunks, tiles), the tiles with the most keys first.
-template <typename T, int kHeadDim, bool kWarpgroups>
+template <typename T, int kHeadDim>
 __global__ void __launch_bounds__(kWarps* kWarpSize, kHeadDim <= 64 ? 2 : 1)
     PromptAttentionKernel(AttentionCall call, const RowRange* chunks) {
   constexpr int kKeys = kBlockKeys<kHeadDim>;
+  constexpr bool kWarpgroups = kHasWgmma && kKeys == kPanelSide && kHeadDim % kPanelSide == 0;
   constexpr int kTeamQueries = kWarpgroups ? 64 : 16;  // Those that take or skip a block of keys together.
   constexpr int kBlockElements = kKeys * (kWarpgroups ? kHeadDim : kKvStride<kHeadDim>);
   extern __shared__ __align__(1024) std::byte shared[];
@@ -108,10 +115,8 @@ void PromptAttention(Stream& stream, const AttentionCall& call, const StepView& 
                   CeilDiv(longest_chunk * shape.group(), kBlockQueries));
   WithAttentionShape(call, [&]<typename T, int kHeadDim>(T, std::integral_constant<int, kHeadDim>) {
     const size_t shared_bytes = sizeof(T) * 4 * kBlockKeys<kHeadDim> * kKvStride<kHeadDim>;
-    constexpr bool kSuitsWgmma = kHeadDim == 64 || kHeadDim == 128;
-    stream.Launch(stream.card().is_hopper ? PromptAttentionKernel<T, kHeadDim, kSuitsWgmma>
-                                          : PromptAttentionKernel<T, kHeadDim, false>,
-                  {grid, kWarps * kWarpSize, shared_bytes}, call, step.prompt_chunks);
+    stream.Launch(PromptAttentionKernel<T, kHeadDim>, {grid, kWarps * kWarpSize, shared_bytes}, call,
+                  step.prompt_chunks);
   });
 }
 

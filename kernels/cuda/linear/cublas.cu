@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdlib>
-#include <utility>
 
 #include "kernels/backend.h"
 #include "kernels/cuda/linear/cublas.cuh"
@@ -32,7 +31,6 @@ void CheckCublas(cublasStatus_t status, const char* doing) {
 
 cudaDataType CudaType(DType dtype) {
   if (dtype == DType::kF32) return CUDA_R_32F;
-  if (dtype == DType::kFp8) return CUDA_R_8F_E4M3;
   return dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
@@ -40,13 +38,6 @@ cudaDataType CudaType(DType dtype) {
 
 std::string CublasProblem() {
   return OpenLibrary() != nullptr ? "" : LibraryName() + " is not installed, or not on the loader's path";
-}
-
-std::string CublasVersion() {
-  static const size_t version =
-      reinterpret_cast<decltype(&cublasLtGetVersion)>(dlsym(OpenLibrary(), "cublasLtGetVersion"))();
-  return std::to_string(version / 10000) + "." + std::to_string(version / 100 % 100) + "." +
-         std::to_string(version % 100);
 }
 
 struct Cublas::Library {
@@ -93,20 +84,7 @@ struct Cublas::Plan {
     }
     describe(input, product.operand_type, product.rows, product.inputs);
     describe(output, product.output_type, product.rows, product.outputs);
-#if CUBLAS_VERSION >= 120900
-    if (product.operand_type != DType::kFp8) return;
-    for (const auto operand : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE}) {
-      Set(lt.MatmulDescSetAttribute, &operation, operand, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F});
-    }
-    // The sums stay in the tensor cores' accumulators, as in our own kernel.
-    Set(lt.MatmulDescSetAttribute, &operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
-#endif
-  }
-
-  void SetScales(const Library& lt, Scales scales) {
-    if (scales.input == nullptr) return;
-    Set(lt.MatmulDescSetAttribute, &operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scales.weight);
-    Set(lt.MatmulDescSetAttribute, &operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales.input);
+    ChooseAlgorithm(lt);
   }
 
   template <typename Setter, typename Handle, typename Attribute, typename Value>
@@ -155,49 +133,29 @@ Cublas::Cublas(Stream& stream)
 Cublas::~Cublas() = default;
 
 bool Cublas::SumsInOrder(Matrix weight) const {
-  return stream_->card().is_hopper && weight.dtype != DType::kF32 && weight.rows % 16 == 0 && weight.cols % 64 == 0;
-}
-
-bool Cublas::SumsFp8InOrder(int outputs, int inputs) const {
-  return stream_->card().is_hopper && CUBLAS_VERSION >= 120900 && outputs % 16 == 0 && inputs % 128 == 0;
+  return stream_->is_hopper() && weight.dtype != DType::kF32 && weight.rows % 16 == 0 && weight.cols % 64 == 0;
 }
 
 void Cublas::MultiplyRows(Matrix input, Matrix weight, Matrix output, bool accumulate) {
-  // In order, any number of rows will do that keeps clear of the matrix-vector kernels. Otherwise one kernel serves
-  // all.
-  constexpr int kTypicalRows = 512;
-  const bool in_order = SumsInOrder(weight);
-  Multiply({.rows = RoundUp(input.rows, in_order ? 16 : kRowTile),
-            .outputs = weight.rows,
-            .inputs = weight.cols,
-            .operand_type = weight.dtype,
-            .output_type = output.dtype,
-            .accumulates = accumulate,
-            .algorithm_rows = in_order ? 0 : kTypicalRows},
-           input.data, weight.data, output.data);
+  // In order, any number of rows will do that keeps clear of the matrix-vector kernels. Otherwise every call has one
+  // shape; float32 is bound by arithmetic sooner, so its tile is smaller.
+  const int fixed_tile = weight.dtype == DType::kF32 ? kRowTile / 2 : kRowTile;
+  const Product product{.rows = SumsInOrder(weight) ? RoundUp(input.rows, 16) : fixed_tile,
+                        .outputs = weight.rows,
+                        .inputs = weight.cols,
+                        .operand_type = weight.dtype,
+                        .output_type = output.dtype,
+                        .accumulates = accumulate};
+  for (size_t row = 0; row < static_cast<size_t>(input.rows); row += product.rows) {
+    Multiply(product, static_cast<const std::byte*>(input.data) + row * input.cols * SizeOf(input.dtype), weight.data,
+             static_cast<std::byte*>(output.data) + row * output.cols * SizeOf(output.dtype));
+  }
 }
 
-Cublas::Plan& Cublas::PlanFor(const Product& product, Scales scales) {
+void Cublas::Multiply(const Product& product, const void* input, const void* weight, void* output) {
   const Library& lt = *library_.get();
-  if (const auto found = plans_.find(product); found != plans_.end()) {
-    found->second->SetScales(lt, scales);
-    return *found->second;
-  }
-  auto plan = std::make_unique<Plan>(lt, product);
-  plan->SetScales(lt, scales);
-  if (product.algorithm_rows == 0) {
-    plan->ChooseAlgorithm(lt);
-  } else {
-    Product typical = product;
-    typical.rows = std::exchange(typical.algorithm_rows, 0);
-    plan->algorithm = PlanFor(typical, scales).algorithm;
-  }
-  return *plans_.emplace(product, std::move(plan)).first->second;
-}
-
-void Cublas::Multiply(const Product& product, const void* input, const void* weight, void* output, Scales scales) {
-  const Library& lt = *library_.get();
-  Plan* plan = &PlanFor(product, scales);
+  std::unique_ptr<Plan>& plan = plans_[product];
+  if (plan == nullptr) plan = std::make_unique<Plan>(lt, product);
   const float alpha = 1;
   const float beta = product.accumulates ? 1 : 0;
   CheckCublas(lt.Matmul(lt.handle.get(), &plan->operation, &alpha, weight, &plan->weight, input, &plan->input, &beta,

@@ -22,16 +22,12 @@ struct Product {
   DType output_type = DType::kF32;
   bool weight_is_transposed = false;  // It is stored as [inputs, outputs].
   bool accumulates = false;
-  int algorithm_rows = 0;  // If not 0, the algorithm is the one for so many rows.
 
   auto operator<=>(const Product&) const = default;
 };
 
 // Why the library cannot be loaded; empty if it can.
 std::string CublasProblem();
-
-// As "13.0.2".
-std::string CublasVersion();
 
 // cuBLASLt, loaded at run time so that the executable starts without it, and never allowed split-K.
 class Cublas {
@@ -46,25 +42,11 @@ class Cublas {
   // A row's result does not depend on the others. Rows up to the next multiple of kRowTile may be read and written.
   void MultiplyRows(Matrix input, Matrix weight, Matrix output, bool accumulate = false);
 
-  // Whether it can multiply FP8 with a scale for each row of both operands, in order.
-  [[nodiscard]] bool SumsFp8InOrder(int outputs, int inputs) const;
-
-  struct Scales {
-    const float* input = nullptr;
-    const float* weight = nullptr;
-  };
-
-  // FP8 operands need their scales.
-  void Multiply(const Product& product, const void* input, const void* weight, void* output, Scales scales);
-  void Multiply(const Product& product, const void* input, const void* weight, void* output) {
-    Multiply(product, input, weight, output, {});
-  }
+  void Multiply(const Product& product, const void* input, const void* weight, void* output);
 
  private:
   struct Library;
   struct Plan;
-
-  Plan& PlanFor(const Product& product, Scales scales);
 
   Stream* stream_;
   std::shared_future<std::unique_ptr<Library>> library_;

@@ -3,113 +3,116 @@
 #include <cstring>
 
 #include "kernels/cuda/linear/packed.cuh"
-#include "kernels/quant/floats.h"
+#include "kernels/cuda/runtime/primitives.cuh"
 
 namespace rote::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kRowLanes = 4;
-constexpr int kPieceGroups = kPieceColumns / kGroupElements;
 
-uint32_t SpreadBytes(uint16_t pair) { return (pair | pair << 8) & 0x00ff00ff; }
+// Moves the low nibbles of 8 bytes to their places in a word: even bytes to the low half, odd ones to the high.
+uint32_t GatherNibbles(uint64_t bytes) {
+  const auto gather = [](uint64_t every_other) {
+    every_other &= 0x000f000f000f000f;
+    every_other |= every_other >> 12;
+    return static_cast<uint32_t>((every_other & 0xff) | (every_other >> 24 & 0xff00));
+  };
+  return gather(bytes) | gather(bytes >> 8) << 16;
+}
 
-template <int kIndex>
-void PackCodes(std::span<const QuantisedGroup> groups, int row_in_band, std::byte* piece) {
-  constexpr PackedLayout kLayout = kPackedLayouts[kIndex];
-  std::array<std::array<uint32_t, kPieceSteps>, kRowLanes> quads = {};
-  for (size_t step = 0; step < 2 * groups.size(); ++step) {
-    std::array<uint16_t, 8> pairs;
-    std::memcpy(pairs.data(), &groups[step / 2].codes[step % 2 * 16], sizeof(pairs));
-    for (int t = 0; t < kRowLanes; ++t) {
-      // Decoding takes bytes 0 and 2 as its first pair, except from a table.
-      quads[t][step] = kLayout.levels == Levels::kTable ? pairs[t] | uint32_t{pairs[t + 4]} << 16
-                                                        : SpreadBytes(pairs[t]) | SpreadBytes(pairs[t + 4]) << 8;
+void PackGroup(const QuantisedGroup& group, const BlockFormat& format, Layout layout, int lane, std::byte* piece) {
+  const int centre = IsAffine(layout) ? 0 : (1 << (CodeBits(layout) - 1)) - group.zero;
+  std::array<uint8_t, kGroupElements> codes;
+  for (int i = 0; i < kGroupElements; ++i) {
+    codes[i] =
+        static_cast<uint8_t>((format.levels != nullptr ? (*format.levels)[group.codes[i]] : group.codes[i]) + centre);
+  }
+  std::array<uint32_t, 4> low{}, high{};
+  if (CodeBits(layout) == 8) {
+    std::memcpy(low.data(), codes.data(), sizeof(low));
+    std::memcpy(high.data(), &codes[sizeof(low)], sizeof(high));
+  } else {
+    for (int word = 0; word < 4; ++word) {
+      uint64_t bytes = 0;
+      std::memcpy(&bytes, &codes[8 * word], sizeof(bytes));
+      low[word] = GatherNibbles(bytes);
+      if (CodeBits(layout) == 6) high[word / 2] |= GatherNibbles(bytes >> 4) << word % 2 * 2;
     }
   }
-  constexpr int kFirstBytes = 4 * std::min(kLayout.code_bits, 4);
-  constexpr int kOtherBytes = 4 * kLayout.code_bits - kFirstBytes;
-  for (int t = 0; t < kRowLanes; ++t) {
-    const auto words = PackQuads<kLayout.code_bits>(quads[t]);
-    const int lane = row_in_band * kRowLanes + t;
-    std::memcpy(piece + lane * kFirstBytes, words.data(), kFirstBytes);
-    if constexpr (kOtherBytes > 0)
-      std::memcpy(piece + kWarpSize * kFirstBytes + lane * kOtherBytes, &words[4], kOtherBytes);
-  }
+  const float second = IsAffine(layout) ? group.offset(0) : group.scales[1];
+  const std::array numbers = {__float2half_rn(group.scales[0]), __float2half_rn(second)};
+  const auto write_plane = [&](const void* entry, int bytes) {
+    std::memcpy(piece + lane * bytes, entry, bytes);
+    piece += kWarpSize * bytes;
+  };
+  write_plane(low.data(), sizeof(low));
+  write_plane(high.data(), HighBytes(layout));
+  write_plane(numbers.data(), NumberBytes(layout));
 }
 
-template <int kIndex>
-void PackNumbers(std::span<const QuantisedGroup> groups, int row_in_band, std::byte* piece) {
-  constexpr PackedLayout kLayout = kPackedLayouts[kIndex];
-  constexpr int kSpans = kPieceColumns / kLayout.span;
-  // In a bf16, an E4M3's bits make 2^-120 of it.
-  constexpr float kRaise =
-      kLayout.levels == Levels::kE4M3 ? 0x1p120F / kPackedUnit : 0x1p101F * (0x1p32F / kPackedUnit);
-  auto* numbers = reinterpret_cast<__nv_bfloat16*>(piece + kWarpSize * 4 * kLayout.code_bits +
-                                                   row_in_band * kLayout.number_bytes(kPieceColumns));
-  for (size_t first = 0; first < groups.size() * kGroupElements; first += kLayout.span) {
-    const QuantisedGroup& group = groups[first / kGroupElements];
-    const int half = first / 16 % 2;
-    const size_t span = first / kLayout.span;
-    numbers[span] = __float2bfloat16_rn(group.scales[half] * kRaise);
-    // The offset makes up for the scale's rounding at the middle code.
-    const float lost = (group.scales[half] - __bfloat162float(numbers[span]) / kRaise) * kLayout.centre();
-    if (kLayout.has_offsets) numbers[kSpans + span] = __float2bfloat16_rn((group.offset(half) + lost) / kPackedUnit);
-  }
-  // Decoding would make a number of a NaN code.
-  const auto has_nan = [](const QuantisedGroup& group) { return std::ranges::count_if(group.codes, IsE4M3Nan) > 0; };
-  if (kLayout.levels == Levels::kE4M3 && std::ranges::any_of(groups, has_nan)) numbers[0] = __float2bfloat16_rn(NAN);
+// In grids of (rows, slices of a row), calls `store(column, 8 elements)` for this thread's quarter of a group.
+template <typename Store>
+__device__ void DecodeEight(const PackedMatrix& weight, int row, const Store& store) {
+  const int column = (blockIdx.y * kThreads + threadIdx.x) * 8;
+  if (column >= weight.cols) return;
+  const PackedSegment segment = weight.SegmentOf(row);
+  WithLayout(segment.layout, [&]<typename Group>(Group) {
+    const Group group = Group::Load(segment.Piece(row, column / kPieceColumns, weight.cols),
+                                    row % kBandRows * kPieceGroups + column / kGroupElements % kPieceGroups);
+    const int word = threadIdx.x % 4;
+    store(column, uint4{group.Decode(word, 0), group.Decode(word, 1), group.Decode(word, 2), group.Decode(word, 3)});
+  });
 }
 
-template <int kIndex = 0>
-void PackRowAs(int layout, const HostMatrix& matrix, int row, int row_in_band, std::byte* piece) {
-  if constexpr (kIndex + 1 < kPackedLayoutCount) {
-    if (layout != kIndex) return PackRowAs<kIndex + 1>(layout, matrix, row, row_in_band, piece);
-  }
-  std::array<QuantisedGroup, kMaxBlockGroups> unpacked;
-  for (int column = 0; column < matrix.cols; column += kMaxBlockGroups * kGroupElements) {
-    const int count = Unpack(matrix, row, column, unpacked);
-    for (int first = 0; first < count; first += kPieceGroups, piece += PackedPiece<kIndex>::kBytes) {
-      const auto groups = std::span(unpacked).subspan(first, std::min(kPieceGroups, count - first));
-      PackCodes<kIndex>(groups, row_in_band, piece);
-      PackNumbers<kIndex>(groups, row_in_band, piece);
-    }
-  }
-}
-
-// Grid: (rows, slices of a row). Four threads decode a piece.
-__global__ void PackedEmbedKernel(const __grid_constant__ PackedSegments table, const int32_t* tokens,
-                                  const int32_t* sampled, float scale, int width, float* output) {
+__global__ void DequantiseKernel(PackedMatrix weight, __half* output) {
   FollowLastKernel();
-  const int piece = (blockIdx.y * kThreads + threadIdx.x) / kRowLanes;
-  if (piece * kPieceColumns >= width) return;
-  const int token = TokenOfEntry(tokens[blockIdx.x], sampled);
-  const PackedSegment& segment = table.Of(token);
-  WithLayout(segment.layout, [&](auto layout) {
-    const PackedPiece<decltype(layout)::value> codes(segment.Piece(token, piece, width),
-                                                     token % kBandRows * kRowLanes + threadIdx.x % kRowLanes);
+  DecodeEight(weight, blockIdx.x, [&](int column, uint4 values) {
+    *reinterpret_cast<uint4*>(output + int64_t{blockIdx.x} * weight.cols + column) = values;
+  });
+}
+
+__global__ void PackedEmbedKernel(PackedMatrix table, const int32_t* tokens, const int32_t* sampled, float scale,
+                                  float* output) {
+  FollowLastKernel();
+  DecodeEight(table, TokenOfEntry(tokens[blockIdx.x], sampled), [&](int column, uint4 values) {
 #pragma unroll
-    for (int i = 0; i < 2 * kPieceSteps; ++i) {
-      const int column = piece * kPieceColumns + 8 * i + 2 * (threadIdx.x % kRowLanes);
-      if (column >= width) break;
-      const uint32_t pair = codes.Decode(i / 2, i % 2, segment.levels);
-      *reinterpret_cast<float2*>(output + int64_t{blockIdx.x} * width + column) = {
-          scale * (kPackedUnit * __uint_as_float(pair << 16)),
-          scale * (kPackedUnit * __uint_as_float(pair & 0xffff0000))};
+    for (int i = 0; i < 8; ++i) {
+      output[int64_t{blockIdx.x} * table.cols + column + i] =
+          scale * __half2float(reinterpret_cast<const __half*>(&values)[i]);
     }
   });
 }
 
 }  // namespace
 
-void PackRow(const HostMatrix& matrix, int row, int row_in_band, std::byte* band) {
-  PackRowAs(LayoutOf(matrix), matrix, row, row_in_band, band);
+Layout LayoutFor(const HostMatrix& matrix) {
+  const int bits = GpuCodeBits(matrix);
+  if (bits != 6) return bits == 4 ? Layout::kAffine4 : Layout::kCentred8;
+  return FormatOf(matrix.dtype).layout.code_bits == 5 ? Layout::kAffine6 : Layout::kCentred6;
 }
 
-void Embed(Stream& stream, const PackedSegments& table, const int32_t* tokens, const int32_t* sampled, float scale,
+void PackRow(const HostMatrix& matrix, int row, int row_in_band, std::byte* band) {
+  const BlockFormat& format = FormatOf(matrix.dtype);
+  const Layout layout = LayoutFor(matrix);
+  std::array<QuantisedGroup, kMaxBlockGroups> unpacked;
+  for (int group = 0; group < matrix.cols / kGroupElements;) {
+    const int count = Unpack(matrix, row, group * kGroupElements, unpacked);
+    for (int i = 0; i < count; ++i, ++group) {
+      PackGroup(unpacked[i], format, layout, row_in_band * kPieceGroups + group % kPieceGroups,
+                band + group / kPieceGroups * PieceBytes(layout));
+    }
+  }
+}
+
+void Dequantise(Stream& stream, const PackedMatrix& weight, void* output) {
+  stream.Launch(DequantiseKernel, {dim3(weight.rows, CeilDiv(weight.cols, kThreads * 8)), kThreads}, weight,
+                static_cast<__half*>(output));
+}
+
+void Embed(Stream& stream, const PackedMatrix& table, const int32_t* tokens, const int32_t* sampled, float scale,
            Matrix output) {
-  const dim3 grid(output.rows, CeilDiv(output.cols, kThreads / kRowLanes * kPieceColumns));
-  stream.Launch(PackedEmbedKernel, {grid, kThreads}, table, tokens, sampled, scale, output.cols, output.row<float>(0));
+  stream.Launch(PackedEmbedKernel, {dim3(output.rows, CeilDiv(table.cols, kThreads * 8)), kThreads}, table, tokens,
+                sampled, scale, output.row<float>(0));
 }
 
 }  // namespace rote::cuda

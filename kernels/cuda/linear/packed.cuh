@@ -1,170 +1,160 @@
 #ifndef ROTE_KERNELS_CUDA_LINEAR_PACKED_CUH_
 #define ROTE_KERNELS_CUDA_LINEAR_PACKED_CUH_
 
+#include <cuda_fp16.h>
+
 #include "kernels/cuda/ops/ops.cuh"
-#include "kernels/cuda/runtime/primitives.cuh"
 #include "kernels/quant/quantised.h"
 
-// Quantised weights on the device, which lanes decode straight into bf16 tensor-core operands.
-//
-// Rows are stored in bands of 8, and a band in pieces of 128 columns, padded with zeros. A piece is 8 steps of 16
-// columns. Of each step, lane 4g + t of a warp holds a quad of row g: columns 2t, 2t + 8, 2t + 1 and 2t + 9, or for a
-// table the same in rising order. A piece has the first four words of PackQuads for each lane, then the other words,
-// then for each row its scales and its offsets.
-//
-// A code in the low bits of a bf16 is a subnormal, 2^-133 times the code. Scales are stored large enough to make up for
-// most of that, so decoding is one mask and one multiply-add, and gives the weight divided by kPackedUnit.
+// Quantised weights on the device. They are repacked to one of four layouts, which decode to f16.
 namespace rote::cuda {
 
+// A group of 32 elements has unsigned codes and two f16 numbers. Affine: element = code · first + second. Centred:
+// element = (code - half the range) · first in the group's first half, and · second in the other. With 8-bit codes the
+// two numbers are equal, and one is stored.
+enum class Layout : uint8_t { kAffine4, kAffine6, kCentred6, kCentred8 };
+
+__host__ __device__ constexpr int CodeBits(Layout layout) {
+  return layout == Layout::kAffine4 ? 4 : layout == Layout::kCentred8 ? 8 : 6;
+}
+
+__host__ __device__ constexpr bool IsAffine(Layout layout) {
+  return layout == Layout::kAffine4 || layout == Layout::kAffine6;
+}
+
+// Rows are stored in bands of 8, and a band in pieces of 128 columns, padded with zeros. A piece has one group for each
+// lane of a warp: lane 4g + t has group t of row g. It is three planes, each with an entry for every lane:
+//   16 bytes       word w has the low nibbles of elements 8w..8w+7, element 8w + 2i + h at bit 4i + 16h
+//   0 or 8 bytes   word w / 2 has the two high bits of those elements, at bit 4i + 16h + 2(w % 2)
+//   the numbers
+// So a shift and a mask give two neighbouring elements as one f16 pair. 8-bit codes are plain bytes, 16 to a plane.
 inline constexpr int kBandRows = 8;
-inline constexpr int kPieceSteps = 8;
-inline constexpr float kPackedUnit = 0x1p32F;
+inline constexpr int kPieceGroups = 4;
+static_assert(kPieceGroups * kGroupElements == kPieceColumns);
 
-__host__ __device__ constexpr int PieceBytes(PackedLayout layout) { return kBandRows * layout.bytes(kPieceColumns); }
+__host__ __device__ constexpr int HighBytes(Layout layout) { return (CodeBits(layout) - 4) * 4; }
+__host__ __device__ constexpr int NumberBytes(Layout layout) { return layout == Layout::kCentred8 ? 2 : 4; }
+__host__ __device__ constexpr int PieceBytes(Layout layout) {
+  return kBandRows * kPieceGroups * (16 + HighBytes(layout) + NumberBytes(layout));
+}
+__host__ __device__ constexpr int BandBytes(Layout layout, int inputs) {
+  return CeilDiv(inputs, kPieceColumns) * PieceBytes(layout);
+}
 
-// `band` must start as zeros.
+// Of a matrix whose GpuCodeBits is not 0.
+Layout LayoutFor(const HostMatrix& matrix);
 void PackRow(const HostMatrix& matrix, int row, int row_in_band, std::byte* band);
 
 // Consecutive rows in one layout.
 struct PackedSegment {
   const std::byte* data = nullptr;
   int first_row = 0;
-  int layout = 0;  // In kPackedLayouts.
-  int piece_bytes = 0;
-  uint4 levels = {};  // A table's, raised by 128.
+  Layout layout = Layout::kAffine4;
 
-  __device__ const std::byte* Piece(int row, int piece, int cols) const {
-    return data + (int64_t{(row - first_row) / kBandRows} * CeilDiv(cols, kPieceColumns) + piece) * piece_bytes;
+  __device__ const std::byte* Piece(int row, int piece, int inputs) const {
+    return data + int64_t{(row - first_row) / kBandRows} * BandBytes(layout, inputs) + piece * PieceBytes(layout);
   }
 };
 
-struct PackedSegments {
-  static constexpr int kMost = 3;
-  static constexpr int kRowMultiple = 64;  // So that no warpgroup meets two layouts.
+struct PackedMatrix {
+  static constexpr int kMaxSegments = 3;
+  static constexpr int kSegmentRowMultiple = 64;  // So that no block of a kernel meets two layouts.
 
-  int count = 0;
-  PackedSegment segments[kMost];
+  int rows = 0;
+  int cols = 0;
+  int segment_count = 0;
+  PackedSegment segments[kMaxSegments];
 
-  __device__ const PackedSegment& Of(int row) const {
-    return segments[(count > 1 && row >= segments[1].first_row) + (count > 2 && row >= segments[2].first_row)];
-  }
-};
-
-// One lane's share of a piece.
-template <int kIndex>
-class PackedPiece {
- public:
-  static constexpr int kBytes = PieceBytes(kPackedLayouts[kIndex]);
-
-  __device__ PackedPiece(const std::byte* piece, int lane) {
-    constexpr int kFirstWords = kBits < 4 ? kBits : 4;
-    LoadWords<kFirstWords>(words_, piece, lane);
-    if constexpr (kBits > 4) LoadWords<kBits - 4>(words_ + 4, piece + kWarpSize * 16, lane);
-    const std::byte* numbers = piece + kWarpSize * 4 * kBits;
-    if constexpr (kSpans == 1 && !kHasOffsets) {
-      numbers_[0] = reinterpret_cast<const uint16_t*>(numbers)[lane / 4];
-    } else {
-      LoadWords<kNumberWords>(numbers_, numbers, lane / 4);
-    }
-  }
-
-  // The step's columns 2t and 2t + 1, or with `pair` 1 the two that are 8 further on.
-  __device__ uint32_t Decode(int step, int pair, uint4 levels) const {
-    constexpr uint32_t kEachHalf = 0x00010001;
-    uint32_t word = words_[step * kLow / 8];
-    int rise = step * kLow % 8;  // Codes that are left where they are count 2^rise times.
-    uint32_t codes;
-    if constexpr (kLevels == Levels::kE4M3) {
-      codes = (pair == 0 ? word << 8 : word) & 0x80008000;
-      codes |= (pair == 0 ? word << 4 : word >> 4) & 0x07f007f0;
-    } else if constexpr (kLevels == Levels::kTable) {
-      const uint32_t indices = (word & 0x77777777) >> 16 * pair;
-      const uint32_t choices = (0x32103210 | (word & 0x88888888) >> 1) >> 16 * pair;
-      word = Permute(Permute(levels.x, levels.y, indices), Permute(levels.z, levels.w, indices), choices);
-      codes = Permute(word, 0, step % 2 == 0 ? 0x4240 : 0x4341);
-      rise = 0;
-    } else if constexpr (kHigh > 0) {
-      const uint32_t high = words_[kLow + step * kHigh / 8];
-      const int shift = kLow - step * kHigh % 8;
-      word = word >> rise & kEachByte * ((1 << kLow) - 1);
-      word |= (shift >= 0 ? high << shift : high >> -shift) & kEachByte * ((1 << kBits) - (1 << kLow));
-      codes = Permute(word, 0, pair == 0 ? 0x4240 : 0x4341);
-      rise = 0;
-    } else if constexpr (kLow == 8) {
-      codes = Permute(word, 0, pair == 0 ? 0x4240 : 0x4341);
-    } else {
-      codes = word >> 8 * pair & kEachHalf * (((1 << kLow) - 1) << rise);
-    }
-
-    // Two scales share a word, so these products serve two spans each.
-    const int span = step * kSpans / kPieceSteps;
-    const uint32_t scales = numbers_[span / 2];
-    const uint32_t lowered = rise == 0 ? scales : Multiply(scales, kEachHalf * ((127 - rise) << 7));
-    if constexpr (kLevels == Levels::kE4M3) return Multiply(codes, Both(lowered, span % 2));
-    constexpr uint32_t kCentre = kLevels == Levels::kTable ? 128 : 1 << (kBits - 1);
-    const uint32_t offset = kHasOffsets ? Both(numbers_[(kSpans + span) / 2 % kNumberWords], (kSpans + span) % 2)
-                                        : Both(Multiply(scales, kEachHalf * (0x8000 | kCentre)), span % 2);
-    return MultiplyAdd(codes, Both(lowered, span % 2), offset);
-  }
-
- private:
-  static constexpr int kBits = kPackedLayouts[kIndex].code_bits;
-  static constexpr int kLow = kPackedLayouts[kIndex].low_bits();
-  static constexpr int kHigh = kBits - kLow;
-  static constexpr int kSpans = kPieceColumns / kPackedLayouts[kIndex].span;
-  static constexpr bool kHasOffsets = kPackedLayouts[kIndex].has_offsets;
-  static constexpr Levels kLevels = kPackedLayouts[kIndex].levels;
-  static constexpr int kNumberWords = CeilDiv(kPackedLayouts[kIndex].number_bytes(kPieceColumns), 4);
-
-  template <int kCount>
-  __device__ static void LoadWords(uint32_t* to, const std::byte* plane, int index) {
-    constexpr int kAtOnce = kCount % 4 == 0 ? 4 : kCount % 2 == 0 ? 2 : 1;
+  __device__ PackedSegment SegmentOf(int row) const {
+    PackedSegment segment = segments[0];
 #pragma unroll
-    for (int i = 0; i < kCount; i += kAtOnce) {
-      const auto loaded = Pack<uint32_t, kAtOnce>::Load(reinterpret_cast<const uint32_t*>(plane) + index * kCount + i);
-#pragma unroll
-      for (int j = 0; j < kAtOnce; ++j) to[i + j] = loaded.at[j];
+    for (int i = 1; i < kMaxSegments; ++i) {
+      if (i < segment_count && row >= segments[i].first_row) segment = segments[i];
     }
+    return segment;
   }
-
-  // Unlike __byte_perm, it does not mask its selectors first.
-  __device__ static uint32_t Permute(uint32_t low, uint32_t high, uint32_t selectors) {
-    uint32_t bytes;
-    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
-    return bytes;
-  }
-
-  __device__ static uint32_t Both(uint32_t pair, int half) {
-    const auto& halves = reinterpret_cast<const __nv_bfloat162&>(pair);
-    const __nv_bfloat162 both = half == 0 ? __low2bfloat162(halves) : __high2bfloat162(halves);
-    return reinterpret_cast<const uint32_t&>(both);
-  }
-
-  __device__ static uint32_t MultiplyAdd(uint32_t a, uint32_t b, uint32_t c) {
-    uint32_t result;
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-    return result;
-  }
-
-  __device__ static uint32_t Multiply(uint32_t a, uint32_t b) { return MultiplyAdd(a, b, 0x80008000); }
-
-  uint32_t words_[kBits];
-  uint32_t numbers_[kNumberWords];
 };
 
-inline constexpr int kPackedLayoutCount = kPackedLayouts.size();
+template <Layout kLayout>
+struct PackedGroup {
+  uint4 low;
+  uint4 high;
+  __half2 numbers;
 
-// Calls `function` with a std::integral_constant of `layout`.
-template <int kIndex = 0, typename Function>
-__device__ __forceinline__ void WithLayout(int layout, const Function& function) {
-  if constexpr (kIndex + 1 < kPackedLayoutCount) {
-    if (layout != kIndex) return WithLayout<kIndex + 1>(layout, function);
+  __device__ static PackedGroup Load(const std::byte* piece, int lane) {
+    constexpr int kLanes = kBandRows * kPieceGroups;
+    const std::byte* high_plane = piece + kLanes * 16;
+    const std::byte* number_plane = high_plane + kLanes * HighBytes(kLayout);
+    PackedGroup loaded{.low = reinterpret_cast<const uint4*>(piece)[lane]};
+    if constexpr (CodeBits(kLayout) == 8) {
+      loaded.high = reinterpret_cast<const uint4*>(high_plane)[lane];
+      loaded.numbers = __half2half2(reinterpret_cast<const __half*>(number_plane)[lane]);
+    } else {
+      loaded.numbers = reinterpret_cast<const __half2*>(number_plane)[lane];
+    }
+    if constexpr (CodeBits(kLayout) == 6) {
+      const uint2 pairs = reinterpret_cast<const uint2*>(high_plane)[lane];
+      loaded.high = {pairs.x, pairs.x >> 2, pairs.y, pairs.y >> 2};
+    }
+    return loaded;
   }
-  function(std::integral_constant<int, kIndex>());
+
+  // Elements 8 · word + 2 · pair and the next. A code in the low bits of the f16 1024 adds itself to it.
+  __device__ uint32_t Decode(int word, int pair) const {
+    constexpr uint32_t kPairOf1024 = 0x64006400;
+    constexpr bool kAffine = IsAffine(kLayout);
+    const auto word_of = [](uint4 words, int i) {
+      return i == 0 ? words.x : i == 1 ? words.y : i == 2 ? words.z : words.w;
+    };
+    const auto as_halves = [](uint32_t bits) { return reinterpret_cast<const __half2&>(bits); };
+    const __half2 offset = __float2half2_rn(1024 + (kAffine ? 0 : 1 << (CodeBits(kLayout) - 1)));
+    __half2 codes;
+    if constexpr (CodeBits(kLayout) == 8) {
+      const uint32_t bytes = word_of(word < 2 ? low : high, word % 2 * 2 + pair / 2);
+      codes = __hsub2_rn(as_halves(__byte_perm(bytes, kPairOf1024, pair % 2 == 0 ? 0x5150 : 0x5352)), offset);
+    } else if (CodeBits(kLayout) == 4 && pair % 2 == 1) {
+      // Left where it is, an odd nibble counts 16 times, which saves a shift.
+      codes = __hfma2(as_halves(Merge(word_of(low, word) >> (pair - 1) * 4, 0x00f000f0, kPairOf1024)),
+                      __float2half2_rn(1.0F / 16), __float2half2_rn(-64));
+    } else {
+      uint32_t bits = Merge(word_of(low, word) >> pair * 4, 0x000f000f, kPairOf1024);
+      if constexpr (CodeBits(kLayout) == 6) {
+        bits = Merge(pair == 0 ? word_of(high, word) << 4 : word_of(high, word) >> (pair - 1) * 4, 0x00300030, bits);
+      }
+      codes = __hsub2_rn(as_halves(bits), offset);
+    }
+    const __half2 values = kAffine ? __hfma2(codes, __low2half2(numbers), __high2half2(numbers))
+                                   : __hmul2_rn(codes, word < 2 ? __low2half2(numbers) : __high2half2(numbers));
+    return reinterpret_cast<const uint32_t&>(values);
+  }
+
+  // (bits & mask) | rest, in the one instruction that the compiler does not find when both are constants.
+  __device__ static uint32_t Merge(uint32_t bits, uint32_t mask, uint32_t rest) {
+    uint32_t merged;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(merged) : "r"(bits), "r"(mask), "r"(rest));
+    return merged;
+  }
+};
+
+// Calls `function` with an empty PackedGroup of that layout.
+template <typename Function>
+__device__ void WithLayout(Layout layout, const Function& function) {
+  if (layout == Layout::kAffine4) return function(PackedGroup<Layout::kAffine4>{});
+  if (layout == Layout::kAffine6) return function(PackedGroup<Layout::kAffine6>{});
+  if (layout == Layout::kCentred6) return function(PackedGroup<Layout::kCentred6>{});
+  function(PackedGroup<Layout::kCentred8>{});
 }
 
-void Embed(Stream& stream, const PackedSegments& table, const int32_t* tokens, const int32_t* sampled, float scale,
+// Writes the whole matrix as f16.
+void Dequantise(Stream& stream, const PackedMatrix& weight, void* output);
+
+void Embed(Stream& stream, const PackedMatrix& table, const int32_t* tokens, const int32_t* sampled, float scale,
            Matrix output);
+
+bool SuitsFusedPackedLinear(int rows, int inputs);
+
+// Multiplies f16 rows straight from the packed form. Unless they suit fusion, there is no norm and targets are plain.
+void PackedLinear(Stream& stream, const FusedInput& input, const PackedMatrix& weight, const LinearTargets& targets);
 
 }  // namespace rote::cuda
 

@@ -1,6 +1,8 @@
 #ifndef ROTE_KERNELS_CUDA_OPS_OPS_CUH_
 #define ROTE_KERNELS_CUDA_OPS_OPS_CUH_
 
+#include <variant>
+
 #include "kernels/backend.h"
 #include "kernels/cuda/runtime/stream.cuh"
 
@@ -26,6 +28,12 @@ void PostNorm(Stream& stream, Matrix matrix, const float* bias, NormWeights norm
 
 // In place: adds the bias, which may be null, and normalises each query and key head.
 void HeadNorm(Stream& stream, Matrix qkv, const float* bias, const HeadTransform& transform, HeadShape shape);
+
+// What a fused matmul reads.
+struct FusedInput {
+  Matrix matrix;     // Of the weight's type, or float32 if there is a norm.
+  NormWeights norm;  // An RMSNorm; none if its scale is null.
+};
 
 // Where a QKV projection's results go.
 struct QkvTargets {
@@ -55,6 +63,9 @@ struct PlainTargets {
   const float* bias = nullptr;
   bool add = false;
 };
+
+// What a matmul kernel can do with its sums. QKV needs heads of a multiple of 16, and an MLP an up and a multiple of 8.
+using LinearTargets = std::variant<PlainTargets, QkvTargets, GatedTargets>;
 
 // In place, on a float32 matrix.
 void SoftCap(Stream& stream, Matrix matrix, float cap);

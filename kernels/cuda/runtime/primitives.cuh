@@ -67,10 +67,7 @@ struct Sum {
 
 struct Max {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
-  template <typename Unsigned>
-  __device__ Unsigned operator()(Unsigned a, Unsigned b) const {
-    return a > b ? a : b;
-  }
+  __device__ uint64_t operator()(uint64_t a, uint64_t b) const { return a > b ? a : b; }
 };
 
 // Every lane of each group of kLanes gets its group's result, from a fixed tree.
@@ -99,21 +96,25 @@ __device__ inline uint32_t SharedAddress(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// Starts a 16-byte copy to shared memory. If `wanted` is false it reads nothing and writes zeros. It takes no cache
-// hint, as some versions of CUDA 13 make an illegal instruction of one.
+// Starts a 16-byte copy to shared memory. If `wanted` is false it reads nothing and writes zeros.
 template <bool kReadAgain = false>
-__device__ void CopyAsync16(uint32_t to, const void* from, bool wanted = true) {
+__device__ void CopyAsync16(void* to, const void* from, bool wanted = true) {
+  const uint32_t address = SharedAddress(to);
   const int bytes = wanted ? 16 : 0;
   if constexpr (kReadAgain) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
   } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
   }
 }
 
-template <bool kReadAgain = false>
-__device__ void CopyAsync16(void* to, const void* from, bool wanted = true) {
-  CopyAsync16<kReadAgain>(SharedAddress(to), from, wanted);
+// The same for bytes that will not be read again soon, so they are the first to leave the L2 cache.
+__device__ inline void CopyAsync16Once(void* to, const void* from) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(SharedAddress(to)), "l"(from),
+               "l"(policy)
+               : "memory");
 }
 
 __device__ inline void EndCopyGroup() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -139,32 +140,19 @@ __device__ inline void LoadMatricesTransposed(uint32_t (&out)[4], const void* ro
                : "memory");
 }
 
-// Call it after this thread's writes to shared memory, and before the barrier that hands them to wgmma.
-__device__ inline void PublishToTensorCores() {
-#if __CUDA_ARCH__ == 900
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-}
-
 // sums[16 × 8] += a[16 × 16] · b[16 × 8]. With g = lane / 4 and t = lane % 4, a lane holds columns 2t and 2t + 1 of
-// row g in sums[0..1], and of row g + 8 in sums[2..3]. FP8 operands are twice as deep.
+// row g in sums[0..1], and of row g + 8 in sums[2..3].
 template <typename T>
 __device__ void Mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b_low, uint32_t b_high) {
-#define ROTE_MMA(shape, type)                                                \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+#define ROTE_MMA(type)                                                       \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
   if constexpr (std::is_same_v<T, __half>) {
-    ROTE_MMA("m16n8k16", "f16");
-  } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
-    ROTE_MMA("m16n8k16", "bf16");
+    ROTE_MMA("f16");
   } else {
-#if __CUDA_ARCH__ >= 890 && CUDART_VERSION >= 12040
-    ROTE_MMA("m16n8k32", "e4m3");
-#else
-    __trap();
-#endif
+    ROTE_MMA("bf16");
   }
 #undef ROTE_MMA
 }

@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <cstdlib>
 #include <string>
 
 #include "kernels/cuda/runtime/stream.cuh"
@@ -9,48 +7,6 @@ namespace rote::cuda {
 namespace {
 
 __global__ void VersionProbe() {}
-
-// The architecture that the running kernels were compiled for, as 90 for sm_90.
-int CompiledArchitecture(int device) {
-  cudaFuncAttributes probe{};
-  const cudaError_t status = cudaFuncGetAttributes(&probe, VersionProbe);
-  if (status == cudaSuccess) return probe.ptxVersion;
-  cudaDeviceProp properties{};
-  Check(cudaGetDeviceProperties(&properties, device), "asking the device");
-  const std::string card =
-      std::string(properties.name) + " (sm_" + std::to_string(10 * properties.major + properties.minor) + ")";
-  if (status == cudaErrorNoKernelImageForDevice) {
-    throw SystemError("this rote has no code for the " + card + "; build it on this machine, or pass --device cpu");
-  }
-  if (status == cudaErrorUnsupportedPtxVersion || status == cudaErrorInvalidPtx ||
-      status == cudaErrorJitCompilerNotFound) {
-    throw SystemError("the NVIDIA driver cannot compile rote's code for the " + card + "; update it to CUDA " +
-                      std::to_string(CUDART_VERSION / 1000) + "." + std::to_string(CUDART_VERSION % 1000 / 10) +
-                      ", or pass --device cpu");
-  }
-  Check(status, "loading the kernels");
-  return 0;
-}
-
-Card DescribeCard(int device) {
-  Card card;
-  Check(cudaDeviceGetAttribute(&card.multiprocessors, cudaDevAttrMultiProcessorCount, device), "asking the device");
-  Check(cudaDeviceGetAttribute(&card.max_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
-        "asking the device");
-  int architecture = CompiledArchitecture(device);
-  if (const char* variable = std::getenv("ROTE_CUDA_ARCH"); variable != nullptr && *variable != 0) {
-    const std::string limit = variable;
-    if (limit != "80" && limit != "89" && limit != "100")
-      throw InputError("ROTE_CUDA_ARCH is \"" + limit + "\"; expected 80, 89 or 100");
-    card.limit = "as sm_" + limit;
-    if (architecture == 90 || std::stoi(limit) < architecture) architecture = std::stoi(limit);
-    card.max_shared_bytes = std::min(card.max_shared_bytes, (limit == "80" ? 163 : limit == "89" ? 99 : 227) << 10);
-  }
-  card.is_hopper = architecture == 90;
-  card.starts_early = architecture >= 90 && CUDART_VERSION >= 12030;  // Earlier graphs cannot record it.
-  card.has_fp8 = card.is_hopper || (architecture >= 89 && CUDART_VERSION >= 12040);
-  return card;
-}
 
 }  // namespace
 
@@ -66,7 +22,12 @@ Stream::Stream(int device) : device_(device) {
   cudaStream_t stream = nullptr;
   Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
   handle_.reset(stream);
-  card_ = DescribeCard(device);
+  Check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device), "asking the device");
+  Check(cudaDeviceGetAttribute(&max_shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+        "asking the device");
+  cudaFuncAttributes probe{};
+  Check(cudaFuncGetAttributes(&probe, VersionProbe), "loading the kernels");
+  is_hopper_ = probe.ptxVersion == 90;
 }
 
 void Stream::LaunchErased(const void* kernel, const LaunchShape& shape, void** arguments) {
@@ -74,7 +35,7 @@ void Stream::LaunchErased(const void* kernel, const LaunchShape& shape, void** a
     cudaFuncAttributes attributes{};
     Check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               card_.max_shared_bytes - static_cast<int>(attributes.sharedSizeBytes)),
+                               max_shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes)),
           "configuring a kernel");
     // Kernels can share a multiprocessor only if they divide its cache alike.
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
@@ -87,7 +48,7 @@ void Stream::LaunchErased(const void* kernel, const LaunchShape& shape, void** a
                                   .dynamicSmemBytes = shape.shared_bytes,
                                   .stream = handle(),
                                   .attrs = &start_early,
-                                  .numAttrs = card_.starts_early && !fenced_ ? 1U : 0U};
+                                  .numAttrs = is_hopper_ && !fenced_ ? 1U : 0U};
   fenced_ = false;
   Check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
 }

@@ -1,0 +1,59 @@
+#ifndef ROTE_KERNELS_CUDA_LINEAR_BULK_COPY_CUH_
+#define ROTE_KERNELS_CUDA_LINEAR_BULK_COPY_CUH_
+
+#include "kernels/cuda/runtime/primitives.cuh"
+
+// TMA, Hopper's bulk copy engine, and the mbarriers that it signals. Kernels that use these are launched on Hopper
+// only.
+#if __CUDA_ARCH__ >= 900
+#define ROTE_HOPPER_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define ROTE_HOPPER_ASM(...) __trap()
+#endif
+
+namespace rote::cuda {
+
+// Lives in shared memory. A phase ends when all arrivals, and all the bytes that they announced, have come.
+class PhaseBarrier {
+ public:
+  // Synchronise the threads that use it afterwards.
+  __device__ void Init(int arrivals) {
+    ROTE_HOPPER_ASM("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(address()),
+                    "r"(arrivals) : "memory");
+  }
+
+  __device__ void Arrive() { ROTE_HOPPER_ASM("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+
+  __device__ void ArriveExpecting(int bytes) {
+    ROTE_HOPPER_ASM("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+
+  // Waits for the end of phase number `phase`, which must be the current one or the one before.
+  __device__ void Wait(int phase) {
+    uint32_t done = 0;
+    while (done == 0) {
+      ROTE_HOPPER_ASM(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" : "=r"(
+              done) : "r"(address()),
+          "r"(phase & 1) : "memory");
+    }
+  }
+
+  __device__ uint32_t address() const { return SharedAddress(&state_); }
+
+ private:
+  uint64_t state_;
+};
+
+// Copies a multiple of 16 bytes that will not be read again soon, so they are the first to leave the L2 cache.
+__device__ inline void BulkCopyOnce(void* to, const void* from, int bytes, PhaseBarrier& barrier) {
+  ROTE_HOPPER_ASM(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], policy; "
+      "}" ::"r"(SharedAddress(to)),
+      "l"(from), "r"(bytes), "r"(barrier.address()) : "memory");
+}
+
+}  // namespace rote::cuda
+
+#endif  // ROTE_KERNELS_CUDA_LINEAR_BULK_COPY_CUH_
