@@ -63,6 +63,13 @@ std::vector<std::unique_ptr<CacheGroup>> CacheGroups(const LoadedModel& loaded, 
   return groups;
 }
 
+std::unique_ptr<StateGroup> States(const LoadedModel& loaded, const CacheSize& size) {
+  constexpr int kSnapshotsAlwaysKept = 4;
+  if (size.states == 0) return nullptr;
+  return std::make_unique<StateGroup>(
+      PagePool(size.states, loaded.backend().Info().kind == "cpu", kSnapshotsAlwaysKept));
+}
+
 int64_t PoolRequests(Backend& backend) { return backend.pool().counters().hits + backend.pool().counters().misses; }
 
 }  // namespace
@@ -84,7 +91,8 @@ Engine::Engine(LoadedModel& loaded, const EngineOptions& options, const JobSize&
       limits_(StepLimits(loaded, options, job)),
       executor_(loaded, WithWholeSpans(limits_, loaded.model()), job.longest_request,
                 CacheNeedsOf(WithWholeSpans(limits_, loaded.model()), options, job), options.general_attention),
-      scheduler_(limits_, CacheGroups(loaded, cache(), LongestPiece(WithWholeSpans(limits_, loaded.model())))) {}
+      scheduler_(limits_, CacheGroups(loaded, cache(), LongestPiece(WithWholeSpans(limits_, loaded.model()))),
+                 States(loaded, cache())) {}
 
 SequenceId Engine::Submit(const Request& request, Listener listener) {
   if (request.continuation.empty()) {

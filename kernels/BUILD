@@ -38,6 +38,7 @@ cc_library(
         "backend.h",
         "buffer_pool.h",
         "conv_shape.h",
+        "delta_net.h",
         "sampling.h",
         "step.h",
     ],

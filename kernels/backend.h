@@ -10,6 +10,7 @@
 
 #include "kernels/buffer_pool.h"
 #include "kernels/conv_shape.h"
+#include "kernels/delta_net.h"
 #include "kernels/sampling.h"
 #include "kernels/step.h"
 #include "kernels/tensor.h"
@@ -68,6 +69,41 @@ struct AttentionSettings {
   float soft_cap = 0;  // If not 0, a scaled score s becomes soft_cap · tanh(s / soft_cap).
 };
 
+struct DeltaNet {
+  DeltaShape shape;
+  const Weight* projection = nullptr;  // To the convolution's channels, and then z.
+  const Weight* rates = nullptr;       // To b, and then a, for each value head. The strength is sigmoid(b).
+  const float* taps = nullptr;         // [kConvolutionTaps, channels], the oldest token's first.
+  const float* decay_rates = nullptr;  // [value heads]. The decay is exp(rate · softplus(a + step bias)).
+  const float* step_bias = nullptr;    // [value heads]
+  NormWeights norm;                    // Of each value head.
+};
+
+struct Mlp {
+  Linear gate_up;
+  Linear down;
+};
+
+struct ExpertShape {
+  static constexpr int kRowMultiple = 16;  // Of an expert's matrices, so that no tile holds rows of two experts.
+
+  int count = 0;
+  int chosen = 0;  // By each token.
+  int width = 0;
+
+  bool operator==(const ExpertShape&) const = default;
+};
+
+// A token chooses the experts with the highest softmax of the router's outputs, the lowest of any that tie.
+struct Experts {
+  ExpertShape shape;
+  bool renormalises = false;  // The chosen experts' weights are scaled to add up to 1.
+  Activation activation = Activation::kSilu;
+  const Weight* router = nullptr;  // With a shared expert it has one more output, whose sigmoid is that one's weight.
+  Mlp routed;                      // Each expert's matrix in turn, without biases.
+  Mlp shared;                      // Null if there is none.
+};
+
 struct Convolution {
   ConvShape shape;
   DType dtype = DType::kF32;    // Of the input and the output. The filters were prepared for ActivationType(dtype).
@@ -90,6 +126,9 @@ struct WorkLimits {
   int ffn = 0;
   int vocab = 0;
   HeadShape heads;
+  bool gates_heads = false;
+  DeltaShape delta_net = {};       // Zeros if it has none.
+  ExpertShape experts = {};        // Likewise. With experts, `ffn` is the shared one's width.
   bool quantised = false;          // Whether any weight is.
   bool general_attention = false;  // Takes the general attention path even where a fused kernel exists.
 
@@ -144,13 +183,18 @@ class Backend {
                      Residual& residual) = 0;
 
   // Projects the normalised residual to queries, keys and values (in that order in the weight), transforms the first
-  // two, and stores the last two in the cache. `queries` is [rows, heads · head_dim].
+  // two, and stores the last two in the cache. `queries` is [rows, heads · head_dim], or twice as wide if the weight
+  // ends with a gate for each of attention's outputs, which then follow the queries.
   virtual void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, const HeadTransform& transform,
                                 const StepView& step, const PagedKv& kv, Matrix queries) = 0;
 
-  // Query head h reads KV head h / group. `output` has the shape of `queries`.
+  // Query head h reads KV head h / group. `output` is [rows, heads · head_dim], times the sigmoid of any gates.
   virtual void PagedAttention(Matrix queries, const PagedKv& kv, AttentionSettings settings, const StepView& step,
                               Matrix output) = 0;
+
+  // Takes the normalised residual through each run's state. `output` is [rows, value heads · value_dim].
+  virtual void NormDeltaNet(Residual& residual, NormWeights norm, const DeltaNet& net, const LayerStates& states,
+                            Matrix output) = 0;
 
   // residual += input Wᵀ + bias, which is normalised first if there is a `post_norm`.
   virtual void LinearAdd(Matrix input, Linear linear, NormWeights post_norm, Residual& residual) = 0;
@@ -159,6 +203,9 @@ class Backend {
   // weight with only as many outputs as `output` has no up.
   virtual void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Activation activation,
                                Matrix output) = 0;
+
+  // residual += the weighted sum of the experts' outputs for the normalised residual.
+  virtual void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts) = 0;
 
   // Row i of `output` (float32) projects the normalised residual row picked_rows[i] (row i if that is null), under a
   // soft cap unless that is 0. A weight that is n times as wide as the residual takes n picked rows, joined, for each

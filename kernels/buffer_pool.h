@@ -78,6 +78,10 @@ class BufferPool {
   PoolCounters counters_;
 };
 
+inline void Grow(BufferPool& pool, Buffer& buffer, size_t bytes) {
+  if (buffer.bytes() < bytes) buffer = pool.Acquire(bytes);
+}
+
 }  // namespace rote
 
 #endif  // ROTE_KERNELS_BUFFER_POOL_H_

@@ -30,6 +30,20 @@ struct RowRange {
   int32_t count = 0;
 };
 
+// Where the recurrent state of a sequence is before a step, and where it is to be after. They may be one slot.
+struct StateSlots {
+  static constexpr int32_t kNone = -1;  // A sequence starts from zeros.
+
+  int32_t from = kNone;
+  int32_t to = kNone;
+};
+
+// No run of a step writes a slot that another reads. Those that only pad a step have no rows.
+struct StateRun {
+  RowRange rows;
+  StateSlots slots;
+};
+
 // Rows [0, generated_rows) are generated tokens or padding, and the rest are prompt tokens. A back end may use a
 // different arithmetic for each role.
 struct StepView {

@@ -25,16 +25,22 @@ std::vector<float> CosSin(const RopeSpec& rope, int first, int end) {
   return cos_sin;
 }
 
+int QueryAndGateWidth(const AttentionSpec& attention) {
+  return (attention.output_gate ? 2 : 1) * attention.heads.query_width();
+}
+
 }  // namespace
 
-size_t KvBytesPerToken(const ModelSpec& spec, DType activations) { return KvBytesOfSequence(spec, activations, 1); }
+size_t KvBytesPerToken(const ModelSpec& spec, DType activations) {
+  return KvBytesOfSequence(spec, activations, 1) - KvBytesOfSequence(spec, activations, 0);
+}
 
 size_t KvBytesOfSequence(const ModelSpec& spec, DType activations, int length) {
   size_t elements = 0;
   for (const auto [window, per_token] : spec.cache_groups) {
     elements += per_token * (window > 0 ? std::min(window, length) : length);
   }
-  return SizeOf(activations) * elements;
+  return SizeOf(activations) * elements + sizeof(float) * spec.state_floats;
 }
 
 Decoder::Decoder(const ModelSpec& spec, const DecoderWeights& weights, Backend& backend, DType activations,
@@ -49,15 +55,17 @@ Decoder::Decoder(const ModelSpec& spec, const DecoderWeights& weights, Backend& 
     rope_tables_.push_back(pool.Acquire(sizeof(float) * rope_rows_ * rope.head_dim));
   }
   int query_width = 0;
+  int mixed_width = 0;
   int mlp_width = 0;
   for (const LayerSpec& layer : spec.layers) {
-    query_width = std::max(query_width, layer.attention.heads.query_width());
+    query_width = std::max(query_width, QueryAndGateWidth(layer.attention));
+    mixed_width = std::max(mixed_width, layer.mixed_width());
     mlp_width = std::max(mlp_width, layer.mlp.width);
   }
   const size_t rows = RoundUp(max_rows, kRowTile);
   residual_ = pool.Acquire(sizeof(float) * rows * spec.hidden);
   queries_ = pool.Acquire(SizeOf(activations) * rows * query_width);
-  attended_ = pool.Acquire(SizeOf(activations) * rows * query_width);
+  mixed_ = pool.Acquire(SizeOf(activations) * rows * mixed_width);
   gated_ = pool.Acquire(SizeOf(activations) * rows * mlp_width);
 }
 
@@ -68,13 +76,16 @@ std::vector<WorkLimits> Decoder::Limits(WorkLimits step) const {
   std::vector<WorkLimits> kinds;
   for (const LayerSpec& layer : spec_->layers) {
     step.heads = layer.attention.heads;
+    step.gates_heads = layer.attention.output_gate;
+    step.delta_net = layer.delta_net.value_or(DeltaShape{});
     step.ffn = layer.mlp.width;
+    step.experts = layer.experts.value_or(ExpertShape{});
     if (std::ranges::count(kinds, step) == 0) kinds.push_back(step);
   }
   return kinds;
 }
 
-void Decoder::AllocateKv(std::span<const int> pages) {
+void Decoder::AllocateCache(std::span<const int> pages, int states) {
   const size_t element_bytes = SizeOf(activations_) * kPageTokens;  // Of one element of each token in a page.
   std::vector<std::byte*> unused;
   for (size_t group = 0; group < pages.size(); ++group) {
@@ -82,7 +93,15 @@ void Decoder::AllocateKv(std::span<const int> pages) {
         backend_->pool().Acquire(element_bytes * spec_->cache_groups[group].elements_per_token * pages[group]));
     unused.push_back(kv_pages_.back().data<std::byte>());
   }
+  if (states > 0) states_ = backend_->pool().Acquire(sizeof(float) * spec_->state_floats * states);
+  auto* state = states_.data<float>();
   for (const LayerSpec& layer : spec_->layers) {
+    layer_states_.push_back(state);
+    if (layer.delta_net) {
+      state += layer.delta_net->state_floats();
+      layer_kv_.emplace_back();
+      continue;
+    }
     const AttentionSpec& attention = layer.attention;
     const size_t key_bytes = element_bytes * attention.heads.kv_width() * pages[attention.cache_group];
     std::byte*& keys = unused[attention.cache_group];
@@ -104,17 +123,17 @@ void Decoder::PreparePositions(int count) {
   prepared_positions_ = end;
 }
 
-// After the last attention only picked rows matter. If that leaves much less work, this moves them to the front and
+// After the last mixer only picked rows matter. If that leaves much less work, this moves them to the front and
 // drops the others. Rows keep their order, so generated ones stay first.
-bool Decoder::KeepPickedRows(std::span<const int32_t> picked, Residual& residual, Matrix& attended) {
+bool Decoder::KeepPickedRows(std::span<const int32_t> picked, Residual& residual, Matrix& mixed) {
   constexpr int kRowsWorthOneMove = 16;
   const int count = static_cast<int>(picked.size());
   int in_place = 0;
   while (in_place < count && picked[in_place] == in_place) ++in_place;
-  if (count == 0 || (count - in_place) * kRowsWorthOneMove >= attended.rows - count) return false;
+  if (count == 0 || (count - in_place) * kRowsWorthOneMove >= mixed.rows - count) return false;
 
   Require(residual.addend == nullptr, "a norm has taken in the last sum");
-  for (Matrix* matrix : {&residual.stream, &attended}) {
+  for (Matrix* matrix : {&residual.stream, &mixed}) {
     const size_t row_bytes = SizeOf(matrix->dtype) * matrix->cols;
     auto* rows = static_cast<std::byte*>(matrix->data);
     for (int row = in_place; row < count; ++row) {
@@ -127,36 +146,49 @@ bool Decoder::KeepPickedRows(std::span<const int32_t> picked, Residual& residual
   return true;
 }
 
+bool Decoder::Mix(size_t layer, const DecoderStep& step, bool only_stores, Residual& residual, Matrix mixed) {
+  const LayerWeights& weights = weights_->layers[layer];
+  if (spec_->layers[layer].delta_net) {
+    const LayerStates states = {layer_states_[layer], spec_->state_floats, step.state_runs};
+    backend_->NormDeltaNet(residual, weights.mixer_norm, weights.delta_net, states, mixed);
+    return !only_stores;
+  }
+  const AttentionSpec& attention = spec_->layers[layer].attention;
+  StepView view = step.view;
+  view.pages = step.pages[attention.cache_group];
+  const float* cos_sin = attention.rope ? rope_tables_[*attention.rope].data<float>() : nullptr;
+  const Matrix queries{queries_.data(), activations_, mixed.rows, QueryAndGateWidth(attention)};
+  backend_->NormQkvRopeStore(residual, weights.mixer_norm, weights.qkv, {cos_sin, weights.query_norm, weights.key_norm},
+                             view, layer_kv_[layer], queries);
+  if (only_stores) return false;
+  backend_->PagedAttention(queries, layer_kv_[layer], attention.scores, view, mixed);
+  return true;
+}
+
+void Decoder::FeedForward(size_t layer, Residual& residual) {
+  const LayerWeights& weights = weights_->layers[layer];
+  if (spec_->layers[layer].experts) return backend_->NormExpertsAdd(residual, weights.mlp_norm, weights.experts);
+  const MlpSpec& mlp = spec_->layers[layer].mlp;
+  const Matrix gated{gated_.data(), activations_, residual.stream.rows, mlp.width};
+  backend_->NormGatedLinear(residual, weights.mlp_norm, weights.mlp.gate_up, mlp.activation, gated);
+  backend_->LinearAdd(gated, weights.mlp.down, weights.mlp_post_norm, residual);
+}
+
 void Decoder::Forward(const DecoderStep& step) {
   const int rows = step.view.row_count();
   Residual residual{.stream = {residual_.data(), DType::kF32, rows, spec_->hidden},
                     .generated_rows = step.view.generated_rows};
-  StepView view = step.view;
   const int32_t* picked_rows = step.picked_rows;
 
   backend_->Embed(*weights_->embedding, step.tokens, step.sampled, spec_->embedding_scale, residual);
   if (step.replace_embeddings) step.replace_embeddings(residual.stream);
-  for (size_t index = 0; index < spec_->layers.size(); ++index) {
-    const AttentionSpec& attention = spec_->layers[index].attention;
-    const MlpSpec& mlp = spec_->layers[index].mlp;
-    const LayerWeights& layer = weights_->layers[index];
-    const PagedKv& kv = layer_kv_[index];
-    const bool is_last = index + 1 == spec_->layers.size();
-    view.pages = step.pages[attention.cache_group];
-
-    const float* cos_sin = attention.rope ? rope_tables_[*attention.rope].data<float>() : nullptr;
-    const Matrix queries{queries_.data(), activations_, rows, attention.heads.query_width()};
-    Matrix attended{attended_.data(), activations_, rows, queries.cols};
-    backend_->NormQkvRopeStore(residual, layer.attention_norm, layer.qkv, {cos_sin, layer.query_norm, layer.key_norm},
-                               view, kv, queries);
-    if (is_last && step.logits.rows == 0) return;
-    backend_->PagedAttention(queries, kv, attention.scores, view, attended);
-    if (is_last && KeepPickedRows(step.host_picked_rows, residual, attended)) picked_rows = nullptr;
-    backend_->LinearAdd(attended, layer.attention_output, layer.attention_post_norm, residual);
-
-    const Matrix gated{gated_.data(), activations_, attended.rows, mlp.width};
-    backend_->NormGatedLinear(residual, layer.mlp_norm, layer.gate_up, mlp.activation, gated);
-    backend_->LinearAdd(gated, layer.down, layer.mlp_post_norm, residual);
+  for (size_t layer = 0; layer < spec_->layers.size(); ++layer) {
+    const bool is_last = layer + 1 == spec_->layers.size();
+    Matrix mixed{mixed_.data(), activations_, rows, spec_->layers[layer].mixed_width()};
+    if (!Mix(layer, step, /*only_stores=*/is_last && step.logits.rows == 0, residual, mixed)) return;
+    if (is_last && KeepPickedRows(step.host_picked_rows, residual, mixed)) picked_rows = nullptr;
+    backend_->LinearAdd(mixed, weights_->layers[layer].mixer_output, weights_->layers[layer].mixer_post_norm, residual);
+    FeedForward(layer, residual);
   }
   backend_->NormProject(residual, picked_rows, weights_->final_norm, *weights_->head, spec_->logit_soft_cap,
                         step.logits);

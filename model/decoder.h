@@ -15,8 +15,9 @@ namespace rote {
 struct DecoderStep {
   StepView view;                          // Less its pages.
   std::span<const int32_t* const> pages;  // StepView::pages for each cache group.
-  const int32_t* tokens = nullptr;        // One per row, as Backend::Embed reads them.
-  const int32_t* sampled = nullptr;       // The last step's tokens.
+  std::span<const StateRun> state_runs;
+  const int32_t* tokens = nullptr;   // One per row, as Backend::Embed reads them.
+  const int32_t* sampled = nullptr;  // The last step's tokens.
   const int32_t* picked_rows = nullptr;
   std::span<const int32_t> host_picked_rows;              // The same, rising. Empty in a step that a graph replays.
   Matrix logits;                                          // One row per picked row; there may be none.
@@ -25,7 +26,8 @@ struct DecoderStep {
 
 // What a token takes while every layer holds it.
 size_t KvBytesPerToken(const ModelSpec& spec, DType activations);
-// What a sequence of this length takes, once sliding layers have let go of all beyond their windows.
+// What a sequence of this length takes, once sliding layers have let go of all beyond their windows, with its
+// recurrent state.
 size_t KvBytesOfSequence(const ModelSpec& spec, DType activations, int length);
 
 // A decoder-only transformer with its activations and KV pages: the one layer loop for every device and batch shape.
@@ -38,8 +40,8 @@ class Decoder {
   // For Backend::Reserve: `step` with the sizes of each kind of layer.
   [[nodiscard]] std::vector<WorkLimits> Limits(WorkLimits step) const;
 
-  // Takes a number of pages for each cache group.
-  void AllocateKv(std::span<const int> pages);
+  // Takes a number of pages for each cache group, and slots for recurrent states.
+  void AllocateCache(std::span<const int> pages, int states);
 
   // Extends the RoPE tables to `count` rows. They grow with use, because a whole long context takes a while to compute.
   // LongRoPE's table has the rows for short sequences first.
@@ -48,7 +50,10 @@ class Decoder {
   void Forward(const DecoderStep& step);
 
  private:
-  bool KeepPickedRows(std::span<const int32_t> picked, Residual& residual, Matrix& attended);
+  // False if it stopped once the cache was written.
+  bool Mix(size_t layer, const DecoderStep& step, bool only_stores, Residual& residual, Matrix mixed);
+  void FeedForward(size_t layer, Residual& residual);
+  bool KeepPickedRows(std::span<const int32_t> picked, Residual& residual, Matrix& mixed);
 
   const ModelSpec* spec_;
   const DecoderWeights* weights_;
@@ -59,10 +64,12 @@ class Decoder {
   std::vector<Buffer> rope_tables_;
   Buffer residual_;
   Buffer queries_;
-  Buffer attended_;
+  Buffer mixed_;
   Buffer gated_;
   std::vector<Buffer> kv_pages_;  // By cache group.
+  Buffer states_;                 // [slots, ModelSpec::state_floats]
   std::vector<PagedKv> layer_kv_;
+  std::vector<float*> layer_states_;
 };
 
 }  // namespace rote

@@ -27,6 +27,7 @@ struct AttentionSpec {
   AttentionSettings scores;
   std::optional<int> rope = 0;  // An index into ModelSpec::ropes, unless the layer has no rotation.
   bool head_norms = false;      // On each query and key head.
+  bool output_gate = false;     // Each head's rows in the query weight are followed by as many for its gate.
   bool qkv_bias = false;
   bool output_bias = false;
   int cache_group = 0;  // An index into ModelSpec::cache_groups.
@@ -40,14 +41,51 @@ struct MlpSpec {
 
 struct LayerSpec {
   AttentionSpec attention;
+  std::optional<DeltaShape> delta_net = {};  // In place of attention.
   MlpSpec mlp;
+  std::optional<ExpertShape> experts = {};  // Then the MLP is the shared expert, or has no width.
+  bool renormalises_experts = true;
   bool post_norms = false;  // On what attention and the MLP add to the residual.
+
+  // Of the mixer's output.
+  [[nodiscard]] int mixed_width() const { return delta_net ? delta_net->value_width() : attention.heads.query_width(); }
 };
 
 // The layers that keep the same tokens, and so share their page numbers.
 struct CacheGroupSpec {
   int window = 0;                  // 0: they keep every token.
   int64_t elements_per_token = 0;  // Keys and values, over those layers.
+};
+
+// The names of a DeltaNet's tensors, as in TensorNames. GGUF files may join each of the first two pairs.
+struct DeltaNames {
+  std::string channels = "linear_attn.in_proj_qkv";
+  std::string gate = "linear_attn.in_proj_z";
+  std::string channels_and_gate = {};
+  std::string strength = "linear_attn.in_proj_b";
+  std::string step = "linear_attn.in_proj_a";
+  std::string strength_and_step = {};
+  std::string taps = "linear_attn.conv1d";
+  std::string norm = "linear_attn.norm";
+  std::string output = "linear_attn.out_proj";
+  // Whole names:
+  std::string decay_rates = "linear_attn.A_log";
+  std::string step_bias = "linear_attn.dt_bias";
+};
+
+// Likewise. Each expert has its own tensors, under `each` and its index, or all are stacked in a few.
+struct ExpertNames {
+  std::string router = "mlp.gate";
+  std::string shared_router = "mlp.shared_expert_gate";
+  std::string shared_gate = "mlp.shared_expert.gate_proj";
+  std::string shared_up = "mlp.shared_expert.up_proj";
+  std::string shared_down = "mlp.shared_expert.down_proj";
+  std::string each = "mlp.experts.";
+  // Whole names:
+  std::string gates = {};
+  std::string ups = {};
+  std::string gate_ups = "mlp.experts.gate_up_proj";
+  std::string downs = "mlp.experts.down_proj";
 };
 
 // Tensor names, less ".weight" or ".bias". A layer's are `layer_prefix`, its index, a dot and the name.
@@ -71,6 +109,8 @@ struct TensorNames {
   std::string gate_up = "mlp.gate_up_proj";
   std::string down = "mlp.down_proj";
   std::string mlp_post_norm = "post_feedforward_layernorm";
+  DeltaNames delta_net = {};
+  ExpertNames experts = {};
 };
 
 // All that the layer loop needs to know of a model. A family is a function from a config to this.
@@ -87,6 +127,7 @@ struct ModelSpec {
   std::vector<LayerSpec> layers;
   std::vector<RopeSpec> ropes;  // Only a lone one may be LongRoPE.
   std::vector<CacheGroupSpec> cache_groups;
+  int64_t state_floats = 0;  // Of one sequence, over the recurrent layers.
 
   // How the files store the weights.
   TensorNames names;
@@ -94,6 +135,8 @@ struct ModelSpec {
   bool fused_gate_up = false;
   bool norm_adds_one = false;          // A norm's scale is 1 + its stored weight.
   bool rope_pairs_neighbours = false;  // Rows 2i and 2i + 1 of a query or key head rotate together.
+  bool stores_log_rates = true;        // A DeltaNet's decay rate is -exp(what is stored).
+  int draft_layers = 0;                // Stored after the others, and not run.
 };
 
 }  // namespace rote

@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "engine/schedule/paged_group.h"
+#include "engine/schedule/state_group.h"
 #include "kernels/error.h"
 
 namespace rote {
@@ -26,6 +27,15 @@ CacheSize WithPages(int pages, const LoadedModel& loaded, const CacheNeeds& need
   return size;
 }
 
+// They take at most half the room. With fewer than it wants, the scheduler runs fewer sequences at once.
+int CountStates(size_t state_bytes, int sequences, size_t room) {
+  constexpr size_t kIdleSnapshots = 4;
+  if (state_bytes == 0) return 0;
+  // A sequence that is trying labels holds two.
+  const size_t wanted = 2 * static_cast<size_t>(sequences) + kIdleSnapshots;
+  return static_cast<int>(std::clamp<size_t>(room / 2 / state_bytes, StateGroup::kFewestSlots, wanted));
+}
+
 }  // namespace
 
 CacheSize SizeCache(const LoadedModel& loaded, const CacheNeeds& needs) {
@@ -33,6 +43,14 @@ CacheSize SizeCache(const LoadedModel& loaded, const CacheNeeds& needs) {
   // The rest is for the back end's libraries and graphs or, on the CPU, for the weights' page cache.
   size_t room = device.free_bytes / 10 * 9;
   if (device.kind == "cpu") room = std::min(room, device.total_bytes - loaded.model().weights.bytes_on_cpu) / 2;
+
+  const size_t state_bytes = sizeof(float) * loaded.model().spec.state_floats;
+  const int states = CountStates(state_bytes, needs.sequences, room);
+  if (states * state_bytes > device.free_bytes) {
+    throw OutOfMemoryError(fmt::format("the recurrent states need {}, and the device has {} free beside the model",
+                                       FormatBytes(states * state_bytes), FormatBytes(device.free_bytes)));
+  }
+  room -= std::min(room, states * state_bytes);
 
   const auto wanted = CeilDiv<int64_t>(needs.tokens, kPageTokens);
   int pages = static_cast<int>(std::min<int64_t>(wanted, kMostPages));
@@ -48,6 +66,8 @@ CacheSize SizeCache(const LoadedModel& loaded, const CacheNeeds& needs) {
                                        refused * kPageTokens, FormatBytes(size.bytes / pages * refused),
                                        FormatBytes(device.free_bytes)));
   }
+  size.states = states;
+  size.bytes += states * state_bytes;
   return size;
 }
 

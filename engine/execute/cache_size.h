@@ -18,10 +18,11 @@ struct CacheNeeds {
 struct CacheSize {
   int tokens = 0;
   std::vector<int> pages;  // By cache group. A window group gets no more than the sequences' windows can use.
+  int states = 0;          // Slots for recurrent states.
   size_t bytes = 0;
 };
 
-// Sizes the KV cache from what the device has free now. Throws OutOfMemoryError.
+// Sizes the KV cache and the recurrent states from what the device has free now. Throws OutOfMemoryError.
 CacheSize SizeCache(const LoadedModel& loaded, const CacheNeeds& needs);
 
 }  // namespace rote

@@ -25,7 +25,7 @@ Executor::Executor(LoadedModel& loaded, const SchedulerLimits& steps, int sequen
   if (loaded.vision() != nullptr) stacks.push_back(loaded.vision()->Limits(general_attention));
   loaded.backend().Reserve(stacks);
   cache_ = SizeCache(loaded, cache);
-  decoder_.AllocateKv(cache_.pages);
+  decoder_.AllocateCache(cache_.pages, cache_.states);
 }
 
 // Decode steps are padded to a few sizes, so that few graphs serve every batch. A full batch is not padded.

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "kernels/error.h"
 
 namespace rote {
@@ -18,6 +20,14 @@ void RefuseIfTooLarge(const Model& model, const DeviceInfo& device) {
                                      on_cpu ? " of memory" : " free"));
 }
 
+void RefuseIfOnlyForCpu(const ModelSpec& spec, const DeviceInfo& device) {
+  const auto needs_cpu = [](const LayerSpec& layer) {
+    return layer.delta_net || layer.experts || layer.attention.output_gate;
+  };
+  if (device.kind == "cpu" || std::ranges::none_of(spec.layers, needs_cpu)) return;
+  throw ModelError(fmt::format("rote runs {} models only on the CPU; pass --device cpu", spec.family));
+}
+
 }  // namespace
 
 LoadedModel::LoadedModel(const Model& model, Backend& backend, bool expects_constraints)
@@ -28,6 +38,7 @@ LoadedModel::LoadedModel(const Model& model, Backend& backend, bool expects_cons
           std::async(expects_constraints && model.tokenizer != nullptr ? std::launch::async : std::launch::deferred,
                      [&model] { return TokenIndex(model); })),
       store_(*model.checkpoint, &backend, activations_, model.quantisation) {
+  RefuseIfOnlyForCpu(model.spec, backend.Info());
   RefuseIfTooLarge(model, backend.Info());
   decoder_weights_ = LoadDecoderWeights(model.spec, store_);
   if (model.connector != nullptr) {

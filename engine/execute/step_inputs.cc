@@ -9,7 +9,8 @@ namespace rote {
 StepInputs::StepInputs(LoadedModel& loaded, int rows, int sequences, int sequence_length) : loaded_(&loaded) {
   BufferPool& pool = loaded.backend().pool();
   const size_t table_bytes = sizeof(int32_t) * sequences * CeilDiv(sequence_length, kPageTokens);
-  inputs_ = pool.Acquire(rows * (sizeof(TokenRow) + 2 * sizeof(int32_t)) + sequences * sizeof(RowRange) + table_bytes);
+  inputs_ = pool.Acquire(rows * (sizeof(TokenRow) + sizeof(StateRun) + 2 * sizeof(int32_t)) +
+                         sequences * sizeof(RowRange) + table_bytes);
   later_page_tables_.resize(loaded.model().spec.cache_groups.size() - 1);
   for (Buffer& tables : later_page_tables_) tables = pool.Acquire(table_bytes);
 }
@@ -18,11 +19,14 @@ void StepInputs::Describe(const StepPlan& plan, const TileFinder& tiles_of) {
   rows_.clear();
   picked_rows_.clear();
   prompt_chunks_.clear();
+  state_runs_.clear();
   feature_rows_.clear();
   tokens_ = plan.tokens;
   for (const StepPiece& piece : plan.pieces) {
     const bool is_prompt = piece.role == Role::kPrompt;
-    if (is_prompt) prompt_chunks_.push_back({.first = static_cast<int32_t>(rows_.size()), .count = piece.count});
+    const RowRange range = {.first = rows(), .count = piece.count};
+    if (is_prompt) prompt_chunks_.push_back(range);
+    if (piece.state.to != StateSlots::kNone) state_runs_.push_back({range, piece.state});
     const int end = piece.first_position + piece.count;
     for (int position = piece.first_position; position < end; ++position) {
       if (position >= end - piece.sampled) picked_rows_.push_back(static_cast<int32_t>(rows_.size()));
@@ -61,6 +65,7 @@ void StepInputs::PadTo(int rows) {
   rows_.resize(rows);
   tokens_.resize(rows);
   picked_rows_.resize(rows);
+  if (!state_runs_.empty()) state_runs_.resize(rows);
 }
 
 DecoderStep StepInputs::Upload(const StepPlan& plan) {
@@ -72,6 +77,7 @@ DecoderStep StepInputs::Upload(const StepPlan& plan) {
   step.view.host_prompt_chunks = prompt_chunks_;
   step.view.rows = packer.Add<TokenRow>(rows_);
   step.view.prompt_chunks = packer.Add<RowRange>(prompt_chunks_);
+  step.state_runs = {packer.Add<StateRun>(state_runs_), state_runs_.size()};
   step.tokens = packer.Add<int32_t>(tokens_);
   step.picked_rows = packer.Add<int32_t>(picked_rows_);
   page_tables_ = {packer.Add<int32_t>(plan.pages.front())};

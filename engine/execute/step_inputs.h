@@ -38,6 +38,7 @@ class StepInputs {
   std::vector<int32_t> tokens_;
   std::vector<int32_t> picked_rows_;
   std::vector<RowRange> prompt_chunks_;
+  std::vector<StateRun> state_runs_;
   std::vector<FeatureRows> feature_rows_;
   std::vector<const int32_t*> page_tables_;  // By cache group, in the back end's memory.
   std::vector<std::byte> packed_;

@@ -11,12 +11,11 @@ namespace rote {
 
 // What one sequence has of one group's memory.
 struct Holding {
-  std::vector<int32_t> slots;  // Its page table.
-  int first = 0;               // Those before it were given back, and are 0.
+  std::vector<int32_t> slots;  // In a paged group, its page table.
+  int first = 0;               // There, the pages before it were given back, and are 0.
 };
 
-// The memory of the layers that remember a sequence in the same way. The scheduler knows a group only by this, so a
-// group of recurrent states fits too: it would hold one slot, publish snapshots, and resume or rewind where it has one.
+// The memory of the layers that remember a sequence in the same way.
 //
 // Lengths count tokens. `computed` is how many the group has, or will have after the steps already scheduled.
 class CacheGroup {
@@ -32,16 +31,17 @@ class CacheGroup {
   virtual bool Grow(Holding& holding, int computed, int length) = 0;
   // Gives back what no later token can see. Call it only between steps.
   virtual void Trim(Holding& holding, int computed) = 0;
-  // Forgets the tokens from `length` on. False if it cannot, and then the sequence must be computed again.
-  virtual bool Rewind(Holding& holding, int length) = 0;
+  // Forgets the tokens from `length` on, and more if it must. Returns how many are left; with 0, Release comes next.
+  virtual int Rewind(Holding& holding, int length) = 0;
   virtual void Release(Holding& holding) = 0;
 
   // Offers later sequences what this one has for `prefixes`, of which those before `first` were offered before.
   virtual void Publish(const Holding& holding, std::span<const Prefix> prefixes, int first) = 0;
   // The highest count of these prefixes after which a sequence can go on from what the group has cached.
   [[nodiscard]] virtual int LongestResumable(std::span<const Prefix> prefixes) const = 0;
-  // How many available slots Share and then Grow would take.
-  [[nodiscard]] virtual int SlotsToStart(std::span<const Prefix> resumable, int length) const = 0;
+  // How many available slots Share and then Grow would take, and enough spare ones for those that run that the newcomer
+  // is not preempted at once.
+  [[nodiscard]] virtual int SlotsToStart(std::span<const Prefix> resumable, int length, int running) const = 0;
   virtual Holding Share(std::span<const Prefix> resumable) = 0;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kernels/error.h"
-#include "kernels/step.h"
 
 namespace rote {
 
@@ -18,8 +17,7 @@ int32_t PagePool::Allocate() {
 }
 
 void PagePool::FreeOnePage() {
-  constexpr int kPagesAlwaysKept = 4096 / kPageTokens;
-  const bool keeps_enough = frugal_ && std::ssize(evictable_) > std::max(most_used_, kPagesAlwaysKept);
+  const bool keeps_enough = frugal_ && std::ssize(evictable_) > std::max(most_used_, always_kept_);
   if (std::ssize(pages_) < size_ && !keeps_enough) {
     free_.push_back(static_cast<int32_t>(pages_.size()));
     pages_.emplace_back();

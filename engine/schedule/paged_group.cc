@@ -30,10 +30,10 @@ void PagedGroup::Trim(Holding& holding, int computed) {
   }
 }
 
-bool PagedGroup::Rewind(Holding& holding, int length) {
-  if (FirstPageSeenFrom(length) < holding.first) return false;
+int PagedGroup::Rewind(Holding& holding, int length) {
+  if (FirstPageSeenFrom(length) < holding.first) return 0;
   for (; std::ssize(holding.slots) > PagesFor(length); holding.slots.pop_back()) pool_.Release(holding.slots.back());
-  return true;
+  return length;
 }
 
 void PagedGroup::Release(Holding& holding) {
@@ -59,11 +59,11 @@ int PagedGroup::LongestResumable(std::span<const Prefix> prefixes) const {
   return longest;
 }
 
-int PagedGroup::SlotsToStart(std::span<const Prefix> resumable, int length) const {
+int PagedGroup::SlotsToStart(std::span<const Prefix> resumable, int length, int running) const {
   const int count = static_cast<int>(resumable.size());
   const auto is_idle = [&](const Prefix& prefix) { return !pool_.IsUsed(*pool_.Find(prefix)); };
   const auto idle = std::ranges::count_if(resumable.subspan(FirstPageSeenFrom(count * kPageTokens)), is_idle);
-  return static_cast<int>(idle) + PagesForNextStep(count * kPageTokens, length) - count;
+  return static_cast<int>(idle) + PagesForNextStep(count * kPageTokens, length) - count + running;
 }
 
 Holding PagedGroup::Share(std::span<const Prefix> resumable) {

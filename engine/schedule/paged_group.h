@@ -30,12 +30,12 @@ class PagedGroup final : public CacheGroup {
 
   bool Grow(Holding& holding, int computed, int length) override;
   void Trim(Holding& holding, int computed) override;
-  bool Rewind(Holding& holding, int length) override;
+  int Rewind(Holding& holding, int length) override;
   void Release(Holding& holding) override;
 
   void Publish(const Holding& holding, std::span<const Prefix> prefixes, int first) override;
   [[nodiscard]] int LongestResumable(std::span<const Prefix> prefixes) const override;
-  [[nodiscard]] int SlotsToStart(std::span<const Prefix> resumable, int length) const override;
+  [[nodiscard]] int SlotsToStart(std::span<const Prefix> resumable, int length, int running) const override;
   Holding Share(std::span<const Prefix> resumable) override;
 
  private:

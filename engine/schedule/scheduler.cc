@@ -1,12 +1,33 @@
 #include "engine/schedule/scheduler.h"
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 #include <utility>
 
 #include "kernels/error.h"
 #include "kernels/step.h"
 
 namespace rote {
+
+bool Scheduler::Sequence::is_at_snapshot() const { return std::ranges::binary_search(snapshots, computed); }
+
+int Scheduler::Sequence::tokens_to_next_stop() const {
+  // A checkpoint is never inside the prompt.
+  if (const auto next = std::ranges::upper_bound(snapshots, computed); next != snapshots.end()) return *next - computed;
+  return (checkpoint > computed ? checkpoint : length()) - computed;
+}
+
+std::span<const Prefix> Scheduler::Sequence::skippable() const {
+  const size_t pages = std::min(prompt_length - 1, course.first_scored) / kPageTokens;
+  return std::span(prefixes).first(std::min(prefixes.size(), pages));
+}
+
+Scheduler::Scheduler(const SchedulerLimits& limits, std::vector<std::unique_ptr<CacheGroup>> paged_groups,
+                     std::unique_ptr<StateGroup> states)
+    : limits_(limits), groups_(std::move(paged_groups)), paged_groups_(groups_.size()), states_(states.get()) {
+  if (states != nullptr) groups_.push_back(std::move(states));
+}
 
 SequenceId Scheduler::Add(std::vector<int32_t> prompt, std::vector<ImageSpan> images, const Course& course) {
   const int prompt_length = static_cast<int>(prompt.size());
@@ -45,15 +66,31 @@ void Scheduler::Continue(SequenceId id, int kept, std::span<const int32_t> token
   sequence.tokens.resize(kept);
   sequence.tokens.insert(sequence.tokens.end(), tokens.begin(), tokens.end());
   // Other sequences may share the pages of its prompt.
-  bool keeps_cache = course.variant == sequence.course.variant && unchanged >= sequence.prompt_length;
-  if (sequence.computed > unchanged) {
-    sequence.computed = unchanged;
+  if (course.variant != sequence.course.variant || unchanged < sequence.prompt_length) {
+    Release(sequence);
+  } else if (sequence.computed > unchanged) {
+    Rewind(sequence, unchanged);
+  }
+  SetCourse(sequence, course);
+  if (states_ == nullptr) return;
+  // Courses that do not grow are branches, which start from the same place again and again.
+  const int root = sequence.checkpoint > 0 ? std::min(sequence.checkpoint, unchanged) : unchanged;
+  sequence.checkpoint = course.grows_to > 0 ? 0 : std::max(root, sequence.prompt_length);
+  if (sequence.checkpoint == 0 || sequence.checkpoint == sequence.computed) {
+    states_->Checkpoint(sequence.holdings.back(), sequence.checkpoint);
+  }
+}
+
+// To the highest length, at most this one, from which every group can go on.
+void Scheduler::Rewind(Sequence& sequence, int length) {
+  for (int agreed = -1; length != agreed;) {
+    agreed = length;
     for (size_t group = 0; group < groups_.size(); ++group) {
-      keeps_cache = keeps_cache && groups_[group]->Rewind(sequence.holdings[group], unchanged);
+      length = groups_[group]->Rewind(sequence.holdings[group], length);
+      if (length == 0) return Release(sequence);
     }
   }
-  if (!keeps_cache) Release(sequence);
-  SetCourse(sequence, course);
+  sequence.computed = length;
 }
 
 void Scheduler::Remove(SequenceId id) {
@@ -64,7 +101,7 @@ void Scheduler::Remove(SequenceId id) {
 
 StepPlan Scheduler::Schedule() {
   StepPlan plan;
-  plan.pages.resize(groups_.size());
+  plan.pages.resize(paged_groups_);
   samples_planned_ = 0;
   for (auto& [id, sequence] : running_) {
     for (size_t group = 0; group < groups_.size(); ++group) {
@@ -74,6 +111,7 @@ StepPlan Scheduler::Schedule() {
   const bool preempted = GrowOrPreempt();
   PlanGenerated(plan);
   PlanPrompts(/*may_admit=*/!preempted, plan);
+  if (states_ != nullptr) KeepStates(plan);
   return plan;
 }
 
@@ -113,11 +151,10 @@ bool Scheduler::GrowOrPreempt() {
   return counters_.preemptions > preemptions_before;
 }
 
-// The prefixes up to the last one from which every group can go on. A position whose logits are needed is computed.
+// The prefixes up to the last one from which every group can go on.
 std::span<const Prefix> Scheduler::FindResumable(const Sequence& sequence) const {
-  const std::span<const Prefix> prefixes = sequence.prefixes;
-  const int first_needed = std::min(sequence.prompt_length - 1, sequence.course.first_scored);
-  int count = std::min(static_cast<int>(prefixes.size()), first_needed / kPageTokens);
+  const std::span<const Prefix> prefixes = sequence.skippable();
+  int count = static_cast<int>(prefixes.size());
   for (int agreed = -1; count != agreed;) {
     agreed = count;
     while (SpanAcross(sequence.images, count * kPageTokens) != nullptr) --count;
@@ -126,14 +163,37 @@ std::span<const Prefix> Scheduler::FindResumable(const Sequence& sequence) const
   return prefixes.first(count);
 }
 
+// A state is too large to keep after every page, so it is kept where another prompt is likely to part from this one.
+std::vector<int> Scheduler::ChooseSnapshots(const Sequence& oldest_waiting) const {
+  constexpr int kCompared = 256;
+  constexpr int kTemplateTail = 8;  // A chat's next turn lacks the tokens that only prompt an answer.
+  const std::span<const Prefix> own = oldest_waiting.prefixes;
+  // Where an earlier one did.
+  std::set<int> pages = {groups_.front()->LongestResumable(oldest_waiting.skippable())};
+  for (const auto& [id, other] : waiting_ | std::views::drop(1) | std::views::take(kCompared)) {
+    const std::span<const Prefix> theirs = other.skippable();
+    const auto counts = std::views::iota(0, static_cast<int>(std::min(own.size(), theirs.size())));
+    // Each prefix stands for all before it too.
+    const auto parted = std::ranges::partition_point(counts, [&](int page) { return own[page] == theirs[page]; });
+    pages.insert(static_cast<int>(parted - counts.begin()));
+  }
+  if (waiting_.size() == 1 && !own.empty()) pages.insert((oldest_waiting.prompt_length - kTemplateTail) / kPageTokens);
+  std::vector<int> lengths;
+  for (const int count : pages) {
+    if (SpanAcross(oldest_waiting.images, count * kPageTokens) == nullptr) lengths.push_back(count * kPageTokens);
+  }
+  return lengths;
+}
+
 bool Scheduler::AdmitOldestWaiting() {
   if (waiting_.empty() || std::ssize(running_) == limits_.sequences) return false;
   Sequence& sequence = waiting_.begin()->second;
   const std::span<const Prefix> shared = FindResumable(sequence);
   for (const auto& group : groups_) {
-    // A spare slot for each running sequence keeps the newcomer from being preempted at once.
-    if (group->SlotsToStart(shared, sequence.length()) + std::ssize(running_) > group->available()) return false;
+    if (group->SlotsToStart(shared, sequence.length(), static_cast<int>(running_.size())) > group->available())
+      return false;
   }
+  if (states_ != nullptr) sequence.snapshots = ChooseSnapshots(sequence);
   for (size_t group = 0; group < groups_.size(); ++group) sequence.holdings[group] = groups_[group]->Share(shared);
   sequence.computed = static_cast<int>(shared.size()) * kPageTokens;
   Require(Grow(sequence), "a sequence starts with the slots that were counted for it");
@@ -155,7 +215,7 @@ void Scheduler::PlanGenerated(StepPlan& plan) {
   for (auto& entry : running_) {
     if (!is_due(entry)) continue;
     auto& [id, sequence] = entry;
-    const int count = std::min(sequence.length() - sequence.computed, 1 + spare_rows);
+    const int count = std::min(sequence.tokens_to_next_stop(), 1 + spare_rows);
     spare_rows -= count - 1;
     PlanPiece(id, sequence, Role::kGenerated, count, plan);
   }
@@ -163,8 +223,8 @@ void Scheduler::PlanGenerated(StepPlan& plan) {
 
 int Scheduler::PromptPieceLength(const Sequence& sequence, int rows_left) const {
   const int unscored = std::max(sequence.course.first_scored - sequence.computed, 0);
-  const int most =
-      std::min(sequence.prompt_length - sequence.computed, unscored + limits_.sampled_rows - samples_planned_);
+  const int most = std::min({sequence.prompt_length - sequence.computed, sequence.tokens_to_next_stop(),
+                             unscored + limits_.sampled_rows - samples_planned_});
   const int count = std::min(most, rows_left);
   const ImageSpan* span = SpanAcross(sequence.images, sequence.computed + count);
   if (span == nullptr) return count;
@@ -180,8 +240,8 @@ void Scheduler::PlanPrompts(bool may_admit, StepPlan& plan) {
     const int first_page = sequence.computed / kPageTokens;
     const int count = PromptPieceLength(sequence, rows_left);
     if (count > 0) PlanPiece(id, sequence, Role::kPrompt, count, plan);
-    // Younger prompts wait for one that is unfinished.
-    rows_left = sequence.computed < sequence.prompt_length ? 0 : rows_left - count;
+    // Younger prompts wait for one that is unfinished, and for a snapshot.
+    rows_left = sequence.computed < sequence.prompt_length || sequence.is_at_snapshot() ? 0 : rows_left - count;
     if (!limits_.prefix_cache) return;
     // Sequences in this very step may share these pages: each layer stores all rows' KV before any row attends.
     const auto prefixes = std::span(sequence.prefixes).first(sequence.computed / kPageTokens);
@@ -205,8 +265,9 @@ void Scheduler::PlanPiece(SequenceId id, Sequence& sequence, Role role, int coun
                          .count = count,
                          .sampled = sampled,
                          .page_table = static_cast<int>(plan.pages.front().size()),
-                         .variant = sequence.course.variant});
-  for (size_t group = 0; group < groups_.size(); ++group) {
+                         .variant = sequence.course.variant,
+                         .state = states_ != nullptr ? states_->Advance(sequence.holdings.back()) : StateSlots{}});
+  for (size_t group = 0; group < paged_groups_; ++group) {
     const auto slots = sequence.holdings[group].slots.begin();
     plan.pages[group].insert(plan.pages[group].end(), slots, slots + CeilDiv(end, kPageTokens));
   }
@@ -219,6 +280,17 @@ void Scheduler::PlanPiece(SequenceId id, Sequence& sequence, Role role, int coun
   if (end == sequence.length() && sequence.course.grows_to > 0) {
     ++sequence.in_flight;
     sequence.sample_index = samples_planned_ - 1;
+  }
+}
+
+// After planning, as no piece may read a state that the same step writes.
+void Scheduler::KeepStates(const StepPlan& plan) {
+  states_->EndStep();
+  for (const StepPiece& piece : plan.pieces) {
+    Sequence& sequence = running_.at(piece.sequence);
+    Holding& holding = sequence.holdings.back();
+    if (sequence.is_at_snapshot()) states_->Snapshot(holding, sequence.prefixes[sequence.computed / kPageTokens - 1]);
+    if (sequence.computed == sequence.checkpoint) states_->Checkpoint(holding, sequence.checkpoint);
   }
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/schedule/cache_group.h"
+#include "engine/schedule/state_group.h"
 #include "engine/schedule/step_plan.h"
 
 namespace rote {
@@ -40,8 +41,9 @@ struct SchedulerCounters {
 // order, which is why a page can be handed on while a step that uses it is still in flight.
 class Scheduler {
  public:
-  Scheduler(const SchedulerLimits& limits, std::vector<std::unique_ptr<CacheGroup>> groups)
-      : limits_(limits), groups_(std::move(groups)) {}
+  // `states` is null if the model has no recurrent layers. It is the last group.
+  Scheduler(const SchedulerLimits& limits, std::vector<std::unique_ptr<CacheGroup>> paged_groups,
+            std::unique_ptr<StateGroup> states = nullptr);
 
   // Every token that it computes must fit in the groups.
   SequenceId Add(std::vector<int32_t> prompt, std::vector<ImageSpan> images, const Course& course);
@@ -73,26 +75,39 @@ class Scheduler {
     int sample_index = 0;           // The newest one's number in its step.
     int computed = 0;               // Tokens whose KV is stored, or will be by steps already scheduled.
     std::vector<Holding> holdings;  // By group.
+    // With recurrent states, its pieces end at each of these lengths, and the state there is kept:
+    std::vector<int> snapshots;  // Rising. For other sequences.
+    int checkpoint = 0;          // For its own rewinds, unless it is 0.
 
     [[nodiscard]] int length() const { return static_cast<int>(tokens.size()) + in_flight; }
     [[nodiscard]] bool has_work() const { return course.first_scored < length() && length() != course.grows_to; }
+    [[nodiscard]] bool is_at_snapshot() const;
+    // The most tokens that its next piece may have.
+    [[nodiscard]] int tokens_to_next_stop() const;
+    // The prefixes from which it could start. A position whose logits are needed is computed.
+    [[nodiscard]] std::span<const Prefix> skippable() const;
   };
   using Queue = std::map<SequenceId, Sequence>;
 
   void SetCourse(Sequence& sequence, const Course& course) const;
+  void Rewind(Sequence& sequence, int length);
   bool Grow(Sequence& sequence);
   bool GrowOrPreempt();
   [[nodiscard]] std::span<const Prefix> FindResumable(const Sequence& sequence) const;
+  [[nodiscard]] std::vector<int> ChooseSnapshots(const Sequence& oldest_waiting) const;
   bool AdmitOldestWaiting();
   void Release(Sequence& sequence);
   void PlanGenerated(StepPlan& plan);
   [[nodiscard]] int PromptPieceLength(const Sequence& sequence, int rows_left) const;
   void PlanPrompts(bool may_admit, StepPlan& plan);
   void PlanPiece(SequenceId id, Sequence& sequence, Role role, int count, StepPlan& plan);
+  void KeepStates(const StepPlan& plan);
   Sequence* Find(SequenceId id);
 
   SchedulerLimits limits_;
   std::vector<std::unique_ptr<CacheGroup>> groups_;
+  size_t paged_groups_;
+  StateGroup* states_;
   Queue running_;  // Each is older than every waiting one.
   Queue waiting_;
   SequenceId next_id_ = 0;

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/step.h"
+
 namespace rote {
 
 using SequenceId = int64_t;
@@ -17,15 +19,16 @@ struct StepPiece {
   Role role = Role::kPrompt;
   int first_position = 0;
   int count = 0;
-  int sampled = 0;     // How many of its last tokens need logits.
-  int page_table = 0;  // Where the sequence's page numbers start in each of StepPlan::pages.
-  int variant = 0;     // As in Course.
+  int sampled = 0;        // How many of its last tokens need logits.
+  int page_table = 0;     // Where the sequence's page numbers start in each of StepPlan::pages.
+  int variant = 0;        // As in Course.
+  StateSlots state = {};  // If the model has recurrent layers.
 };
 
 struct StepPlan {
   std::vector<StepPiece> pieces;  // Generated ones first; at most one per sequence.
   std::vector<int32_t> tokens;    // The pieces' tokens. A negative entry e is the last step's sample number ~e.
-  std::vector<std::vector<int32_t>> pages;  // By cache group.
+  std::vector<std::vector<int32_t>> pages;  // By paged group.
 
   [[nodiscard]] bool empty() const { return pieces.empty(); }
 };

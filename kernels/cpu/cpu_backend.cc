@@ -6,6 +6,7 @@
 #include <cstring>
 #include <vector>
 
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/machine.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/targets.h"
@@ -23,11 +24,6 @@ BufferPool::Allocator AnonymousPages() {
       },
       .release = [](void* block, size_t bytes) { munmap(block, bytes); },
   };
-}
-
-Matrix MatrixIn(const Buffer& workspace, int rows, int cols) {
-  Require(sizeof(float) * rows * cols <= workspace.bytes(), "the work is within the reserved limits");
-  return {.data = workspace.data(), .dtype = DType::kF32, .rows = rows, .cols = cols};
 }
 
 // Every op is done when its call returns, and LinearAdd never defers its sum.
@@ -71,13 +67,19 @@ class CpuBackend final : public Backend {
       const size_t rows = limits.rows;
       const size_t picked_rows = static_cast<size_t>(limits.sampled_rows) * limits.joined_rows;
       normalised_floats = std::max(normalised_floats, std::max(rows, picked_rows) * limits.hidden);
-      projected_floats = std::max(projected_floats, rows * std::max(limits.heads.qkv_width(), 2 * limits.ffn));
+      const DeltaShape& delta = limits.delta_net;
+      const int qkv_width = limits.heads.qkv_width() + (limits.gates_heads ? limits.heads.query_width() : 0);
+      projected_floats = std::max(projected_floats,
+                                  rows * std::max({qkv_width, 2 * limits.ffn, delta.channels() + delta.value_width()}));
+      if (delta.value_heads > 0) Grow(pool_, rates_, sizeof(float) * rows * 2 * delta.value_heads);
       scratch_floats = std::max(scratch_floats, RoundUp(SampleScratchFloats(limits.vocab), 16));
       row_spans_.reserve(rows);
       if (!limits.quantised) continue;
-      const int widest = std::max({limits.hidden, limits.ffn, limits.heads.query_width()});
+      const int widest = std::max({limits.hidden, limits.ffn, limits.heads.query_width(), delta.value_width(),
+                                   limits.experts.chosen * std::max(limits.hidden, limits.experts.width)});
       quantised_inputs = std::max({quantised_inputs, rows * widest, picked_rows * limits.hidden});
     }
+    experts_.Reserve(pool_, stacks);
     const int threads = workers_.threads.threads();
     normalised_ = pool_.Acquire(sizeof(float) * normalised_floats);
     projected_ = pool_.Acquire(sizeof(float) * projected_floats);
@@ -112,6 +114,18 @@ class CpuBackend final : public Backend {
   void PagedAttention(Matrix queries, const PagedKv& kv, AttentionSettings settings, const StepView& step,
                       Matrix output) override {
     Attend(workers_, queries, kv, settings, step, row_spans_, output);
+    if (queries.cols == output.cols) return;
+    workers_.ForEachRow(output.rows, [&](int row) {
+      MultiplyBySigmoid(queries.row<float>(row) + output.cols, output.cols, output.row<float>(row));
+    });
+  }
+
+  void NormDeltaNet(Residual& residual, NormWeights norm, const DeltaNet& net, const LayerStates& states,
+                    Matrix output) override {
+    const Matrix projected = NormLinear(residual.stream, norm, {net.projection});
+    const Matrix rates = MatrixIn(rates_, output.rows, net.rates->outputs);
+    MatMul(workers_, MatrixIn(normalised_, output.rows, residual.stream.cols), {net.rates}, Product::kStore, rates);
+    Recur(workers_, net, states, projected, rates, output);
   }
 
   void LinearAdd(Matrix input, Linear linear, NormWeights post_norm, Residual& residual) override {
@@ -124,6 +138,10 @@ class CpuBackend final : public Backend {
   void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Activation activation,
                        Matrix output) override {
     GatedActivation(workers_, NormLinear(residual.stream, norm, gate_up), activation, output);
+  }
+
+  void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts) override {
+    experts_.Add(workers_, Normalised(residual.stream, norm), experts, residual.stream);
   }
 
   void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& weight,
@@ -148,12 +166,16 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  // The result is in the workspace.
-  Matrix NormLinear(Matrix input, NormWeights norm, Linear linear) {
+  // The results of these two are in the workspaces.
+  Matrix Normalised(Matrix input, NormWeights norm) {
     const Matrix normalised = MatrixIn(normalised_, input.rows, input.cols);
-    const Matrix projected = MatrixIn(projected_, input.rows, linear.weight->outputs);
     Normalise(workers_, input, nullptr, norm, Product::kStore, normalised);
-    MatMul(workers_, normalised, linear, Product::kStore, projected);
+    return normalised;
+  }
+
+  Matrix NormLinear(Matrix input, NormWeights norm, Linear linear) {
+    const Matrix projected = MatrixIn(projected_, input.rows, linear.weight->outputs);
+    MatMul(workers_, Normalised(input, norm), linear, Product::kStore, projected);
     return projected;
   }
 
@@ -161,6 +183,8 @@ class CpuBackend final : public Backend {
   Workers workers_;
   Buffer normalised_;  // [rows, hidden]
   Buffer projected_;   // [rows, QKV or gate and up]
+  Buffer rates_;       // [rows, DeltaNet's b and a]
+  ExpertMixer experts_;
   Buffer scratch_;
   Buffer input_groups_;
   std::vector<RowRange> row_spans_;

@@ -13,13 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace rote::cpu::HWY_NAMESPACE {
 namespace {
 
-// Written with exp(-|x|), which cannot overflow.
-HWY_INLINE Vector Sigmoid(Vector x) {
-  const Vector one = hn::Set(kFloats, 1.0F);
-  const Vector decay = ExpOfNonPositive(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::IsNegative(x), decay, one), hn::Add(one, decay));
-}
-
 // GELU is x (1 + tanh u) / 2 with u = sqrt(2 / π) (x + 0.044715 x³), and (1 + tanh u) / 2 is the sigmoid of 2 u.
 HWY_INLINE Vector Activate(Vector x, Activation activation) {
   if (activation == Activation::kSilu) return hn::Mul(x, Sigmoid(x));
@@ -36,6 +29,19 @@ void GateRow(const float* gate, const float* up, int width, Activation activatio
   }
 }
 
+void SigmoidGateRow(const float* gate, int width, float* values) {
+  for (int i = 0; i < width; i += kLanes) {
+    StoreUpTo(hn::Mul(Sigmoid(LoadUpTo(gate + i, width - i)), LoadUpTo(values + i, width - i)), values + i, width - i);
+  }
+}
+
+void AddScaledRow(const float* added, float factor, int width, float* sums) {
+  for (int i = 0; i < width; i += kLanes) {
+    StoreUpTo(hn::MulAdd(LoadUpTo(added + i, width - i), hn::Set(kFloats, factor), LoadUpTo(sums + i, width - i)),
+              sums + i, width - i);
+  }
+}
+
 void CapRow(float cap, int width, float* row) {
   for (int i = 0; i < width; i += kLanes) StoreUpTo(SoftCapped(LoadUpTo(row + i, width - i), cap), row + i, width - i);
 }
@@ -48,13 +54,27 @@ HWY_AFTER_NAMESPACE();
 namespace rote::cpu {
 
 HWY_EXPORT(GateRow);
+HWY_EXPORT(SigmoidGateRow);
+HWY_EXPORT(AddScaledRow);
 HWY_EXPORT(CapRow);
+
+void GateVector(const float* gate, const float* up, int width, Activation activation, float* output) {
+  HWY_DYNAMIC_DISPATCH(GateRow)(gate, up, width, activation, output);
+}
+
+void MultiplyBySigmoid(const float* gate, int width, float* values) {
+  HWY_DYNAMIC_DISPATCH(SigmoidGateRow)(gate, width, values);
+}
+
+void AddScaled(const float* added, float factor, int width, float* sums) {
+  HWY_DYNAMIC_DISPATCH(AddScaledRow)(added, factor, width, sums);
+}
 
 void GatedActivation(Workers& workers, Matrix gate_up, Activation activation, Matrix output) {
   workers.ForEachRow(output.rows, [&](int row) {
     const float* gate = gate_up.row<float>(row);
     const float* up = gate_up.cols == output.cols ? nullptr : gate + output.cols;
-    HWY_DYNAMIC_DISPATCH(GateRow)(gate, up, output.cols, activation, output.row<float>(row));
+    GateVector(gate, up, output.cols, activation, output.row<float>(row));
   });
 }
 

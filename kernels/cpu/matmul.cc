@@ -145,8 +145,9 @@ void MultiplyBlock(const Block& block, float* panel) {
   MultiplyStreaming<DType::kF32>(block);
 }
 
-void MultiplyOutputs(Matrix input, Linear linear, Product product, Matrix output, int first_output, int end_output,
-                     float* panel) {
+// The weight's outputs [first_output, end_output), of which `base` goes to the first column of `output`.
+void MultiplyOutputs(Matrix input, Linear linear, Product product, Matrix output, int base, int first_output,
+                     int end_output, float* panel) {
   int part_start = 0;
   for (const HostMatrix& part : Own(*linear.weight).parts) {
     const int first = std::max(first_output, part_start);
@@ -154,24 +155,30 @@ void MultiplyOutputs(Matrix input, Linear linear, Product product, Matrix output
     if (first < end && !IsPacked(part.dtype)) {
       const HostMatrix weights = part.Rows(first - part_start, end - first);
       const float* bias = linear.bias == nullptr ? nullptr : linear.bias + first;
-      MultiplyBlock({input, weights, bias, product, output.row<float>(0) + first, output.cols}, panel);
+      MultiplyBlock({input, weights, bias, product, output.row<float>(0) + first - base, output.cols}, panel);
     }
     part_start += part.rows;
   }
 }
 
-void MultiplyInBlocks(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
+void MultiplyInBlocks(Workers& workers, Matrix input, std::span<const RowGroup> groups, Linear linear, Product product,
+                      Matrix output) {
   // Streaming wants long runs of memory, and a few for each thread to even out their speeds.
-  const int share = RoundUp(CeilDiv(output.cols, 2 * workers.threads.threads()), 16);
-  const int block_rows = input.rows > kTileRows ? std::min(share, kPanelRows) : share;
-  workers.threads.Run(CeilDiv(output.cols, block_rows), [&](int task, int thread) {
-    MultiplyOutputs(input, linear, product, output, task * block_rows, (task + 1) * block_rows,
-                    workers.scratch.row<float>(thread));
+  const int group_count = static_cast<int>(groups.size());
+  const int share = RoundUp(CeilDiv(output.cols, CeilDiv(2 * workers.threads.threads(), group_count)), 16);
+  const int block_rows = input.rows > kTileRows * group_count ? std::min(share, kPanelRows) : share;
+  const int blocks = CeilDiv(output.cols, block_rows);
+  workers.threads.Run(group_count * blocks, [&](int task, int thread) {
+    const RowGroup& group = groups[task / blocks];
+    const int base = group.matrix * output.cols;
+    const int first = task % blocks * block_rows;
+    MultiplyOutputs(group.Of(input), linear, product, group.Of(output), base, base + first,
+                    base + std::min(first + block_rows, output.cols), workers.scratch.row<float>(thread));
   });
 }
 
 void MultiplyAlone(Matrix input, Linear linear, Product product, Matrix output, float* panel) {
-  MultiplyOutputs(input, linear, product, output, 0, output.cols, panel);
+  MultiplyOutputs(input, linear, product, output, 0, 0, output.cols, panel);
 }
 
 }  // namespace
@@ -186,10 +193,16 @@ HWY_EXPORT(MultiplyAlone);
 
 int MatMulScratchFloats() { return HWY_NAMESPACE::kPanelRows * HWY_NAMESPACE::kSliceDepth; }
 
-void MatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
-  if (!Own(*linear.weight).packed.tiles.empty()) QuantisedMatMul(workers, input, linear, product, output);
+void GroupedMatMul(Workers& workers, Matrix input, std::span<const RowGroup> groups, Linear linear, Product product,
+                   Matrix output) {
+  if (!Own(*linear.weight).packed.tiles.empty()) QuantisedMatMul(workers, input, groups, linear, product, output);
   if (std::ranges::all_of(Own(*linear.weight).parts, IsPacked, &HostMatrix::dtype)) return;
-  HWY_DYNAMIC_DISPATCH(MultiplyInBlocks)(workers, input, linear, product, output);
+  HWY_DYNAMIC_DISPATCH(MultiplyInBlocks)(workers, input, groups, linear, product, output);
+}
+
+void MatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
+  const RowGroup all = {.rows = {0, input.rows}};
+  GroupedMatMul(workers, input, {&all, 1}, linear, product, output);
 }
 
 void MatMulOnThisThread(Matrix input, Linear linear, Product product, Matrix output, float* scratch) {

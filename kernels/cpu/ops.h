@@ -11,6 +11,7 @@
 #include "kernels/backend.h"
 #include "kernels/cpu/packed_weight.h"
 #include "kernels/cpu/thread_pool.h"
+#include "kernels/error.h"
 
 // The CPU's kernels, one file each. Every Matrix is float32. Threads divide outputs, never a sum.
 namespace rote::cpu {
@@ -24,6 +25,11 @@ struct CpuWeight final : Weight {
 };
 
 inline const CpuWeight& Own(const Weight& weight) { return static_cast<const CpuWeight&>(weight); }
+
+inline Matrix MatrixIn(const Buffer& workspace, int rows, int cols) {
+  Require(sizeof(float) * rows * cols <= workspace.bytes(), "the work is within the reserved limits");
+  return {.data = workspace.data(), .dtype = DType::kF32, .rows = rows, .cols = cols};
+}
 
 // Consecutive inputs of a quantised weight, each rounded to scale · level.
 struct InputGroup {
@@ -60,18 +66,29 @@ void NormaliseVector(const float* input, int width, NormWeights norm, Product pr
 void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, NormWeights norm, Product product,
                Matrix output);
 
+// Rows that meet one of the matrices that are stacked in a weight. Each matrix has as many outputs as the product.
+struct RowGroup {
+  RowRange rows;
+  int matrix = 0;
+
+  [[nodiscard]] Matrix Of(Matrix all) const { return {all.row<float>(rows.first), all.dtype, rows.count, all.cols}; }
+};
+
 int MatMulScratchFloats();
+void GroupedMatMul(Workers& workers, Matrix input, std::span<const RowGroup> groups, Linear linear, Product product,
+                   Matrix output);
 void MatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output);
 void MatMulOnThisThread(Matrix input, Linear linear, Product product, Matrix output, float* scratch);
 
 int PackedTileRows();
-// The share of MatMul that falls to the weight's packed parts.
-void QuantisedMatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output);
+// The share of GroupedMatMul that falls to the weight's packed parts.
+void QuantisedMatMul(Workers& workers, Matrix input, std::span<const RowGroup> groups, Linear linear, Product product,
+                     Matrix output);
 
 size_t Conv2dFloatsPerThread(const ConvShape& shape);
 void Conv2d(ThreadPool& threads, const Convolution& convolution);
 
-// `qkv` is [rows, queries | keys | values], and is spent.
+// `qkv` is [rows, queries | keys | values | any gates], and is spent.
 void RopeStore(Workers& workers, Matrix qkv, const HeadTransform& transform, const StepView& step, const PagedKv& kv,
                Matrix queries);
 
@@ -79,6 +96,14 @@ void RopeStore(Workers& workers, Matrix qkv, const HeadTransform& transform, con
 void Attend(Workers& workers, Matrix queries, const PagedKv& kv, AttentionSettings settings, const StepView& step,
             std::vector<RowRange>& row_spans, Matrix output);
 
+// `projected` and `rates` are what the net's two weights give, and are spent.
+void Recur(Workers& workers, const DeltaNet& net, const LayerStates& states, Matrix projected, Matrix rates,
+           Matrix output);
+
+// output = activation(gate) · up. `up` may be null, or `output`.
+void GateVector(const float* gate, const float* up, int width, Activation activation, float* output);
+void MultiplyBySigmoid(const float* gate, int width, float* values);
+void AddScaled(const float* added, float factor, int width, float* sums);
 // `gate_up` is [rows, gate | up], or the gate alone.
 void GatedActivation(Workers& workers, Matrix gate_up, Activation activation, Matrix output);
 

@@ -166,6 +166,7 @@ struct Job {
   const float* bias;
   Product product;
   Matrix output;
+  int base;  // The weight's output that goes to the first column.
 };
 
 // Multiplies input rows [first_row, end_row), of which there are at most kMaxRows.
@@ -193,7 +194,7 @@ HWY_NOINLINE void MultiplyTile(const Job& job, const PackedTile& tile, int first
     }
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) {
-      float* output = job.output.row<float>(first_row + row) + tile.first_output;
+      float* output = job.output.row<float>(first_row + row) + (tile.first_output - job.base);
       if (job.bias != nullptr) sums[row] = hn::Add(sums[row], LoadUpTo(job.bias + tile.first_output, tile.outputs));
       if (job.product == Product::kAdd) sums[row] = hn::Add(sums[row], LoadUpTo(output, tile.outputs));
       StoreUpTo(sums[row], output, tile.outputs);
@@ -203,7 +204,8 @@ HWY_NOINLINE void MultiplyTile(const Job& job, const PackedTile& tile, int first
   if constexpr (kRows > 1) MultiplyTile<kLayout, kRows / 2>(job, tile, first_row, end_row);
 }
 
-void MultiplyPacked(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
+void MultiplyPacked(Workers& workers, Matrix input, std::span<const RowGroup> row_groups, Linear linear,
+                    Product product, Matrix output) {
   const int groups = input.cols / kGroupElements;
   Require(static_cast<size_t>(input.rows) * groups <= workers.input_groups.size(),
           "quantised work is within the reserved limits");
@@ -212,17 +214,33 @@ void MultiplyPacked(Workers& workers, Matrix input, Linear linear, Product produ
                 &workers.input_groups[static_cast<size_t>(row) * groups]);
   });
 
-  // Streaming wants long runs of memory. With more rows, a task's tiles are few enough to stay in L2.
-  const Job job = {workers.input_groups.data(), groups, linear.bias, product, output};
   const std::vector<PackedTile>& tiles = Own(*linear.weight).packed.tiles;
-  const auto tile_count = static_cast<int>(tiles.size());
-  const int share = CeilDiv(tile_count, 2 * workers.threads.threads());
-  const int task_tiles = input.rows > kMaxRows ? std::min(share, 64 / kLanes) : share;
-  workers.threads.Run(CeilDiv(tile_count, task_tiles), [&](int task, int /*thread*/) {
-    for (int row = 0; row < input.rows; row += kMaxRows) {
-      for (int tile = task * task_tiles; tile < std::min((task + 1) * task_tiles, tile_count); ++tile) {
-        WithLayout(tiles[tile].layout, [&](auto layout) {
-          MultiplyTile<decltype(layout)::value>(job, tiles[tile], row, std::min(row + kMaxRows, input.rows));
+  const auto tiles_of = [&](const RowGroup& group) {
+    const auto start = [&](int matrix) {
+      return std::ranges::lower_bound(tiles, matrix * output.cols, {}, &PackedTile::first_output);
+    };
+    return std::span(start(group.matrix), start(group.matrix + 1));
+  };
+  int most_tiles = 1;
+  for (const RowGroup& group : row_groups) most_tiles = std::max(most_tiles, static_cast<int>(tiles_of(group).size()));
+
+  // Streaming wants long runs of memory. With more rows, a task's tiles are few enough to stay in L2.
+  const int group_count = static_cast<int>(row_groups.size());
+  const int share = CeilDiv(most_tiles, CeilDiv(2 * workers.threads.threads(), group_count));
+  const int task_tiles =
+      input.rows > group_count * (group_count > 1 ? 1 : kMaxRows) ? std::min(share, 64 / kLanes) : share;
+  const int blocks = CeilDiv(most_tiles, task_tiles);
+  workers.threads.Run(group_count * blocks, [&](int task, int /*thread*/) {
+    const RowGroup& group = row_groups[task / blocks];
+    const Job job = {workers.input_groups.data(), groups, linear.bias, product, output, group.matrix * output.cols};
+    const std::span own = tiles_of(group);
+    const int first_tile = task % blocks * task_tiles;
+    const int end_tile = std::min(first_tile + task_tiles, static_cast<int>(own.size()));
+    const int end_row = group.rows.first + group.rows.count;
+    for (int row = group.rows.first; row < end_row; row += kMaxRows) {
+      for (int tile = first_tile; tile < end_tile; ++tile) {
+        WithLayout(own[tile].layout, [&](auto layout) {
+          MultiplyTile<decltype(layout)::value>(job, own[tile], row, std::min(row + kMaxRows, end_row));
         });
       }
     }
@@ -243,8 +261,9 @@ HWY_EXPORT(MultiplyPacked);
 
 int PackedTileRows() { return HWY_DYNAMIC_DISPATCH(Lanes)(); }
 
-void QuantisedMatMul(Workers& workers, Matrix input, Linear linear, Product product, Matrix output) {
-  HWY_DYNAMIC_DISPATCH(MultiplyPacked)(workers, input, linear, product, output);
+void QuantisedMatMul(Workers& workers, Matrix input, std::span<const RowGroup> groups, Linear linear, Product product,
+                     Matrix output) {
+  HWY_DYNAMIC_DISPATCH(MultiplyPacked)(workers, input, groups, linear, product, output);
 }
 
 }  // namespace rote::cpu

@@ -58,6 +58,8 @@ void RopeStore(Workers& workers, Matrix qkv, const HeadTransform& transform, con
     for (int head = 0; head < kv.shape.heads; ++head) {
       store_transformed(query + head * head_dim, transform.query_norm, queries.row<float>(row) + head * head_dim);
     }
+    const int query_width = kv.shape.query_width();
+    std::copy_n(value + kv.shape.kv_width(), queries.cols - query_width, queries.row<float>(row) + query_width);
     for (int head = 0; head < kv.shape.kv_heads; ++head) {
       const int64_t slot = kv.Offset(step.pages + token.page_table, token.position, head);
       store_transformed(key + head * head_dim, transform.key_norm, static_cast<float*>(kv.keys) + slot);

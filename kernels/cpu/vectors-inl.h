@@ -66,6 +66,13 @@ HWY_INLINE Vector ExpOfNonPositive(Vector x) {
   return hn::IfThenElse(hn::IsNaN(x), x, result);
 }
 
+// Written with exp(-|x|), which cannot overflow.
+HWY_INLINE Vector Sigmoid(Vector x) {
+  const Vector one = hn::Set(kFloats, 1.0F);
+  const Vector decay = ExpOfNonPositive(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::IsNegative(x), decay, one), hn::Add(one, decay));
+}
+
 // cap · tanh(x / cap). It keeps NaN, which Highway's tanh may not.
 HWY_INLINE Vector SoftCapped(Vector x, float cap) {
   const Vector capped = hn::Mul(hn::Tanh(kFloats, hn::Mul(x, hn::Set(kFloats, 1 / cap))), hn::Set(kFloats, cap));

@@ -160,6 +160,12 @@ class CudaBackend final : public Backend {
     GatedActivation(stream_, NormAndMultiply(residual, norm, weight), targets);
   }
 
+  // A model that needs these two, or gated heads, is refused before it is loaded.
+  void NormDeltaNet(Residual&, NormWeights, const DeltaNet&, const LayerStates&, Matrix) override {
+    Require(false, "recurrent layers run on the CPU");
+  }
+  void NormExpertsAdd(Residual&, NormWeights, const Experts&) override { Require(false, "experts run on the CPU"); }
+
   void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& projection,
                    float soft_cap, Matrix output) override {
     const ProfilerRange range(__func__);

@@ -11,7 +11,7 @@ namespace {
 // Each is several times that of the largest published model.
 constexpr Bounds<int> kVocab = {1, 1 << 22};
 constexpr Bounds<int> kHidden = {1, 1 << 16};
-constexpr Bounds<int> kHeads = {1, 1 << 9};
+constexpr Bounds<int> kExperts = {1, 1 << 11};
 constexpr Bounds<int> kContext = {1, 1 << 24};  // RoPE needs positions to be exact in float32.
 
 HeadShape ReadHeadShape(const Config& config, int hidden, const FamilyDefaults& defaults) {
@@ -39,6 +39,10 @@ Activation ReadActivation(const Config& config, const FamilyDefaults& defaults) 
 }  // namespace
 
 ModelSpec ReadCommonSpec(const Config& config, const FamilyDefaults& defaults) {
+  for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
+    if (!defaults.has_experts && config.IsActive(key, 0))
+      config.Refuse(key, "rote runs no mixture-of-experts models of this family");
+  }
   ModelSpec spec;
   spec.vocab = config.Int("vocab_size", kVocab, defaults.vocab);
   spec.hidden = config.Int("hidden_size", kHidden, defaults.hidden);
@@ -63,10 +67,22 @@ void ReadMlpBias(const Config& config, ModelSpec& spec) {
   for (LayerSpec& layer : spec.layers) layer.mlp.bias = config.Bool("mlp_bias", false);
 }
 
-void RefuseUnsupportedKinds(const Config& config) {
-  for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
-    if (config.IsActive(key, 0)) config.Refuse(key, "rote does not run mixture-of-experts models");
+ExpertShape ReadExpertShape(const Config& config, const ModelSpec& spec, const ExpertShape& defaults) {
+  constexpr int kMostChosen = 64;
+  ExpertShape shape;
+  shape.count =
+      config.Int(config.Has("num_local_experts") ? "num_local_experts" : "num_experts", kExperts, defaults.count);
+  shape.chosen = config.Int("num_experts_per_tok", {1, std::min(shape.count, kMostChosen)}, defaults.chosen);
+  if (shape.chosen > shape.count) config.Refuse("num_experts_per_tok", "it must not exceed the number of experts");
+  shape.width = config.Int("moe_intermediate_size", kMlpWidth, defaults.width);
+  for (const auto& [key, size] : {std::pair("moe_intermediate_size", shape.width), {"hidden_size", spec.hidden}}) {
+    if (size % ExpertShape::kRowMultiple != 0)
+      config.Refuse(key, fmt::format("experts need a multiple of {}", ExpertShape::kRowMultiple));
   }
+  return shape;
+}
+
+void RefuseUnsupportedKinds(const Config& config) {
   if (!config.Bool("is_causal", true)) config.Refuse("is_causal", "rote runs causal language models");
   if (config.IsActive("use_bidirectional_attention")) {
     config.Refuse("use_bidirectional_attention", "rote runs causal language models");
@@ -79,17 +95,23 @@ int ReadWindow(const Config& config, std::optional<int> fallback) {
   return config.Int("sliding_window", {1, 1 << 30}, fallback);
 }
 
-void SetWindows(const Config& config, int window, const std::function<bool(int layer)>& slides, ModelSpec& spec) {
+std::vector<bool> ReadLayerTypes(const Config& config, const ModelSpec& spec, std::string_view other,
+                                 const std::function<bool(int layer)>& is_other) {
   const std::vector<std::string> types = config.Strings("layer_types");
-  const auto is_known = [](const std::string& type) { return type == "full_attention" || type == "sliding_attention"; };
+  const auto is_known = [&](const std::string& type) { return type == "full_attention" || type == other; };
   if (config.Has("layer_types") && (types.size() != spec.layers.size() || !std::ranges::all_of(types, is_known))) {
-    config.Refuse("layer_types",
-                  fmt::format("expected {} of full_attention and sliding_attention", spec.layers.size()));
+    config.Refuse("layer_types", fmt::format("expected {} of full_attention and {}", spec.layers.size(), other));
   }
-  for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
-    if (types.empty() ? slides(layer) : types[layer] == "sliding_attention") {
-      spec.layers[layer].attention.scores.window = window;
-    }
+  std::vector<bool> are_other(spec.layers.size());
+  for (int layer = 0; layer < std::ssize(are_other); ++layer)
+    are_other[layer] = types.empty() ? is_other(layer) : types[layer] == other;
+  return are_other;
+}
+
+void SetWindows(const Config& config, int window, const std::function<bool(int layer)>& slides, ModelSpec& spec) {
+  const std::vector<bool> sliding = ReadLayerTypes(config, spec, "sliding_attention", slides);
+  for (size_t layer = 0; layer < sliding.size(); ++layer) {
+    if (sliding[layer]) spec.layers[layer].attention.scores.window = window;
   }
 }
 

@@ -12,6 +12,7 @@ namespace rote {
 
 inline constexpr Bounds<int> kLayers = {1, 1 << 10};
 inline constexpr Bounds<int> kLayerPeriod = {1, 1 << 16};
+inline constexpr Bounds<int> kHeads = {1, 1 << 9};
 inline constexpr Bounds<int> kHeadDim = {2, 1 << 10};
 inline constexpr Bounds<int> kMlpWidth = {1, 1 << 18};
 
@@ -29,6 +30,7 @@ struct FamilyDefaults {
   bool tied_embeddings = false;
   std::string_view activation_key = "hidden_act";
   std::string_view activation = "silu";
+  bool has_experts = false;
 };
 
 // Reads the keys that all families share, which leaves RoPE and windows. A sum or small multiple of the sizes it
@@ -38,11 +40,17 @@ ModelSpec ReadCommonSpec(const Config& config, const FamilyDefaults& defaults);
 void ReadAttentionBias(const Config& config, ModelSpec& spec);
 void ReadMlpBias(const Config& config, ModelSpec& spec);
 
-// Refuses experts, encoders and the like, whatever the family.
+ExpertShape ReadExpertShape(const Config& config, const ModelSpec& spec, const ExpertShape& defaults);
+
+// Refuses encoders and the like, whatever the family.
 void RefuseUnsupportedKinds(const Config& config);
 
 // `sliding_window`, or 0 if that is null.
 int ReadWindow(const Config& config, std::optional<int> fallback);
+
+// For each layer, whether `layer_types` calls it `other` and not full_attention. Without that key, `is_other` tells.
+std::vector<bool> ReadLayerTypes(const Config& config, const ModelSpec& spec, std::string_view other,
+                                 const std::function<bool(int layer)>& is_other);
 
 // Gives the window to the layers that `layer_types` names or, without that key, to those that `slides`.
 void SetWindows(const Config& config, int window, const std::function<bool(int layer)>& slides, ModelSpec& spec);

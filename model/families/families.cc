@@ -10,8 +10,9 @@
 namespace rote {
 namespace {
 
-constexpr std::array kFamilies = {&kGemma2,  &kGemma3, &kGemma3Text, &kGranite, &kGraniteHybrid, &kIdefics3, &kLlama,
-                                  &kMistral, &kPhi3,   &kQwen2,      &kQwen3,   &kSmolLm3,       &kSmolVlm};
+constexpr std::array kFamilies = {&kGemma2, &kGemma3,     &kGemma3Text, &kGranite,       &kGraniteHybrid, &kIdefics3,
+                                  &kLlama,  &kMistral,    &kPhi3,       &kQwen2,         &kQwen3,         &kQwen3Moe,
+                                  &kQwen35, &kQwen35Text, &kQwen35Moe,  &kQwen35MoeText, &kSmolLm3,       &kSmolVlm};
 
 // A classifier or an embedding model has its family's model_type, but does not predict tokens.
 void RequireLanguageModel(const Config& config) {
@@ -32,7 +33,12 @@ std::span<const Family* const> Families() { return kFamilies; }
 void GroupCaches(ModelSpec& spec) {
   std::vector<CacheGroupSpec>& groups = spec.cache_groups;
   groups.clear();
+  spec.state_floats = 0;
   for (LayerSpec& layer : spec.layers) {
+    if (layer.delta_net) {
+      spec.state_floats += layer.delta_net->state_floats();
+      continue;
+    }
     AttentionSpec& attention = layer.attention;
     const int window = attention.scores.window < spec.context ? attention.scores.window : 0;
     attention.cache_group =

@@ -16,6 +16,7 @@ struct GgufDialect {
   bool rope_pairs_neighbours = false;
   // Adds the family's own keys to the config that stands for the file. May be null.
   void (*respell)(GgufKeys& keys, Json& config) = nullptr;
+  std::string_view mlp_norm = {};  // Its tensor's name, if that is not the usual one.
 };
 
 struct Family {
@@ -31,7 +32,8 @@ extern const Family kIdefics3, kSmolVlm;
 extern const Family kLlama;
 extern const Family kMistral;
 extern const Family kPhi3;
-extern const Family kQwen2, kQwen3;
+extern const Family kQwen2, kQwen3, kQwen3Moe;
+extern const Family kQwen35, kQwen35Text, kQwen35Moe, kQwen35MoeText;
 extern const Family kSmolLm3;
 
 std::span<const Family* const> Families();

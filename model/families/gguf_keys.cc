@@ -62,6 +62,12 @@ void GgufKeys::RefuseTheRest() const {
   }
 }
 
+void RespellExperts(GgufKeys& keys, Json& config) {
+  config["num_experts"] = static_cast<int64_t>(keys.TakeSize("expert_count"));
+  config["num_experts_per_tok"] = static_cast<int64_t>(keys.TakeSize("expert_used_count"));
+  config["moe_intermediate_size"] = static_cast<int64_t>(keys.TakeSize("expert_feed_forward_length"));
+}
+
 void RespellWindow(GgufKeys& keys, Json& config) {
   if (const Json window = keys.Take("attention.sliding_window"); window != 0) config["sliding_window"] = window;
 }

@@ -37,6 +37,8 @@ class GgufKeys {
   std::set<std::string> taken_;
 };
 
+void RespellExperts(GgufKeys& keys, Json& config);
+
 // For a family whose only key of its own is one window for all layers.
 void RespellWindow(GgufKeys& keys, Json& config);
 

@@ -76,7 +76,7 @@ void RespellRope(const GgufFile& file, GgufKeys& keys, Json& config) {
 
 Json RespellAsConfig(const GgufFile& file, const Family& family) {
   GgufKeys keys(file, family.gguf.architecture);
-  keys.Expect("expert_count", 0, "rote does not run mixture-of-experts models");
+  const Json experts = keys.Take("expert_count");
   keys.Take("expert_used_count");
   keys.Expect("attention.causal", true, "rote runs causal language models");
   keys.Expect("pooling_type", 0, "rote runs causal language models");
@@ -91,7 +91,7 @@ Json RespellAsConfig(const GgufFile& file, const Family& family) {
       {"model_type", family.model_type},
       {"vocab_size", size("vocab_size", tokens == nullptr ? std::nullopt : std::optional<double>(tokens->size()))},
       {"hidden_size", static_cast<int64_t>(hidden)},
-      {"intermediate_size", size("feed_forward_length")},
+      {"intermediate_size", size("feed_forward_length", experts > 0 ? std::optional<double>(1) : std::nullopt)},
       {"num_hidden_layers", size("block_count")},
       {"num_attention_heads", static_cast<int64_t>(heads)},
       {"num_key_value_heads", size("attention.head_count_kv", heads)},
@@ -105,6 +105,8 @@ Json RespellAsConfig(const GgufFile& file, const Family& family) {
   RespellRope(file, keys, config);
 
   if (family.gguf.respell != nullptr) family.gguf.respell(keys, config);
+  if (!config.contains("num_experts"))
+    keys.Expect("expert_count", 0, "rote runs no mixture-of-experts models of this family");
   keys.RefuseTheRest();
   return config;
 }
@@ -128,13 +130,41 @@ void DescribeTensors(const GgufFile& file, const GgufDialect& dialect, ModelSpec
                 .up = "ffn_up",
                 .gate_up = "ffn_up",
                 .down = "ffn_down",
-                .mlp_post_norm = "post_ffw_norm"};
-  spec.fused_qkv = file.Has("blk.0.attn_qkv.weight");
+                .mlp_post_norm = "post_ffw_norm",
+                .delta_net = {.channels = "attn_qkv",
+                              .gate = "attn_gate",
+                              .channels_and_gate = "attn_qkv_gate",
+                              .strength = "ssm_beta",
+                              .step = "ssm_alpha",
+                              .strength_and_step = "ssm_beta_alpha",
+                              .taps = "ssm_conv1d",
+                              .norm = "ssm_norm",
+                              .output = "ssm_out",
+                              .decay_rates = "ssm_a",
+                              .step_bias = "ssm_dt.bias"},
+                .experts = {.router = "ffn_gate_inp",
+                            .shared_router = "ffn_gate_inp_shexp",
+                            .shared_gate = "ffn_gate_shexp",
+                            .shared_up = "ffn_up_shexp",
+                            .shared_down = "ffn_down_shexp",
+                            .each = "",
+                            .gates = "ffn_gate_exps.weight",
+                            .ups = "ffn_up_exps.weight",
+                            .gate_ups = "ffn_gate_up_exps.weight",
+                            .downs = "ffn_down_exps.weight"}};
+  if (!dialect.mlp_norm.empty()) spec.names.mlp_norm = dialect.mlp_norm;
+  const auto attends = [](const LayerSpec& layer) { return !layer.delta_net; };
+  const std::string first = fmt::format("blk.{}.", std::ranges::find_if(spec.layers, attends) - spec.layers.begin());
+  spec.fused_qkv = file.Has(first + "attn_qkv.weight") && !spec.layers.front().attention.output_gate;
   for (LayerSpec& layer : spec.layers) {
-    layer.attention.qkv_bias = file.Has(spec.fused_qkv ? "blk.0.attn_qkv.bias" : "blk.0.attn_q.bias");
-    layer.attention.output_bias = file.Has("blk.0.attn_output.bias");
-    layer.mlp.bias = file.Has("blk.0.ffn_down.bias");
+    layer.attention.qkv_bias = file.Has(first + (spec.fused_qkv ? "attn_qkv.bias" : "attn_q.bias"));
+    layer.attention.output_bias = file.Has(first + "attn_output.bias");
+    layer.mlp.bias = file.Has(first + "ffn_down.bias");
+    if (layer.delta_net) layer.delta_net->cycles_key_heads = true;
   }
+  const double blocks = GgufKeys(file, dialect.architecture).TakeSize("block_count");
+  spec.draft_layers = static_cast<int>(std::min<double>(blocks, kLayers.max)) - static_cast<int>(spec.layers.size());
+  spec.stores_log_rates = false;
   spec.norm_adds_one = false;  // The converter has added it.
   spec.rope_pairs_neighbours = dialect.rope_pairs_neighbours;
 

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
 #include "model/families/family.h"
 
 namespace rote {
@@ -33,9 +36,41 @@ ModelSpec Qwen3(const Config& config) {
   return spec;
 }
 
+ModelSpec Qwen3Moe(const Config& config) {
+  ModelSpec spec = ReadCommonSpec(config, {.vocab = 151936,
+                                           .hidden = 2048,
+                                           .ffn = 6144,
+                                           .layers = 24,
+                                           .heads = 32,
+                                           .kv_heads = 4,
+                                           .context = 32768,
+                                           .has_experts = true});
+  spec.ropes = {ReadRope(config, spec, 1e4)};
+  ReadAttentionBias(config, spec);
+  const int window = config.Bool("use_sliding_window", false) ? ReadWindow(config, 4096) : 0;
+  const int period = config.Int("decoder_sparse_step", kLayerPeriod, 1);
+  const std::vector<int> dense_layers = config.Ints("mlp_only_layers", {0, kLayers.max});
+  for (int index = 0; index < std::ssize(spec.layers); ++index) {
+    LayerSpec& layer = spec.layers[index];
+    layer.attention.head_norms = true;
+    layer.attention.scores.window = window;
+    if ((index + 1) % period != 0 || std::ranges::count(dense_layers, index) > 0) continue;
+    layer.experts = ReadExpertShape(config, spec, {.count = 128, .chosen = 8, .width = 768});
+    layer.renormalises_experts = config.Bool("norm_topk_prob", false);
+    layer.mlp.width = 0;
+  }
+  return spec;
+}
+
+void RespellQwen3Moe(GgufKeys& keys, Json& config) {
+  RespellExperts(keys, config);
+  config["norm_topk_prob"] = true;
+}
+
 }  // namespace
 
 constinit const Family kQwen2 = {"qwen2", Qwen2, {.architecture = "qwen2"}};
 constinit const Family kQwen3 = {"qwen3", Qwen3, {.architecture = "qwen3"}};
+constinit const Family kQwen3Moe = {"qwen3_moe", Qwen3Moe, {.architecture = "qwen3moe", .respell = RespellQwen3Moe}};
 
 }  // namespace rote

@@ -142,23 +142,34 @@ RopeSpec WholeHeadRope(const Config& config, const Config& rope, const ModelSpec
   return ScaledRope(config, rope, rope.String(TypeKey(rope), "default"), {theta, head_dim, head_dim, spec.context});
 }
 
+RopeBasis PartialBasis(const Config& config, const Config& rope, const ModelSpec& spec, double default_part) {
+  const Config& level = rope.Has(kPartKey) ? rope : config;
+  const int head_dim = spec.layers.front().attention.heads.head_dim;
+  const auto width = static_cast<int>(head_dim * level.Number(kPartKey, {0, 1}, default_part));
+  if (width == 0 || width % 2 != 0) level.Refuse(kPartKey, fmt::format("RoPE needs whole pairs, not {} values", width));
+  return {config.Number("rope_theta", kTheta, 1e4), head_dim, width, spec.context};
+}
+
 }  // namespace
 
 RopeSpec ReadRope(const Config& config, const ModelSpec& spec, double default_theta) {
   return WholeHeadRope(config, RopeObject(config), spec, config.Number("rope_theta", kTheta, default_theta));
 }
 
+RopeSpec ReadPartialRope(const Config& config, const ModelSpec& spec, double default_part) {
+  const Config rope = RopeObject(config);
+  return ScaledRope(config, rope, rope.String(TypeKey(rope), "default"),
+                    PartialBasis(config, rope, spec, default_part));
+}
+
 RopeSpec ReadPhi3Rope(const Config& config, const ModelSpec& spec) {
   const Config rope = RopeObject(config);
-  const Config& level = rope.Has(kPartKey) ? rope : config;
-  const int head_dim = spec.layers.front().attention.heads.head_dim;
-  const auto width = static_cast<int>(head_dim * level.Number(kPartKey, {0, 1}, 1));
-  if (width == 0 || width % 2 != 0) level.Refuse(kPartKey, fmt::format("RoPE needs whole pairs, not {} values", width));
+  RopeBasis basis = PartialBasis(config, rope, spec, 1);
+  basis.trained_length = 4096;
   std::string type = rope.String(TypeKey(rope), "default");
   if (type == "su" || type == "yarn") type = "longrope";
   if (type != "default" && type != "longrope") rope.Refuse(TypeKey(rope), "phi3 has only default and longrope");
-  return ScaledRope(config, rope, type,
-                    {config.Number("rope_theta", kTheta, 1e4), head_dim, width, spec.context, 4096});
+  return ScaledRope(config, rope, type, basis);
 }
 
 std::vector<RopeSpec> ReadGemma3Ropes(const Config& config, const ModelSpec& spec) {

@@ -11,7 +11,8 @@ namespace rote {
 // Each is for the heads of the spec's first layer, and reads either spelling: `rope_theta` beside `rope_scaling`, or
 // `rope_parameters` with theta inside.
 RopeSpec ReadRope(const Config& config, const ModelSpec& spec, double default_theta);
-// May rotate part of a head, and has other names for LongRoPE.
+RopeSpec ReadPartialRope(const Config& config, const ModelSpec& spec, double default_part);
+// May also rotate part of a head, and has other names for LongRoPE.
 RopeSpec ReadPhi3Rope(const Config& config, const ModelSpec& spec);
 // That of the global layers, then that of the sliding ones.
 std::vector<RopeSpec> ReadGemma3Ropes(const Config& config, const ModelSpec& spec);

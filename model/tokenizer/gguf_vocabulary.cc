@@ -27,6 +27,8 @@ constexpr std::string_view kLlama3Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n
                                           R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kQwenWords = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
                                         R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kQwen35Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+                                          R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kTekkenWords =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
@@ -56,6 +58,7 @@ constexpr auto kPipelines = std::to_array<NamedPipeline>({
     {.name = "dbrx", .words = kLlama3Words},                              // Phi-4
     {.name = "tekken", .words = kTekkenWords, .ignore_merges = true, .adds_bos = true},
     {.name = "qwen2", .words = kQwenWords, .nfc = true},
+    {.name = "qwen35", .words = kQwen35Words, .nfc = true},
     {.name = "deepseek-r1-qwen", .words = kQwenWords, .nfc = true},
     {.name = "refact", .words = kGpt2Words, .splits_digits = true},  // Granite 3
     {.name = "smollm", .words = kGpt2Words, .splits_digits = true},

@@ -84,13 +84,13 @@ SiglipWeights LoadSiglipWeights(const SiglipSpec& spec, WeightStore& store) {
     const std::string prefix = fmt::format("{}encoder.layers.{}.", tower, index);
     const auto attention = [&](const char* name) { return WeightStore::Part{prefix + "self_attn." + name, hidden}; };
     LayerWeights& layer = weights.layers.emplace_back();
-    layer.attention_norm = load_norm(prefix + "layer_norm1");
+    layer.mixer_norm = load_norm(prefix + "layer_norm1");
     layer.qkv =
         store.LoadLinear({attention("q_proj"), attention("k_proj"), attention("v_proj")}, hidden, /*has_bias=*/true);
-    layer.attention_output = store.LoadLinear({attention("out_proj")}, hidden, /*has_bias=*/true);
+    layer.mixer_output = store.LoadLinear({attention("out_proj")}, hidden, /*has_bias=*/true);
     layer.mlp_norm = load_norm(prefix + "layer_norm2");
-    layer.gate_up = store.LoadLinear({{prefix + "mlp.fc1", spec.ffn}}, hidden, /*has_bias=*/true);
-    layer.down = store.LoadLinear({{prefix + "mlp.fc2", hidden}}, spec.ffn, /*has_bias=*/true);
+    layer.mlp.gate_up = store.LoadLinear({{prefix + "mlp.fc1", spec.ffn}}, hidden, /*has_bias=*/true);
+    layer.mlp.down = store.LoadLinear({{prefix + "mlp.fc2", hidden}}, spec.ffn, /*has_bias=*/true);
   }
   weights.final_norm = load_norm(tower + "post_layernorm");
   store.RefuseUnusedTensors(tower + "encoder.");
@@ -182,11 +182,11 @@ Residual SiglipTower::Forward(std::span<const Image* const> tiles) {
                     .adds_to_rows = true,
                     .workspace = stem_workspace_.data()});
   for (const LayerWeights& layer : weights_.layers) {
-    backend_->NormQkvRopeStore(residual, layer.attention_norm, layer.qkv, {}, step, kv, queries);
+    backend_->NormQkvRopeStore(residual, layer.mixer_norm, layer.qkv, {}, step, kv, queries);
     backend_->PagedAttention(queries, kv, attention, step, attended);
-    backend_->LinearAdd(attended, layer.attention_output, {}, residual);
-    backend_->NormGatedLinear(residual, layer.mlp_norm, layer.gate_up, Activation::kGeluTanh, activated);
-    backend_->LinearAdd(activated, layer.down, {}, residual);
+    backend_->LinearAdd(attended, layer.mixer_output, {}, residual);
+    backend_->NormGatedLinear(residual, layer.mlp_norm, layer.mlp.gate_up, Activation::kGeluTanh, activated);
+    backend_->LinearAdd(activated, layer.mlp.down, {}, residual);
   }
   return residual;
 }

@@ -46,10 +46,12 @@ cc_library(
     name = "weights",
     srcs = [
         "decoder_weights.cc",
+        "layer_weights.cc",
         "weight_store.cc",
     ],
     hdrs = [
         "decoder_weights.h",
+        "layer_weights.h",
         "weight_store.h",
     ],
     deps = [

@@ -4,22 +4,9 @@
 #include <vector>
 
 #include "model/spec.h"
-#include "model/weights/weight_store.h"
+#include "model/weights/layer_weights.h"
 
 namespace rote {
-
-struct LayerWeights {
-  NormWeights attention_norm;
-  Linear qkv;
-  NormWeights query_norm;
-  NormWeights key_norm;
-  Linear attention_output;
-  NormWeights attention_post_norm;
-  NormWeights mlp_norm;
-  Linear gate_up;
-  Linear down;
-  NormWeights mlp_post_norm;
-};
 
 // Views of what a WeightStore owns.
 struct DecoderWeights {

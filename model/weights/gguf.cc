@@ -8,6 +8,7 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <ranges>
 #include <tuple>
 #include <utility>
 
@@ -57,7 +58,7 @@ uint64_t Spend(GgufAllowance::Limit& limit, uint64_t count, const std::filesyste
 
 struct TableEntry {
   std::string_view name;
-  HostMatrix matrix;
+  GgufFile::Tensor tensor;
   uint64_t offset = 0;
 };
 
@@ -99,17 +100,18 @@ class HeaderReader {
       if (stored == 0 || !std::in_range<int>(stored)) Fail(fmt::format("tensor {} has an axis of {}", name, stored));
       size = static_cast<int>(stored);
     }
-    if (sizes[2] > 1 || sizes[3] > 1) {
-      throw ModelError(
-          fmt::format("{}: tensor {} has {} axes; rote reads only vectors and matrices, so no mixture of "
-                      "experts and no vision tower",
-                      path_, name, axes));
+    int64_t rows = 1;
+    for (const int size : std::span(sizes).subspan(1)) {
+      rows *= size;
+      if (!std::in_range<int>(rows)) Fail(fmt::format("tensor {} has {} rows or more", name, rows));
     }
     const DType dtype = ReadTensorType(name);
     if (sizes[0] % BlockElements(dtype) != 0) {
       Fail(fmt::format("tensor {} has rows of {}, which are not whole {} blocks", name, sizes[0], NameOf(dtype)));
     }
-    return {name, {.dtype = dtype, .rows = sizes[1], .cols = sizes[0]}, Read<uint64_t>()};
+    return {name,
+            {{.dtype = dtype, .rows = static_cast<int>(rows), .cols = sizes[0]}, {sizes.rend() - axes, sizes.rend()}},
+            Read<uint64_t>()};
   }
 
  private:
@@ -279,13 +281,14 @@ GgufFile::Metadata GgufFile::AddPart(const std::filesystem::path& path, GgufAllo
   const auto data_start = RoundUp<uint64_t>(reader.header().size(), alignment);
   uint64_t end = 0;
   std::ranges::sort(table, {}, &TableEntry::offset);
-  for (auto& [name, matrix, offset] : table) {
+  for (auto& [name, tensor, offset] : table) {
+    HostMatrix& matrix = tensor.rows;
     if (offset != RoundUp(end, alignment)) reader.Fail(fmt::format("tensor {} overlaps another or leaves a gap", name));
     if (has_data_) {
       matrix.data = reinterpret_cast<const std::byte*>(file.Slice(data_start + offset, matrix.bytes()).data());
     }
     end = offset + matrix.bytes();
-    if (!tensors_.try_emplace(std::string(name), matrix).second) {
+    if (!tensors_.try_emplace(std::string(name), tensor).second) {
       reader.Fail(fmt::format("tensor {} comes twice", name));
     }
   }
@@ -317,7 +320,7 @@ std::vector<std::string> GgufFile::Names() const {
 }
 
 std::span<const std::byte> GgufFile::Bytes(const std::string& name) const {
-  const HostMatrix& tensor = tensors_.at(name);
+  const HostMatrix& tensor = tensors_.at(name).rows;
   return {tensor.data, tensor.bytes()};
 }
 
@@ -326,13 +329,18 @@ HostMatrix GgufFile::Get(const std::string& name, const std::vector<int64_t>& sh
   if (found == tensors_.end()) {
     throw ModelError(fmt::format("{} has no tensor {}, which its metadata calls for", path().string(), name));
   }
-  const HostMatrix& tensor = found->second;
-  std::vector<int64_t> stored = {tensor.cols};
-  if (tensor.rows > 1 || shape.size() > 1) stored.insert(stored.begin(), tensor.rows);
-  if (stored != shape) {
+  auto [tensor, stored] = found->second;
+  // The converter drops axes of length 1.
+  const auto long_axes = std::views::filter([](int64_t size) { return size != 1; });
+  if (!std::ranges::equal(stored | long_axes, shape | long_axes) || stored.back() != shape.back()) {
     throw ModelError(fmt::format("{}: tensor {} has shape [{}], but the metadata calls for [{}]", path().string(), name,
                                  fmt::join(stored, ","), fmt::join(shape, ",")));
   }
+  const int64_t rows = shape.size() > 1 ? shape.front() : 1;
+  const int64_t cols = tensor.rows / rows * tensor.cols;
+  if (!std::in_range<int>(cols)) throw ModelError(fmt::format("{}: tensor {} is too large", path().string(), name));
+  tensor.rows = static_cast<int>(rows);
+  tensor.cols = static_cast<int>(cols);
   return tensor;
 }
 

@@ -30,6 +30,11 @@ class GgufFile final : public Checkpoint {
   using Value = std::variant<bool, double, std::string_view, Numbers, Strings>;
   using Metadata = std::map<std::string_view, Value>;
 
+  struct Tensor {
+    HostMatrix rows;             // All of them, over any outer axes.
+    std::vector<int64_t> shape;  // The length of a row comes last.
+  };
+
   // `path` may be any of the parts.
   explicit GgufFile(const std::filesystem::path& path);
   // The header of one part, whose file may end there. Throws TruncatedFile if it ends earlier.
@@ -86,7 +91,7 @@ class GgufFile final : public Checkpoint {
   bool has_data_ = true;
   Strings headers_;
   Metadata metadata_;
-  std::map<std::string, HostMatrix> tensors_;
+  std::map<std::string, Tensor> tensors_;
 };
 
 // Text from a file, quoted on one short line.

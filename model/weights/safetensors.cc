@@ -19,8 +19,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are used in place");
 
-// Far above what a model without experts needs. They bound the time and memory that opening one takes.
-constexpr size_t kMaxHeaderBytes = size_t{4} << 20;  // For the index, and for the headers of all shards together.
+// Enough for 200,000 tensors, as 512 quantised experts in each of 60 layers have. They bound the time and memory that
+// opening one takes.
+constexpr size_t kMaxHeaderBytes = size_t{32} << 20;  // For the index, and for the headers of all shards together.
 constexpr size_t kMaxShards = 1024;
 
 Json ParseObject(const std::filesystem::path& path, std::string_view text) {

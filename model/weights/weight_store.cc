@@ -41,10 +41,10 @@ void WeightSummary::Add(const WeightSummary& other) {
   bytes_on_gpu += other.bytes_on_gpu;
 }
 
-HostMatrix WeightStore::Find(const std::string& name, const std::vector<int64_t>& shape,
-                             std::optional<Quantisation> quantisation) {
-  auto [held, bytes] = checkpoint_->Outline(name, shape);
-  used_names_.insert(name);
+// A tensor counts once, however many parts it gives.
+void WeightStore::Count(const std::string& name, TensorOutline outline, std::optional<Quantisation> quantisation) {
+  if (!used_names_.insert(name).second) return;
+  auto& [held, bytes] = outline;
   if (quantisation) {
     CheckQuantisable(name, held, quantisation->dtype);
     held.dtype = quantisation->dtype;
@@ -54,14 +54,34 @@ HostMatrix WeightStore::Find(const std::string& name, const std::vector<int64_t>
                 .bytes_by_type = {{held.dtype, bytes}},
                 .bytes_on_cpu = BytesOnCpu(held),
                 .bytes_on_gpu = BytesOnGpu(held)});
-  return backend_ == nullptr ? held : checkpoint_->Get(name, shape);
+}
+
+HostMatrix WeightStore::Find(const std::string& name, const std::vector<int64_t>& shape) {
+  const TensorOutline outline = checkpoint_->Outline(name, shape);
+  Count(name, outline, std::nullopt);
+  return backend_ == nullptr ? outline.matrix : checkpoint_->Get(name, shape);
+}
+
+HostMatrix WeightStore::FindMatrix(const Part& part, int inputs, std::optional<Quantisation> quantisation) {
+  if (part.matrices == 0) {
+    const std::string name = part.name + ".weight";
+    const TensorOutline outline = checkpoint_->Outline(name, {part.outputs, inputs});
+    Count(name, outline, quantisation);
+    return backend_ == nullptr ? outline.matrix : checkpoint_->Get(name, {part.outputs, inputs});
+  }
+  HostMatrix stack = checkpoint_->Get(part.name, {part.matrices, part.outputs, inputs});
+  stack.rows = part.matrices * part.outputs;
+  stack.cols = inputs;
+  Count(part.name, {stack, stack.bytes()}, quantisation);
+  return stack.Rows(part.matrix * part.outputs, part.outputs);
 }
 
 const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs, WeightUse use,
                                       std::optional<Quantisation> quantisation) {
   std::vector<HostMatrix> matrices;
   for (const Part& part : parts) {
-    const HostMatrix stored = Find(part.name + ".weight", {part.outputs, inputs}, quantisation);
+    const HostMatrix stored = FindMatrix(part, inputs, quantisation);
+    last_type_ = quantisation ? quantisation->dtype : stored.dtype;
     if (backend_ == nullptr) continue;
     if (!matrices.empty() && !std::ranges::equal(stored.column_order, matrices.front().column_order)) {
       throw ModelError(
@@ -76,8 +96,13 @@ const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs
 }
 
 Linear WeightStore::LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias) {
-  return {LoadMatrix(parts, inputs, WeightUse::kProducts, quantisation_),
-          has_bias ? LoadVector(parts, ".bias") : nullptr};
+  const Weight* weight = LoadMatrix(parts, inputs, WeightUse::kProducts, quantisation_);
+  summary_.dtype = last_type_;
+  return {weight, has_bias ? LoadVector(parts, ".bias") : nullptr};
+}
+
+const Weight* WeightStore::LoadAsStored(const std::vector<Part>& parts, int inputs) {
+  return LoadMatrix(parts, inputs, WeightUse::kProducts, std::nullopt);
 }
 
 const Weight* WeightStore::LoadVocabulary(const Part& part, int inputs, WeightUse use) {
@@ -132,22 +157,39 @@ const Weight* WeightStore::Keep(std::vector<std::byte> bytes, DType dtype, int o
   return weights_.emplace_back(backend_->PrepareWeight({&matrix, 1}, activations_, WeightUse::kProducts)).get();
 }
 
+std::vector<float> WeightStore::ReadFloats(const std::string& name, const std::vector<int64_t>& shape) {
+  const HostMatrix tensor = Find(name, shape);
+  if (backend_ == nullptr) return {};
+  std::vector<float> values(static_cast<size_t>(tensor.rows) * tensor.cols);
+  for (int row = 0; row < tensor.rows; ++row)
+    DecodeRow(tensor, row, &values[static_cast<size_t>(row) * tensor.cols], DType::kF32);
+  return values;
+}
+
+const float* WeightStore::KeepFloats(std::span<const float> values) {
+  if (backend_ == nullptr) return nullptr;
+  const Buffer& buffer = vectors_.emplace_back(backend_->pool().Acquire(values.size_bytes()));
+  Upload(*backend_, buffer.data(), values);
+  return buffer.data<float>();
+}
+
 const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::string& suffix, float added,
                                      float factor) {
   std::vector<float> joined;
   for (const Part& part : parts) {
-    const HostMatrix vector = Find(part.name + suffix, {part.outputs});
+    const std::vector<float> stored = ReadFloats(part.name + suffix, {part.outputs});
     if (backend_ == nullptr) continue;
-    std::vector<float> stored(part.outputs);
-    Convert(vector.data, vector.dtype, stored.data(), DType::kF32, part.outputs);
     for (const Rows& rows : OrderOf(part)) {
       for (int i = 0; i < rows.count; ++i) joined.push_back((stored[rows.first + i * rows.step] + added) * factor);
     }
   }
-  if (backend_ == nullptr) return nullptr;
-  const Buffer& buffer = vectors_.emplace_back(backend_->pool().Acquire(joined.size() * sizeof(float)));
-  Upload<float>(*backend_, buffer.data(), joined);
-  return buffer.data<float>();
+  return KeepFloats(joined);
+}
+
+void WeightStore::PassOver(const std::string& prefix) {
+  for (const std::string& name : checkpoint_->Names()) {
+    if (name.starts_with(prefix)) used_names_.insert(name);
+  }
 }
 
 std::string WeightStore::FindPrefix(const std::vector<std::string>& prefixes, const std::string& name) const {

@@ -40,7 +40,10 @@ class WeightStore {
   struct Part {
     std::string name;  // Less ".weight" or ".bias".
     int outputs = 0;
-    std::vector<Rows> order = {};  // Takes every row once. Empty for the stored order.
+    std::vector<Rows> order = {};  // Empty for all rows as they are stored.
+    // If `matrices` is not 0, the name is that of a whole tensor [matrices, outputs, inputs].
+    int matrix = 0;
+    int matrices = 0;
   };
 
   WeightStore(const Checkpoint& checkpoint, Backend* backend, DType activations,
@@ -48,6 +51,8 @@ class WeightStore {
       : checkpoint_(&checkpoint), backend_(backend), activations_(activations), quantisation_(quantisation) {}
 
   Linear LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias = false);
+  // A small matrix whose outputs steer others, such as a router. No quantisation applies to it.
+  const Weight* LoadAsStored(const std::vector<Part>& parts, int inputs);
   // A matrix with a row for each token. Rounding these costs most, so any quantisation keeps them in Q8_0.
   const Weight* LoadVocabulary(const Part& part, int inputs, WeightUse use);
   // A table that may be given to Embed.
@@ -66,6 +71,13 @@ class WeightStore {
   const float* LoadVector(const std::vector<Part>& parts, const std::string& suffix = ".weight", float added = 0,
                           float factor = 1);
 
+  // Without a back end, they give nothing and null.
+  std::vector<float> ReadFloats(const std::string& name, const std::vector<int64_t>& shape);
+  const float* KeepFloats(std::span<const float> values);
+
+  // Counts the tensors whose names start with `prefix` as asked for.
+  void PassOver(const std::string& prefix);
+
   // The one of `prefixes` under which the checkpoint has `name`, or else the first.
   [[nodiscard]] std::string FindPrefix(const std::vector<std::string>& prefixes, const std::string& name) const;
 
@@ -73,13 +85,14 @@ class WeightStore {
   void RefuseUnusedTensors(const std::string& prefix) const;
 
   [[nodiscard]] const Checkpoint& checkpoint() const { return *checkpoint_; }
-  // All but its dtype.
+  // Its dtype is that of the last matrix that LoadLinear took.
   [[nodiscard]] const WeightSummary& summary() const { return summary_; }
 
  private:
   // Without a back end, it gives only the outline.
-  HostMatrix Find(const std::string& name, const std::vector<int64_t>& shape,
-                  std::optional<Quantisation> quantisation = {});
+  HostMatrix Find(const std::string& name, const std::vector<int64_t>& shape);
+  HostMatrix FindMatrix(const Part& part, int inputs, std::optional<Quantisation> quantisation);
+  void Count(const std::string& name, TensorOutline outline, std::optional<Quantisation> quantisation);
   const Weight* LoadMatrix(const std::vector<Part>& parts, int inputs, WeightUse use,
                            std::optional<Quantisation> quantisation);
   const Weight* Keep(std::vector<std::byte> bytes, DType dtype, int outputs, int inputs);
@@ -92,6 +105,7 @@ class WeightStore {
   std::vector<Buffer> vectors_;
   std::set<std::string> used_names_;
   WeightSummary summary_;
+  DType last_type_ = DType::kF32;
 };
 
 }  // namespace rote

@@ -160,16 +160,16 @@ def test_a_model_at_a_limit_runs(rote, model_copy, sizes):
 
 
 def test_safetensors_header(refusal, model_copy):
-    write_sparse(model_copy / WEIGHTS, struct.pack("<Q", 4 * MIB + 1), 5 * MIB)
-    assert "header of 4194305 bytes; the limit is 4.0 MiB" in refusal(model_copy)
+    write_sparse(model_copy / WEIGHTS, struct.pack("<Q", 32 * MIB + 1), 33 * MIB)
+    assert "header of 33554433 bytes; the limit is 32.0 MiB" in refusal(model_copy)
 
 
 def test_safetensors_headers_count_together(refusal, model_copy):
     write_index(model_copy, ["a", "b"])
-    for shard, size in {"a": 2 * MIB, "b": 2 * MIB + 1}.items():
+    for shard, size in {"a": 16 * MIB, "b": 16 * MIB + 1}.items():
         empty = {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]}
         write_header(model_copy / shard, json.dumps({shard: empty}).ljust(size))
-    assert "/b has a header of 2097153 bytes; the limit is 4.0 MiB" in refusal(model_copy)
+    assert "/b has a header of 16777217 bytes; the limit is 32.0 MiB" in refusal(model_copy)
 
 
 def test_shards(refusal, model_copy):

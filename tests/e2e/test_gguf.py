@@ -259,7 +259,7 @@ def test_a_file_is_judged_by_its_header_before_the_rest_arrives(rote, llama, tmp
 @pytest.mark.parametrize(
     ("key", "value", "words"),
     [
-        ("general.architecture", "qwen3moe", 'general.architecture is "qwen3moe"; rote does not know'),
+        ("general.architecture", "qwen3next", 'general.architecture is "qwen3next"; rote does not know'),
         ("general.architecture", 1, "general.architecture is 1"),
         ("general.alignment", 48, "general.alignment is 48"),
         ("llama.expert_count", 8, "mixture-of-experts"),
@@ -305,7 +305,7 @@ def test_bad_metadata_is_refused_by_name(rote, llama, path, key, value, words):
         ("blk.0.attn_norm.weight", Tensor(0, (64,), np.zeros(8)), "overlaps another"),
         ("output_norm.weight", Tensor(0, (64,), np.zeros(8)), "truncated"),
         ("output.bias", Tensor.of(np.zeros(384)), "no use for the tensor output.bias"),
-        ("blk.0.ffn_up_exps.weight", Tensor.of(np.zeros((2, 2, 2))), "mixture of experts"),
+        ("blk.0.ffn_up_exps.weight", Tensor.of(np.zeros((2, 2, 2))), "no use for the tensor blk.0.ffn_up_exps"),
         ("rope_freqs.weight", Tensor.of(np.zeros(32)), "positive numbers"),
     ],
 )

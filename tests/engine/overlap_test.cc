@@ -59,6 +59,13 @@ class QueuingBackend final : public Backend {
                        Matrix output) override {
     cpu_->NormGatedLinear(residual, norm, linear, activation, output);
   }
+  void NormDeltaNet(Residual& residual, NormWeights norm, const DeltaNet& net, const LayerStates& states,
+                    Matrix output) override {
+    cpu_->NormDeltaNet(residual, norm, net, states, output);
+  }
+  void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts) override {
+    cpu_->NormExpertsAdd(residual, norm, experts);
+  }
   void NormProject(Residual& residual, const int32_t* rows, NormWeights norm, const Weight& weight, float cap,
                    Matrix output) override {
     cpu_->NormProject(residual, rows, norm, weight, cap, output);

@@ -58,6 +58,7 @@ struct Setting {
   std::vector<int> windows = {0};  // By cache group.
   int short_length = 0;            // A longer sequence has another variant.
   bool has_detours = false;        // Some tokens pause their sequence, which then tries branches and is rewound.
+  int states = 0;                  // Slots of a state group, if there is one.
 
   [[nodiscard]] int VariantAt(int length) const { return length > short_length ? short_length : 0; }
   [[nodiscard]] int longest_piece() const {
@@ -126,7 +127,10 @@ class Simulation {
         limits_(setting.limits),
         overlap_(overlap),
         totals_(&totals),
-        scheduler_(limits_, GroupsOf(setting)) {
+        scheduler_(
+            limits_, GroupsOf(setting),
+            setting.states > 0 ? std::make_unique<StateGroup>(PagePool(setting.states, /*frugal=*/false)) : nullptr),
+        states_(setting.states) {
     for (size_t group = 0; group < setting.windows.size(); ++group) {
       slots_.emplace_back(setting.PagesOf(group) * kPageTokens);
     }
@@ -148,6 +152,7 @@ class Simulation {
       (this->*check)(plan);
       if (testing::Test::HasFailure()) return;
     }
+    if (setting_.states > 0) AdvanceStates(plan);
     StoreKv(plan);
     CommitInFlight();
     AttendAndSample(plan);
@@ -158,6 +163,7 @@ class Simulation {
   void RunToEnd() {
     while (!idle() && !testing::Test::HasFailure()) Step();
     for (size_t group = 0; group < slots_.size(); ++group) EXPECT_EQ(UsedPages(group), 0);
+    EXPECT_EQ(setting_.states > 0 ? scheduler_.available(slots_.size()) : 0, setting_.states);
     EXPECT_EQ(scheduler_.waiting(), 0);
   }
 
@@ -307,6 +313,25 @@ class Simulation {
     }
   }
 
+  // A fake state is the KV of its last token, which digests all before.
+  void AdvanceStates(const StepPlan& plan) {
+    std::map<int32_t, SequenceId> writers;
+    for (const StepPiece& piece : plan.pieces) {
+      ASSERT_TRUE(writers.emplace(piece.state.to, piece.sequence).second) << "two pieces write one state";
+    }
+    auto entry = plan.tokens.begin();
+    for (const StepPiece& piece : plan.pieces) {
+      const auto [from, to] = piece.state;
+      ASSERT_TRUE(from == to || !writers.contains(from)) << "a state is read as another piece writes it";
+      uint64_t state = from == StateSlots::kNone ? 0 : states_.at(from);
+      for (int position = piece.first_position; position < End(piece); ++position, ++entry) {
+        state = KvOf(state, *entry < 0 ? samples_.at(~*entry) : *entry, piece.role, piece.variant) +
+                ImageKv(jobs_.at(piece.sequence).images, position);
+      }
+      states_.at(to) = state;
+    }
+  }
+
   void StoreKv(const StepPlan& plan) {
     auto entry = plan.tokens.begin();
     for (const StepPiece& piece : plan.pieces) {
@@ -334,6 +359,10 @@ class Simulation {
       if (job == jobs_.end()) continue;
       ASSERT_EQ(piece.variant, setting_.VariantAt(job->second.length()));
       const std::vector<uint64_t> kv = job->second.Kv(piece.variant);
+      if (setting_.states > 0) {
+        ASSERT_EQ(states_.at(piece.state.to), kv.at(End(piece) - 1))
+            << "sequence " << piece.sequence << " has another's state";
+      }
       for (size_t group = 0; group < slots_.size(); ++group) {
         for (int position = FirstSeen(piece, group); position < End(piece); ++position) {
           if (Slot(plan, piece, group, position) == kv.at(position)) continue;
@@ -404,6 +433,7 @@ class Simulation {
   bool overlap_;
   Totals* totals_;
   Scheduler scheduler_;
+  std::vector<uint64_t> states_;
   Random random_{0};
   std::map<SequenceId, Job> jobs_;
   std::vector<std::vector<uint64_t>> slots_;  // By group: [pages, kPageTokens]
@@ -464,13 +494,14 @@ Setting RandomSetting(Random& random, bool has_windows) {
   return setting;
 }
 
-void RunRandomJobs(bool overlap, bool has_windows) {
+void RunRandomJobs(bool overlap, bool has_windows, bool has_states = false) {
   Totals totals;
   SchedulerCounters counters;
   for (int seed = 0; seed < 400; ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Random random(seed);
-    const Setting setting = RandomSetting(random, has_windows);
+    Setting setting = RandomSetting(random, has_windows);
+    if (has_states) setting.states = random.Between(StateGroup::kFewestSlots, 3 * setting.limits.sequences);
     Simulation simulation(setting, overlap, totals);
     std::vector<std::vector<int32_t>> texts = {random.Extend({}, 3),
                                                random.Extend({}, (has_windows ? 12 : 3) * kPageTokens)};
@@ -496,7 +527,7 @@ void RunRandomJobs(bool overlap, bool has_windows) {
   EXPECT_GT(counters.preemptions, 100);
   EXPECT_GT(counters.cached_tokens, 10000);
   EXPECT_GT(totals.replayed_pieces, 100);
-  EXPECT_GT(totals.pages_shared_as_written, 10);
+  EXPECT_EQ(totals.pages_shared_as_written > 10, !has_states);
   EXPECT_GT(totals.oversized_spans, 100);
   EXPECT_GT(totals.split_causal_spans, 100);
   EXPECT_GT(totals.branches, 1000);
@@ -507,6 +538,10 @@ void RunRandomJobs(bool overlap, bool has_windows) {
 TEST_P(SchedulerTest, RandomJobsGiveWhatTheyGiveAlone) { RunRandomJobs(GetParam(), /*has_windows=*/false); }
 TEST_P(SchedulerTest, RandomJobsGiveWhatTheyGiveAloneWithWindowGroups) {
   RunRandomJobs(GetParam(), /*has_windows=*/true);
+}
+
+TEST_P(SchedulerTest, RandomJobsGiveWhatTheyGiveAloneWithAStateGroup) {
+  RunRandomJobs(GetParam(), /*has_windows=*/false, /*has_states=*/true);
 }
 
 Setting PlainSetting(int sequences, int prompt_rows, int pages, std::vector<int> windows = {0}) {
@@ -567,6 +602,70 @@ TEST_P(SchedulerTest, APrefixThatAllRowsShareIsComputedOnce) {
       EXPECT_EQ(simulation.counters().cached_tokens, (kRows - 1) * kPrefix);
     }
   }
+}
+
+Setting HybridSetting(int sequences, int prompt_rows) {
+  Setting setting = PlainSetting(sequences, prompt_rows, 400);
+  setting.states = StateGroup::SlotsFor(sequences) + 1;
+  return setting;
+}
+
+TEST_P(SchedulerTest, ASnapshotMakesASharedPrefixCostOnePass) {
+  constexpr int kRows = 20;
+  constexpr int kPrefix = 5 * kPageTokens;
+  for (const int sequences : {1, 4, kRows}) {
+    for (const int prompt_rows : {1, 17, 4096}) {
+      for (const int own : {1, 40}) {
+        SCOPED_TRACE(testing::Message() << sequences << " sequences, " << prompt_rows << " prompt rows, " << own);
+        Totals totals;
+        Simulation simulation(HybridSetting(sequences, prompt_rows), GetParam(), totals);
+        Random random(0);
+        const std::vector<int32_t> prefix = random.Extend({}, kPrefix);
+        for (int row = 0; row < kRows; ++row) simulation.Add(Job(random.Extend(prefix, own), 5, 5));
+        simulation.RunToEnd();
+        EXPECT_EQ(totals.prompt_tokens, kPrefix + kRows * own);
+      }
+    }
+  }
+}
+
+TEST_P(SchedulerTest, AChatsNextTurnResumesNearTheEndOfTheLastPrompt) {
+  Totals totals;
+  Simulation simulation(HybridSetting(1, 64), GetParam(), totals);
+  Random random(0);
+  std::vector<int32_t> history = random.Extend({}, 100);
+  for (int turn = 0; turn < 10; ++turn) {
+    const int64_t before = totals.prompt_tokens;
+    simulation.Add(Job(random.Extend(history, 4), 5, 5));
+    simulation.RunToEnd();
+    EXPECT_LE(totals.prompt_tokens - before, turn == 0 ? 104 : 50 + 8 + kPageTokens);
+    history = random.Extend(history, 50);
+  }
+}
+
+TEST(StateGroupTest, BranchesOfARecurrentSequenceGoBackToTheirRootOnly) {
+  std::vector<std::unique_ptr<CacheGroup>> groups;
+  groups.push_back(std::make_unique<PagedGroup>(0, 64, PagePool(16, /*frugal=*/false)));
+  Scheduler scheduler({.sequences = 1, .prompt_rows = 64, .generated_rows = 8, .sampled_rows = 8}, std::move(groups),
+                      std::make_unique<StateGroup>(PagePool(StateGroup::kFewestSlots, /*frugal=*/false)));
+  const auto run = [&] {
+    std::vector<int32_t> computed;
+    for (StepPlan plan = scheduler.Schedule(); !plan.empty(); plan = scheduler.Schedule()) {
+      computed.insert(computed.end(), plan.tokens.begin(), plan.tokens.end());
+      scheduler.Commit(plan, std::vector<int32_t>(8));
+    }
+    return computed;
+  };
+  const SequenceId id = scheduler.Add(std::vector<int32_t>(50, 9), {}, {.first_scored = 49});
+  EXPECT_EQ(std::ssize(run()), 50);
+  const auto branch = [&](int kept, const std::vector<int32_t>& tokens) {
+    scheduler.Continue(id, kept, tokens, {.first_scored = kept});
+    return run();
+  };
+  EXPECT_EQ(branch(50, {1, 2, 3}), (std::vector{1, 2, 3}));
+  EXPECT_EQ(branch(53, {4}), (std::vector{4}));
+  EXPECT_EQ(branch(51, {5}), (std::vector{1, 5}));
+  EXPECT_EQ(branch(50, {6}), (std::vector{6}));
 }
 
 TEST_P(SchedulerTest, APrefixHitEndsBeforeAnImageThatItCannotCover) {

@@ -89,8 +89,16 @@ Ceilings MeasureCeilings(Backend& backend, const Model& model) {
   double layer_widths = 0;
   double query_widths = 0;
   for (const LayerSpec& layer : spec.layers) {
-    layer_widths += layer.attention.heads.qkv_width() + layer.attention.heads.query_width() + 3.0 * layer.mlp.width;
-    query_widths += layer.attention.heads.query_width();
+    // Of the experts, only those that one token reads.
+    layer_widths += layer.mixed_width() + 3.0 * layer.mlp.width;
+    if (layer.experts) layer_widths += layer.experts->count + 3.0 * layer.experts->chosen * layer.experts->width;
+    if (layer.delta_net) {
+      layer_widths += layer.delta_net->channels() + layer.delta_net->value_width();
+      continue;
+    }
+    const HeadShape& heads = layer.attention.heads;
+    layer_widths += heads.qkv_width() + (layer.attention.output_gate ? heads.query_width() : 0);
+    query_widths += heads.query_width();
   }
   const Ceilings ceilings{
       .bytes_per_second =

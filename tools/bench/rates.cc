@@ -48,6 +48,9 @@ double DecodeRate(Engine& engine, int vocab, int batch, int depth, int prefill_c
         fmt::format("{} sequences of {} tokens do not fit in a KV cache of {}; lower --batch or --depth", batch, length,
                     engine.cache().tokens));
   }
+  if (const int states = engine.cache().states; states > 0 && states < StateGroup::SlotsFor(batch)) {
+    throw OutOfMemoryError(fmt::format("the recurrent states of {} sequences do not fit; lower --batch", batch));
+  }
   const int64_t all_read = engine.counters().prompt_tokens + int64_t{batch} * prompt;
   std::vector<SequenceId> sequences(batch);
   for (int i = 0; i < batch; ++i) sequences[i] = Submit(engine, vocab, i, prompt, length - prompt);

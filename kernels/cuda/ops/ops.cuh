@@ -9,10 +9,6 @@
 // The launchers of the kernels that need no state. Each is defined beside its kernel.
 namespace rote::cuda {
 
-inline void Grow(BufferPool& pool, Buffer& buffer, size_t bytes) {
-  if (buffer.bytes() < bytes) buffer = pool.Acquire(bytes);
-}
-
 __device__ inline int TokenOfEntry(int32_t entry, const int32_t* sampled) {
   return entry >= 0 ? entry : max(sampled[~entry], 0);
 }

@@ -180,7 +180,13 @@ TEST_F(FamiliesTest, PublishedConfigsAreReadOrRefusedByName) {
   EXPECT_THAT(read("Meta-Llama-3.1-8B").layers[0].attention.heads, FieldsAre(32, 8, 128));
   EXPECT_THAT(read("Qwen3-0.6B").layers[0].attention.heads, FieldsAre(16, 8, 128));
   EXPECT_EQ(Windows(read("Qwen3-8B")), std::vector<int>(36, 0));
-  EXPECT_THAT(Refusal([&] { read("Qwen3-30B-A3B"); }), HasSubstr("mixture-of-experts"));
+  EXPECT_THAT(read("Qwen3-30B-A3B").layers.back().experts, testing::Optional(FieldsAre(128, 8, 768)));
+  EXPECT_THAT(read("../next/configs/Qwen3.5-35B-A3B").layers[0].experts, testing::Optional(FieldsAre(256, 8, 512)));
+  const ModelSpec hybrid = read("../next/configs/Qwen3.5-27B");
+  EXPECT_THAT(hybrid.layers[0].delta_net, testing::Optional(FieldsAre(16, 48, 128, 128, false)));
+  EXPECT_THAT(hybrid.cache_groups, ElementsAre(FieldsAre(0, 16 * 2 * 4 * 256)));
+  EXPECT_EQ(hybrid.state_floats, 48 * (48 * 128 * 128 + 3 * 80 * 128));
+  EXPECT_THAT(hybrid.ropes[0].frequencies, testing::SizeIs(32));
   EXPECT_THAT(read("Qwen3-32B-FP8").layers, testing::SizeIs(64));
 }
 

@@ -1,0 +1,54 @@
+#ifndef ROTE_KERNELS_DELTA_NET_H_
+#define ROTE_KERNELS_DELTA_NET_H_
+
+#include <cstdint>
+#include <span>
+
+#include "kernels/step.h"
+
+// A Gated DeltaNet layer remembers a sequence as a matrix S [key_dim, value_dim] for each value head, and the last
+// inputs of a short convolution. Each token does
+//
+//   q, k, v = silu(causal convolution of its projections), with q and k of unit length and q over sqrt(key_dim)
+//   S = decay · S;  S += k (strength · (v - Sᵀk))ᵀ;  output = RMSNorm(Sᵀq) · silu(z)
+namespace rote {
+
+inline constexpr int kConvolutionTaps = 4;
+
+struct DeltaShape {
+  static constexpr int kStateColumnMultiple = 64;
+
+  int key_heads = 0;
+  int value_heads = 0;  // A multiple of key_heads.
+  int key_dim = 0;
+  int value_dim = 0;
+  bool cycles_key_heads = false;  // Value heads take the key heads in turn, and not in runs.
+
+  bool operator==(const DeltaShape&) const = default;
+
+  [[nodiscard]] int KeyHeadOf(int value_head) const {
+    return cycles_key_heads ? value_head % key_heads : value_head / (value_heads / key_heads);
+  }
+  [[nodiscard]] int key_width() const { return key_heads * key_dim; }
+  [[nodiscard]] int value_width() const { return value_heads * value_dim; }
+  // Of the convolution: all q, all k, all v.
+  [[nodiscard]] int channels() const { return 2 * key_width() + value_width(); }
+  [[nodiscard]] int64_t head_floats() const { return int64_t{key_dim} * RoundUp(value_dim, kStateColumnMultiple); }
+  // What one sequence keeps, arranged as the back end likes.
+  [[nodiscard]] int64_t state_floats() const {
+    return RoundUp((kConvolutionTaps - 1) * channels(), kStateColumnMultiple) + value_heads * head_floats();
+  }
+};
+
+// One layer's states, and what a step does with them.
+struct LayerStates {
+  float* first = nullptr;          // Its state in slot 0.
+  int64_t slot_floats = 0;         // From one slot to the next.
+  std::span<const StateRun> runs;  // In the back end's memory.
+
+  [[nodiscard]] float* at(int32_t slot) const { return first + slot * slot_floats; }
+};
+
+}  // namespace rote
+
+#endif  // ROTE_KERNELS_DELTA_NET_H_
