@@ -29,7 +29,8 @@ SchedulerLimits StepLimits(const LoadedModel& loaded, const EngineOptions& optio
           .prompt_rows = prompt_rows,
           .generated_rows = sequences + kSpareRows,
           .sampled_rows = sequences + kSpareRows + scored_rows,
-          .prefix_cache = options.prefix_cache};
+          .prefix_cache = options.prefix_cache,
+          .takes_turns = job.requests == 1};
 }
 
 SchedulerLimits WithWholeSpans(SchedulerLimits limits, const Model& model) {
@@ -63,11 +64,9 @@ std::vector<std::unique_ptr<CacheGroup>> CacheGroups(const LoadedModel& loaded, 
   return groups;
 }
 
-std::unique_ptr<StateGroup> States(const LoadedModel& loaded, const CacheSize& size) {
-  constexpr int kSnapshotsAlwaysKept = 4;
-  if (size.states == 0) return nullptr;
-  return std::make_unique<StateGroup>(
-      PagePool(size.states, loaded.backend().Info().kind == "cpu", kSnapshotsAlwaysKept));
+// Snapshots are taken only where they are likely to be used, so all the slots may hold them.
+std::unique_ptr<StateGroup> States(const CacheSize& size) {
+  return size.states > 0 ? std::make_unique<StateGroup>(PagePool(size.states, /*frugal=*/false)) : nullptr;
 }
 
 int64_t PoolRequests(Backend& backend) { return backend.pool().counters().hits + backend.pool().counters().misses; }
@@ -92,7 +91,7 @@ Engine::Engine(LoadedModel& loaded, const EngineOptions& options, const JobSize&
       executor_(loaded, WithWholeSpans(limits_, loaded.model()), job.longest_request,
                 CacheNeedsOf(WithWholeSpans(limits_, loaded.model()), options, job), options.general_attention),
       scheduler_(limits_, CacheGroups(loaded, cache(), LongestPiece(WithWholeSpans(limits_, loaded.model()))),
-                 States(loaded, cache())) {}
+                 States(cache())) {}
 
 SequenceId Engine::Submit(const Request& request, Listener listener) {
   if (request.continuation.empty()) {

@@ -29,7 +29,7 @@ CacheSize WithPages(int pages, const LoadedModel& loaded, const CacheNeeds& need
 
 // They take at most half the room. With fewer than it wants, the scheduler runs fewer sequences at once.
 int CountStates(size_t state_bytes, int sequences, size_t room) {
-  constexpr size_t kIdleSnapshots = 4;
+  constexpr size_t kIdleSnapshots = 16;
   if (state_bytes == 0) return 0;
   // A sequence that is trying labels holds two.
   const size_t wanted = 2 * static_cast<size_t>(sequences) + kIdleSnapshots;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/error.h"
+#include "kernels/step.h"
 
 namespace rote {
 
@@ -17,7 +18,8 @@ int32_t PagePool::Allocate() {
 }
 
 void PagePool::FreeOnePage() {
-  const bool keeps_enough = frugal_ && std::ssize(evictable_) > std::max(most_used_, always_kept_);
+  constexpr int kPagesAlwaysKept = 4096 / kPageTokens;
+  const bool keeps_enough = frugal_ && std::ssize(evictable_) > std::max(most_used_, kPagesAlwaysKept);
   if (std::ssize(pages_) < size_ && !keeps_enough) {
     free_.push_back(static_cast<int32_t>(pages_.size()));
     pages_.emplace_back();

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "engine/schedule/prefix.h"
-#include "kernels/step.h"
 
 namespace rote {
 
@@ -16,9 +15,8 @@ namespace rote {
 class PagePool {
  public:
   // A frugal pool is for memory that costs nothing until it is touched. Rather than take a page that was never used, it
-  // forgets a cached one, once it keeps more of those than `always_kept` and than it ever had in use.
-  PagePool(int pages, bool frugal, int always_kept = 4096 / kPageTokens)
-      : size_(pages), frugal_(frugal), always_kept_(always_kept) {}
+  // forgets a cached one, once it keeps more of those than it ever had in use.
+  PagePool(int pages, bool frugal) : size_(pages), frugal_(frugal) {}
 
   // Pages that nobody uses, cached or not.
   [[nodiscard]] int available() const { return size_ - used_; }
@@ -45,7 +43,6 @@ class PagePool {
 
   int size_;
   bool frugal_;
-  int always_kept_;
   int used_ = 0;
   int most_used_ = 0;
   std::vector<Page> pages_;  // Those that have ever been used.

@@ -177,7 +177,7 @@ std::vector<int> Scheduler::ChooseSnapshots(const Sequence& oldest_waiting) cons
     const auto parted = std::ranges::partition_point(counts, [&](int page) { return own[page] == theirs[page]; });
     pages.insert(static_cast<int>(parted - counts.begin()));
   }
-  if (waiting_.size() == 1 && !own.empty()) pages.insert((oldest_waiting.prompt_length - kTemplateTail) / kPageTokens);
+  if (limits_.takes_turns && !own.empty()) pages.insert((oldest_waiting.prompt_length - kTemplateTail) / kPageTokens);
   std::vector<int> lengths;
   for (const int count : pages) {
     if (SpanAcross(oldest_waiting.images, count * kPageTokens) == nullptr) lengths.push_back(count * kPageTokens);

@@ -20,6 +20,7 @@ struct SchedulerLimits {
   int generated_rows = 0;  // In a step; at least `sequences`. The excess is for sequences with several tokens to run.
   int sampled_rows = 0;    // In a step; at least `generated_rows`, and as many as a span that sees itself has scored.
   bool prefix_cache = true;
+  bool takes_turns = false;  // The next prompt is likely to go on from the last, as in a chat.
 };
 
 // What is wanted of a sequence's tokens.

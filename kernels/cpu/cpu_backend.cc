@@ -50,10 +50,10 @@ class CpuBackend final : public Backend {
     for (const HostMatrix& part : parts) {
       Require(part.cols == weight->inputs, "a weight's parts have equal widths");
       weight->outputs += part.rows;
+      if (weight->column_order.empty()) weight->column_order.assign(part.column_order.begin(), part.column_order.end());
       std::shared_ptr<const void> owner = std::move(weight->parts.emplace_back(part).owner);
       if (use == WeightUse::kTable || !IsPacked(part.dtype)) weight->owners.push_back(std::move(owner));
     }
-    weight->column_order.assign(parts.front().column_order.begin(), parts.front().column_order.end());
     weight->packed = Pack(workers_.threads, pool_, parts, PackedTileRows());
     return weight;
   }

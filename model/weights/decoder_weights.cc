@@ -42,6 +42,12 @@ WeightSummary SurveyWeights(const ModelSpec& spec, const Checkpoint& checkpoint,
     store.PassOver(spec.names.layer_prefix + std::to_string(spec.layers.size() + draft) + ".");
   }
   store.RefuseUnusedTensors(spec.names.layer_prefix);
+  // Beside a quantised table, a tensor that was not read would have changed its values.
+  for (const std::string& table : {spec.names.embedding, spec.names.head}) {
+    if (!checkpoint.Has(table + ".weight")) continue;
+    if (IsQuantised(checkpoint.Outline(table + ".weight", {spec.vocab, spec.hidden}).matrix.dtype))
+      store.RefuseUnusedTensors(table + ".");
+  }
   WeightSummary summary = store.summary();
   if (quantisation) return summary;
   size_t most_quantised = 0;

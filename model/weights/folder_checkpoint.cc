@@ -67,6 +67,9 @@ class FolderCheckpoint final : public Checkpoint {
 
   [[nodiscard]] std::optional<QuantisedMatrix> FindQuantised(const std::string& name,
                                                              const std::vector<int64_t>& shape) const {
+    if (config_ && shape.size() == 3 && file_.Has(name) && !file_.Tensor(name).float_type()) {
+      file_.Tensor(name).Refuse("is a quantised stack of matrices; rote needs quantised experts stored one by one");
+    }
     const StoredTensor* codes = CodesOf(name);
     if (codes == nullptr || shape.size() != 2 || (!config_ && codes->name == name)) return std::nullopt;
     if (!config_) codes->Refuse("is quantised, but config.json has no quantization_config");

@@ -35,7 +35,7 @@ void AddGroupSize(const Config& config, QuantisationConfig& read) {
   if (const int size = config.Int("group_size", kSizes, -1); size > 0) read.block_widths.push_back(size);
 }
 
-QuantisationConfig ReadFourBits(const Config& config, Packing packing, int added_to_zeros = 0) {
+QuantisationConfig ReadFourBits(const Config& config, Packing packing, std::optional<int> added_to_zeros = 0) {
   if (config.Int("bits", kSizes, 4) != 4) config.Refuse("bits", "rote reads 4");
   QuantisationConfig read{packing, added_to_zeros};
   AddGroupSize(config, read);
@@ -61,9 +61,11 @@ QuantisationConfig ReadAutoRound(const Config& config) {
   const char* key = config.Has("packing_format") ? "packing_format" : "backend";
   if (!config.Has(key)) config.Refuse("packing_format", "rote needs it to read the zero points");
   OneOf(config, "data_type", {"int"});
-  const std::string format =
-      OneOf(config, key, {"auto_round:auto_gptq", "auto_gptq", "auto_round:auto_awq", "auto_awq"});
-  return format.ends_with("awq") ? ReadFourBits(config, Packing::kAwq) : ReadFourBits(config, Packing::kGptq, 1);
+  const std::string format = OneOf(config, key,
+                                   {"auto_round:auto_gptq", "auto_gptq", "auto_round:gptq", "auto_round:gptqmodel",
+                                    "auto_round", "auto_round:auto_awq", "auto_awq"});
+  if (format.ends_with("awq")) return ReadFourBits(config, Packing::kAwq);
+  return ReadFourBits(config, Packing::kGptq, format.ends_with("auto_gptq") ? std::optional(1) : std::nullopt);
 }
 
 // The other kind of act-order leaves each group's columns together.
@@ -74,9 +76,8 @@ bool ScattersGroups(const Config& weights) {
 }
 
 QuantisationConfig ReadCompressedTensors(const Config& config) {
-  for (const char* key : {"transform_config", "sparsity_config"}) {
-    if (config.IsActive(key)) config.Refuse(key, "rote reads weights that are neither transformed nor sparse");
-  }
+  if (config.IsActive("transform_config")) config.Refuse("transform_config", "rote does not apply transforms");
+  OneOf(config.Object("sparsity_config"), "format", {"dense"});
   const auto check_format = [](const Config& holder) {
     OneOf(holder, "format",
           {"float-quantized", "naive-quantized", "pack-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",

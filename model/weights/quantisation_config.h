@@ -14,7 +14,8 @@ struct QuantisationConfig {
   enum class Packing : uint8_t { kNone, kAwq, kGptq };
 
   Packing packing = Packing::kNone;
-  int added_to_zeros = 0;
+  // To each of GPTQ's zero points. If it is unknown, only symmetric matrices can be read.
+  std::optional<int> added_to_zeros = 0;
   // Whether every int4 matrix has zero points, and a group for each column. One without would be misread.
   std::optional<bool> needs_zeros = {};
   std::optional<bool> needs_order = {};

@@ -248,17 +248,27 @@ std::vector<float> QuantisedMatrix::ReadScales() const {
   return scales;
 }
 
+// GPTQModel subtracts from whole words, so a zero point of 0 borrows from its neighbour.
+uint32_t QuantisedMatrix::ZeroWord(size_t index) const {
+  constexpr uint32_t kEachNibble = 0x11111111;
+  const uint32_t word = Word(*zeros_, index);
+  if (const std::optional<int> added = config_->added_to_zeros) return word + *added * kEachNibble;
+  if (word != 7 * kEachNibble && word != 8 * kEachNibble) {
+    zeros_->Refuse("is not symmetric, and rote cannot tell from packing_format how its zero points are stored");
+  }
+  return 8 * kEachNibble;
+}
+
 std::vector<uint8_t> QuantisedMatrix::ReadZeros() const {
   if (zeros_ == nullptr) return {};
   const size_t count = groups();
   std::vector<uint8_t> zeros(matrix_.rows * count);
   for (size_t row = 0; row < zeros.size() / count; ++row) {
-    const size_t shift = 4 * (packing_ == Packing::kAwq ? kAwqPlaces[row % 8] : row % 8);
+    const size_t shift = size_t{4} * (packing_ == Packing::kAwq ? kAwqPlaces[row % 8] : row % 8);
     for (size_t group = 0; group < count; ++group) {
       const size_t at =
           packing_ == Packing::kNone ? row / 8 * count + group : group * CeilDiv(matrix_.rows, 8) + row / 8;
-      zeros[row * count + group] =
-          (Word(*zeros_, at) >> shift & 15) + (packing_ == Packing::kGptq ? config_->added_to_zeros : 0);
+      zeros[row * count + group] = ZeroWord(at) >> shift & 15;
     }
   }
   return zeros;

@@ -37,6 +37,7 @@ class QuantisedMatrix {
 
   [[nodiscard]] int groups() const { return CeilDiv(matrix_.cols, matrix_.scale_span); }
   [[nodiscard]] std::vector<float> ReadScales() const;
+  [[nodiscard]] uint32_t ZeroWord(size_t index) const;
   [[nodiscard]] std::vector<uint8_t> ReadZeros() const;
   [[nodiscard]] std::vector<int32_t> ReadColumnOrder() const;
   [[nodiscard]] std::vector<uint32_t> RearrangeCodes(std::span<const int32_t> column_order) const;

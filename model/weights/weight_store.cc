@@ -79,14 +79,19 @@ HostMatrix WeightStore::FindMatrix(const Part& part, int inputs, std::optional<Q
 const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs, WeightUse use,
                                       std::optional<Quantisation> quantisation) {
   std::vector<HostMatrix> matrices;
+  const Part* first_quantised = nullptr;
+  std::span<const int32_t> column_order;
   for (const Part& part : parts) {
     const HostMatrix stored = FindMatrix(part, inputs, quantisation);
     last_type_ = quantisation ? quantisation->dtype : stored.dtype;
     if (backend_ == nullptr) continue;
-    if (!matrices.empty() && !std::ranges::equal(stored.column_order, matrices.front().column_order)) {
+    if (IsQuantised(stored.dtype) && first_quantised == nullptr) {
+      first_quantised = &part;
+      column_order = stored.column_order;
+    } else if (IsQuantised(stored.dtype) && !std::ranges::equal(stored.column_order, column_order)) {
       throw ModelError(
           fmt::format("{} and {} have different act-orders (g_idx), and rote multiplies them as one matrix",
-                      parts.front().name, part.name));
+                      first_quantised->name, part.name));
     }
     for (const Rows& rows : OrderOf(part)) matrices.push_back(stored.Rows(rows.first, rows.count, rows.step));
   }

@@ -75,7 +75,7 @@ def update_nested(path, key, changes):
         ("generation_config.json", 4),
         ("preprocessor_config.json", 4),
         ("processor_config.json", 4),
-        (INDEX, 4),
+        (INDEX, 32),
         ("tokenizer.json", 256),
         ("tokenizer_config.json", 256),
     ],

@@ -144,6 +144,7 @@ def test_sampling_settings_apply_once_sampling_is_on(rote, llama, path):
         *(("llama3", pre) for pre in ("llama-bpe", "llama3", "falcon3")),
         ("phi4_mini", "gpt-4o"),
         ("qwen", "qwen2"),
+        ("qwen", "qwen35"),
         ("smollm2", "smollm"),
         ("tekken", "tekken"),
     ],
@@ -153,6 +154,9 @@ def test_named_pre_tokenisers_match_the_tokenizer_json(rote, tmp_path, path, nam
     for token in tokenizer["added_tokens"]:
         token |= dict.fromkeys(["lstrip", "rstrip", "single_word", "normalized"], False)  # GGUF has no such flags.
     tokenizer["model"]["ignore_merges"] = name in ("llama3", "tekken")
+    if pre == "qwen35":  # Marks join the letters.
+        pattern = tokenizer["pre_tokenizer"]["pretokenizers"][0]["pattern"]
+        pattern["Regex"] = pattern["Regex"].replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
     (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
     Gguf(convert_vocabulary(tokenizer, pre) | {"tokenizer.ggml.bos_token_id": 1}, {}).write(path)
     text = " ".join(case["text"] for case in read_cases(DATA / "tokenizers" / name / "cases.jsonl"))
@@ -305,7 +309,7 @@ def test_bad_metadata_is_refused_by_name(rote, llama, path, key, value, words):
         ("blk.0.attn_norm.weight", Tensor(0, (64,), np.zeros(8)), "overlaps another"),
         ("output_norm.weight", Tensor(0, (64,), np.zeros(8)), "truncated"),
         ("output.bias", Tensor.of(np.zeros(384)), "no use for the tensor output.bias"),
-        ("blk.0.ffn_up_exps.weight", Tensor.of(np.zeros((2, 2, 2))), "no use for the tensor blk.0.ffn_up_exps"),
+        ("blk.0.ffn_up.weight", Tensor.of(np.zeros((2, 96, 64))), "has shape [2,96,64]"),
         ("rope_freqs.weight", Tensor.of(np.zeros(32)), "positive numbers"),
     ],
 )

@@ -31,10 +31,7 @@ def load(rote, tmp_path):
 def talker(load, tiny_llama):
     """The model with both, and with tiny-llama's tokenizer."""
     model = load("qwen3_5_moe_text")
-    weights = read_weights(model.folder)
-    for name in (HEAD, "model.embed_tokens.weight"):
-        weights[name] = np.random.default_rng(len(name)).normal(0, 0.3, (384, 64))
-    folder = model.copy(weights, vocab_size=384, max_position_embeddings=4096)
+    folder = model.copy(max_position_embeddings=4096)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copyfile(tiny_llama / name, folder / name)
     return folder
@@ -189,6 +186,23 @@ def test_a_shared_prefix_costs_one_pass(rote, talker, tmp_path, flags):
     stats = rote("batch", "-m", talker, tmp_path / "rows.jsonl", "-n", 8, "--stats", *flags).stats()
     # The second row may be read only after the first has started.
     assert int(stats["cached_prompt_tokens"]) >= 58 * 1488
+
+
+@pytest.mark.parametrize("flags", [[], ["--max-batch", 1]])
+def test_rows_that_cycle_through_prefixes_find_each(rote, talker, flags):
+    tokens = random.Random(0)
+    prefixes = [tokens.choices(range(3, 384), k=128) for _ in range(12)]
+    rows = [{"prompt_token_ids": prefixes[row % 12] + [3 + row]} for row in range(72)]
+    stats = rote("batch", "-m", talker, "-", "-n", 2, "--stats", *flags, input=lines(rows)).stats()
+    assert int(stats["cached_prompt_tokens"]) >= 48 * 128
+
+
+def test_a_chat_does_not_compute_its_earlier_turns_again(rote, talker):
+    chat = ["chat", "-m", talker, "-n", 5, "--stats"]
+    turns = "Tell me of the tide. " * 30 + "\nAnd then?\n"
+    cached = rote(*chat, input=turns)
+    assert cached.stdout == rote(*chat, "--no-prefix-cache", input=turns).stdout
+    assert int(cached.stats()["cached_prompt_tokens"]) > 200
 
 
 @pytest.mark.parametrize(

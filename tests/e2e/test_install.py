@@ -69,7 +69,7 @@ def test_the_archive_runs_anywhere_and_has_a_licence_for_each_library(script, ro
         (["batch", "--o"], ["--output", "--overwrite"]),
         (["run", "--o"], []),
         (["run", "--device", "c"], ["cpu", "cuda"]),
-        (["run", "--quantize", "="], ["q8_0", "q4_0"]),
+        (["run", "--quantize", "="], ["q8_0", "q4_0", "fp8"]),
         (["run", "--attention", "=", "g"], ["general"]),
         (["run", "--schema", ""], []),
         (["run", "--json", ""], []),

@@ -107,6 +107,50 @@ def test_auto_round_is_packed_as_gptq(make):
     assert_same_bits(model.logits(), expected)
 
 
+@pytest.mark.parametrize("packing", ["auto_round", "auto_round:gptq", "auto_round:gptqmodel"])
+def test_auto_rounds_other_packings_are_read_if_symmetric(make, packing):
+    model = make("gptq-v2")
+
+    def set_zeros(word):
+        for name, (dtype, zeros) in model.tensors.items():
+            if name.endswith("qzeros"):
+                model.tensors[name] = (dtype, np.full_like(zeros, word))
+
+    set_zeros(0x88888888)
+    expected = model.logits()
+    model.configure(quant_method="auto-round", packing_format=packing)
+    for word in (0x88888888, 0x77777777):
+        set_zeros(word)
+        assert_same_bits(model.logits(), expected)
+    set_zeros(0x77777778)
+    assert "not symmetric" in model.refusal()
+
+
+def test_a_dense_sparsity_config_changes_nothing(make):
+    model = make("compressed-int4")
+    expected = model.logits()
+    model.configure(sparsity_config={"format": "dense", "global_sparsity": 0.1})
+    assert_same_bits(model.logits(), expected)
+
+
+def test_a_16_bit_matrix_may_be_joined_to_one_with_act_order(make, tiny_llama):
+    model = make("gptq-act-order")
+    gate = "model.layers.0.mlp.gate_proj."
+    model.tensors = {name: tensor for name, tensor in model.tensors.items() if not name.startswith(gate)}
+    model.tensors[gate + "weight"] = ("F32", quantise_tensors(tiny_llama, model.name)[1][gate + "weight"])
+    assert error(model.logits(), model.name) < 1
+
+
+@pytest.mark.parametrize("table", ["lm_head.", "model.embed_tokens."])
+def test_a_tensor_that_would_change_a_quantised_table_is_refused(make, table):
+    model = make("modelopt-nvfp4")
+    parts, _ = FORMATS[model.name].quantise(np.random.default_rng(0).normal(0, 0.3, (384, 64)).astype(np.float32))
+    model.tensors |= {table + suffix: part for suffix, part in parts.items()}
+    assert np.isfinite(model.logits()).all()
+    model.tensors[table + "pre_quant_scale"] = ("F32", np.ones(64, np.float32))
+    assert table + "pre_quant_scale" in model.refusal()
+
+
 def test_a_bias_that_the_model_lacks_must_be_zero(make):
     model = make("gptq")
     expected = model.logits()

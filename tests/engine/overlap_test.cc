@@ -146,6 +146,12 @@ TEST(OverlapTest, RunningAheadChangesNoResult) {
 
 TEST(OverlapTest, NorWithWindowGroups) { ExpectTheSameResults(OpenModel({.folder = "tests/data/models/tiny-gemma3"})); }
 
+TEST(OverlapTest, NorWithRecurrentStatesAndExperts) {
+  Model model = OpenModel({.folder = "tests/data/models/tiny-qwen3_5_moe_text"});
+  model.tokenizer = LoadTokenizer({.folder = "tests/data/models/tiny-llama"});
+  ExpectTheSameResults(model);
+}
+
 TEST(OverlapTest, NorWhenTheRopeTableChanges) {
   Model model = OpenModel({.folder = "tests/data/models/tiny-llama"});
   RopeSpec& rope = model.spec.ropes.front();

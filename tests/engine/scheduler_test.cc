@@ -501,6 +501,7 @@ void RunRandomJobs(bool overlap, bool has_windows, bool has_states = false) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Random random(seed);
     Setting setting = RandomSetting(random, has_windows);
+    setting.limits.takes_turns = seed % 3 != 0;
     if (has_states) setting.states = random.Between(StateGroup::kFewestSlots, 3 * setting.limits.sequences);
     Simulation simulation(setting, overlap, totals);
     std::vector<std::vector<int32_t>> texts = {random.Extend({}, 3),
@@ -631,7 +632,9 @@ TEST_P(SchedulerTest, ASnapshotMakesASharedPrefixCostOnePass) {
 
 TEST_P(SchedulerTest, AChatsNextTurnResumesNearTheEndOfTheLastPrompt) {
   Totals totals;
-  Simulation simulation(HybridSetting(1, 64), GetParam(), totals);
+  Setting setting = HybridSetting(1, 64);
+  setting.limits.takes_turns = true;
+  Simulation simulation(setting, GetParam(), totals);
   Random random(0);
   std::vector<int32_t> history = random.Extend({}, 100);
   for (int turn = 0; turn < 10; ++turn) {

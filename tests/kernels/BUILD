@@ -30,7 +30,10 @@ cc_library(
 cc_test(
     name = "cpu_ops_test",
     timeout = "long",
-    srcs = ["cpu_ops_test.cc"],
+    srcs = [
+        "cpu_ops_test.cc",
+        "hybrid_test.cc",
+    ],
     deps = [
         ":op_suite",
         "//kernels/cpu",

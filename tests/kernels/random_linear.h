@@ -25,8 +25,7 @@ class RandomLinear {
   [[nodiscard]] Linear linear() const { return {weight_.get(), device_bias_.data<float>()}; }
   [[nodiscard]] const std::vector<float>& bias() const { return bias_; }
 
-  // The product with an input whose elements have a relative error of up to `input_roundoff`. If that is 0 and
-  // the weights are FP8, the input must be exact in FP8 too.
+  // The product with an input whose elements have a relative error of up to `input_roundoff`.
   [[nodiscard]] std::vector<Expected> Reference(std::span<const double> input, double input_roundoff) const;
   // A row of the weights, as Embed may decode it.
   [[nodiscard]] std::vector<Expected> EmbedReference(int row, float scale) const;

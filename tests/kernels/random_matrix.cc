@@ -47,9 +47,8 @@ void AddSeparateScales(Format format, HostMatrix& matrix, Contents& contents, ui
   contents.scales.resize(matrix.first_scale(matrix.rows));
   matrix.scales = contents.scales.data();
   if (format.has_zeros) {
-    // GPTQ's reach 16.
     contents.zeros.resize(contents.scales.size());
-    for (uint8_t& zero : contents.zeros) zero = MixBits(counter++) % 17;
+    for (uint8_t& zero : contents.zeros) zero = MixBits(counter++) % 16;
     matrix.zeros = contents.zeros.data();
   }
   if (format.has_act_order) {

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tools.bench.layouts import Shape
 from tools.bench.process import Finished, run
-from tools.bench.random_gguf import Shape
 from tools.bench.rows import BATCH, DEPTH, FILE_MAX_BATCH, FILE_ROWS, FILE_TOKENS, LONG_DEPTH, PROMPT, Row
 
 CPU_THREADS = 2

@@ -23,7 +23,7 @@ from tools.bench.engines import Engines, Measurement, NotMeasured
 from tools.bench.random_gguf import SHAPES, write_gguf
 from tools.bench.rows import LLAMA_CPP, ROWS, TORCH, Row
 
-SCRATCH_BYTES = {"cuda": 38e9, "cpu": 2e9}
+SCRATCH_BYTES = {"cuda": 38e9, "cpu": 6e9}
 HEADER = "| Work | rote | Best peer measured | Ratio | Target | Met | Share of ceiling |\n|---|--:|--:|--:|--:|---|--:|"
 
 Record = dict[str, Any]

@@ -60,5 +60,9 @@ ROWS = {
         Row("prefill", "smollm2-135m", "q8_0", LLAMA_CPP, 1),
         Row("prefill", "llama-1b", "q4_k_m", LLAMA_CPP, 1),
         Row("prefill", "llama-1b", "iq4_xs", LLAMA_CPP, 1),
+        Row("decode", "qwen3.5-0.8b", "q4_k_m", LLAMA_CPP, 1),
+        Row("prefill", "qwen3.5-0.8b", "q4_k_m", LLAMA_CPP, 1),
+        Row("decode", "qwen3.5-35b-a3b-4-layers", "q4_k_m", LLAMA_CPP, 1),
+        Row("prefill", "qwen3.5-35b-a3b-4-layers", "q4_k_m", LLAMA_CPP, 1),
     ],
 }

@@ -55,6 +55,8 @@ FAMILIES: dict[str, tuple[Keys, list[Keys]]] = {
             "linear_num_value_heads": 4,
             "linear_value_head_dim": 72,
             "num_experts_per_tok": 3,
+            "vocab_size": 384,  # For tiny-llama's tokenizer.
+            "hidden_size": 32,
             "shared_expert_intermediate_size": 64,
             "tie_word_embeddings": False,
         },

@@ -47,6 +47,7 @@ def read_with_package(folder: Path, config: dict[str, Any]) -> Floats:
 def write_matrix(name: str) -> None:
     random = np.random.default_rng(0)
     weight = (random.standard_t(4, (16, 256)) * random.lognormal(-4, 1, (16, 1))).astype(np.float32)
+    weight[2], weight[5] = np.abs(weight[2]), -np.abs(weight[5])  # These get the lowest and the highest zero point.
     config = FORMATS[name].config
     parts, values = FORMATS[name].quantise(weight)
     folder = DATA / "quantised" / name

@@ -75,8 +75,7 @@ class Int4:
         groups = (np.argsort(columns) // group).astype(np.int32)
         high, low = (np.maximum(largest_in_blocks(sign * weight[:, columns], 1, group), 0) for sign in (1, -1))
         scales = (np.maximum(high, low) / 7.5 if symmetric else (high + low) / 15).astype(np.float16)
-        # GPTQ cannot store a zero point of 0.
-        zeros = np.full(scales.shape, 8) if symmetric else np.rint(low / scales).clip(1, 15).astype(np.int64)
+        zeros = np.full(scales.shape, 8) if symmetric else np.rint(low / scales).clip(0, 15).astype(np.int64)
         codes = (np.rint(weight / scales[:, groups]).astype(np.int64) + zeros[:, groups]).clip(0, 15)
         return Int4(codes, scales, zeros, groups)
 
@@ -110,10 +109,11 @@ def awq(weight: Floats, group: int) -> tuple[Tensors, Floats]:
 
 
 def gptq(weight: Floats, group: int, taken_from_zeros: int, act_order: bool = False) -> tuple[Tensors, Floats]:
+    """As GPTQModel writes it, which subtracts from whole words of zero points."""
     made = Int4.of(weight, group, symmetric=False, act_order=act_order)
     tensors: Tensors = {
         "qweight": ("I32", pack_nibbles(made.codes, np.int32).T),
-        "qzeros": ("I32", pack_nibbles(made.zeros.T - taken_from_zeros, np.int32)),
+        "qzeros": ("I32", pack_nibbles(made.zeros.T, np.uint32) - np.uint32(taken_from_zeros * 0x11111111)),
         "scales": ("F16", made.scales.T),
         "g_idx": ("I32", made.groups),
     }

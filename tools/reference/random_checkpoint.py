@@ -146,7 +146,7 @@ def write_checkpoint(shape: dict[str, Any], folder: Path, dtype: str, seed: int)
 
 
 def main() -> None:
-    shapes = json.loads(SHAPES_FILE.read_text())
+    shapes = {name: shape for name, shape in json.loads(SHAPES_FILE.read_text()).items() if "value_heads" not in shape}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shape", choices=shapes)
     parser.add_argument("folder", type=Path)
