@@ -59,6 +59,10 @@ void SurveyVisionWeights(Model& model) {
   WeightStore store(*model.checkpoint, nullptr, DType::kF32);
   LoadSiglipWeights(model.connector->spec().tower, store);
   model.connector->LoadProjection(model.spec.hidden, store);
+  for (const auto& [dtype, bytes] : store.summary().bytes_by_type) {
+    if (!IsQuantised(dtype)) continue;
+    throw ModelError(fmt::format("the vision tower has {} weights; rote needs it unquantised", NameOf(dtype)));
+  }
   model.weights.Add(store.summary());
 }
 

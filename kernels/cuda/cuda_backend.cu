@@ -46,7 +46,7 @@ class CudaBackend final : public Backend {
   ~CudaBackend() override { cudaStreamSynchronize(stream_.handle()); }
 
   DeviceInfo Info() const override {
-    DeviceInfo info{.kind = "cuda", .name = name_, .queues_work = true};
+    DeviceInfo info{.kind = "cuda", .name = name_ + ", cuBLAS " + CublasVersion(), .queues_work = true};
     Check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "asking the device");
     return info;
   }
@@ -58,9 +58,9 @@ class CudaBackend final : public Backend {
     return IsQuantised(weights) ? DType::kF16 : weights;
   }
 
-  std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType activations,
-                                        WeightUse /*use*/) override {
-    return LoadWeight(pool_, transfers_, parts, activations);
+  std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType activations, WeightUse use) override {
+    const bool keeps_fp8 = stream_.is_hopper() && activations == DType::kBF16 && use == WeightUse::kProducts;
+    return LoadWeight(pool_, transfers_, parts, activations, keeps_fp8);
   }
 
   void Reserve(std::span<const WorkLimits> stacks) override {
@@ -73,7 +73,13 @@ class CudaBackend final : public Backend {
       Grow(pool_, normalised_, element * std::max(rows, picked_rows) * limits.hidden);
       Grow(pool_, product_, element * rows * widest);
       Grow(pool_, addend_, sizeof(float) * rows * limits.hidden);
-      if (limits.quantised) Grow(pool_, dequantised_, element * widest * limits.hidden);
+      if (limits.quantised && limits.activations == DType::kF16) {
+        Grow(pool_, dequantised_, element * widest * limits.hidden);
+      } else if (limits.quantised) {
+        const size_t inputs = std::max({limits.hidden, limits.ffn, limits.heads.query_width()});
+        Grow(pool_, fp8_codes_, std::max(rows * inputs, picked_rows * limits.hidden));
+        Grow(pool_, fp8_scales_, sizeof(float) * std::max(rows, picked_rows));
+      }
       if (limits.general_attention || !HasFusedAttention(limits.activations, limits.heads.head_dim)) {
         general_attention_.Reserve(pool_, limits.heads);
       }
@@ -113,7 +119,8 @@ class CudaBackend final : public Backend {
     const CudaWeight& weight = Own(*qkv.weight);
     QkvTargets targets{qkv.bias, transform.cos_sin, step.rows, step.pages, kv, queries.data};
     const bool has_head_norm = transform.query_norm.scale != nullptr;
-    const bool can_fuse = !has_head_norm && kv.shape.head_dim % 16 == 0;
+    const bool can_fuse =
+        !has_head_norm && kv.shape.head_dim % 16 == 0 && (!weight.fp8 || SuitsFp8Rope(queries.rows, kv.shape.head_dim));
     if (can_fuse && Fuses(residual, weight)) return NormAndFuse(residual, norm, weight, targets);
     const Matrix product = NormAndMultiply(residual, norm, weight);
     if (has_head_norm) HeadNorm(stream_, product, std::exchange(targets.bias, nullptr), transform, kv.shape);
@@ -138,7 +145,7 @@ class CudaBackend final : public Backend {
     if (post_norm.scale == nullptr && Fuses(residual, weight)) {
       return Fuse({input}, weight, PlainTargets{residual.stream, linear.bias, /*add=*/true});
     }
-    if (post_norm.scale == nullptr && linear.bias == nullptr && !weight.packed) {
+    if (post_norm.scale == nullptr && linear.bias == nullptr && !weight.packed && !weight.fp8) {
       return cublas_.MultiplyRows(input, weight.matrix, residual.stream, /*accumulate=*/true);
     }
     const Matrix addend{addend_.data(), DType::kF32, input.rows, weight.outputs};
@@ -213,19 +220,31 @@ class CudaBackend final : public Backend {
     return !weight.packed && cublas_.SumsInOrder(weight.matrix) && SuitsFusedLinear(rows, weight.inputs);
   }
 
+  // cuBLAS is faster with many rows, but takes no blocks of scales with a scale for each input row.
+  bool FusesFp8(int rows, const Fp8Matrix& weight) const {
+    constexpr int kMostRows = 32;
+    return rows <= kMostRows || weight.has_blocks || !cublas_.SumsFp8InOrder(weight.rows, weight.cols);
+  }
+
   bool Fuses(const Residual& residual, const CudaWeight& weight) const {
     const int rows = residual.stream.rows;
+    if (weight.fp8) return FusesFp8(rows, *weight.fp8);
     return weight.packed ? residual.generated_rows == rows && SuitsFusedPackedLinear(rows, weight.inputs)
                          : FusesDense(rows, weight);
   }
 
   void Fuse(const FusedInput& input, const CudaWeight& weight, const LinearTargets& targets) {
     if (weight.packed) return PackedLinear(stream_, input, *weight.packed, targets);
+    if (weight.fp8 && SuitsRawFp8Input(input.matrix.rows, weight.inputs)) {
+      return Fp8Linear(stream_, input, *weight.fp8, targets);
+    }
+    if (weight.fp8) return Fp8Linear(stream_, Round(input.matrix), *weight.fp8, targets);
     FusedLinear(stream_, input, weight.matrix, targets);
   }
 
   // Of a packed weight, generated rows meet the packed form and prompt rows a copy in f16.
   void Multiply(Matrix input, int generated_rows, const CudaWeight& weight, Matrix output) {
+    if (weight.fp8) return MultiplyFp8(Round(input), *weight.fp8, output);
     if (FusesDense(input.rows, weight)) return Fuse({input}, weight, PlainTargets{output});
     if (!weight.packed) return cublas_.MultiplyRows(input, weight.matrix, output);
     if (generated_rows < input.rows) {
@@ -234,6 +253,29 @@ class CudaBackend final : public Backend {
     }
     input.rows = generated_rows;
     if (generated_rows > 0) Fuse({input}, weight, PlainTargets{output});
+  }
+
+  void MultiplyFp8(const Fp8Rows& input, const Fp8Matrix& weight, Matrix output) {
+    if (FusesFp8(input.count, weight)) return Fp8Linear(stream_, input, weight, PlainTargets{output});
+    const Product product{.rows = RoundUp(input.count, 16),
+                          .outputs = weight.rows,
+                          .inputs = weight.cols,
+                          .operand_type = DType::kFp8,
+                          .output_type = output.dtype};
+    cublas_.Multiply(product, input.codes, weight.codes, output.data, {input.scales, weight.scales});
+  }
+
+  Fp8Rows Round(Matrix input) {
+    const Fp8Rows rounded{fp8_codes_.data<std::byte>(), fp8_scales_.data<float>(), input.rows};
+    RoundToFp8(stream_, input, rounded);
+    return rounded;
+  }
+
+  Fp8Rows NormAndRound(Residual& residual, NormWeights norm) {
+    const Fp8Rows rounded{fp8_codes_.data<std::byte>(), fp8_scales_.data<float>(), residual.stream.rows};
+    NormAndRoundToFp8(stream_, residual, norm, rounded);
+    residual.addend = residual.addend_bias = nullptr;
+    return rounded;
   }
 
   Matrix Norm(Residual& residual, const int32_t* picked_rows, int rows, NormWeights norm, DType dtype) {
@@ -246,15 +288,21 @@ class CudaBackend final : public Backend {
   void NormAndFuse(Residual& residual, NormWeights norm, const CudaWeight& weight, const LinearTargets& targets) {
     // Every block would repeat a fused norm, which pays only for one row.
     const int rows = residual.stream.rows;
-    if (rows == 1 && residual.addend == nullptr && norm.shift == nullptr) {
+    const bool suits_norm = weight.fp8 ? SuitsRawFp8Input(rows, weight.inputs) : rows == 1;
+    if (suits_norm && residual.addend == nullptr && norm.shift == nullptr) {
       return Fuse({residual.stream, norm}, weight, targets);
     }
+    if (weight.fp8) return Fp8Linear(stream_, NormAndRound(residual, norm), *weight.fp8, targets);
     Fuse({Norm(residual, nullptr, rows, norm, weight.matrix.dtype)}, weight, targets);
   }
 
   Matrix NormAndMultiply(Residual& residual, NormWeights norm, const CudaWeight& weight) {
     const Matrix product{product_.data(), weight.matrix.dtype, residual.stream.rows, weight.outputs};
-    Multiply(Norm(residual, nullptr, product.rows, norm, product.dtype), residual.generated_rows, weight, product);
+    if (weight.fp8) {
+      MultiplyFp8(NormAndRound(residual, norm), *weight.fp8, product);
+    } else {
+      Multiply(Norm(residual, nullptr, product.rows, norm, product.dtype), residual.generated_rows, weight, product);
+    }
     return product;
   }
 
@@ -268,6 +316,8 @@ class CudaBackend final : public Backend {
   Buffer product_;
   Buffer addend_;
   Buffer dequantised_;
+  Buffer fp8_codes_;
+  Buffer fp8_scales_;
   bool always_general_ = false;
   bool may_replay_ = false;  // No generated row takes the general path.
   std::optional<DecodeAttention> decode_attention_;

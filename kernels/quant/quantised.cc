@@ -55,7 +55,7 @@ int GpuCodeBits(const HostMatrix& matrix) {
 }
 
 size_t BytesOnGpu(const HostMatrix& matrix) {
-  if (!IsQuantised(matrix.dtype)) return matrix.bytes();
+  if (!IsQuantised(matrix.dtype) || matrix.dtype == DType::kFp8) return matrix.bytes();
   const int bits = GpuCodeBits(matrix);
   const size_t rows = matrix.rows;
   if (bits == 0) return rows * BytesOf(DType::kF16, matrix.cols);

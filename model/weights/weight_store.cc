@@ -112,6 +112,7 @@ const Weight* WeightStore::LoadAsStored(const std::vector<Part>& parts, int inpu
 
 const Weight* WeightStore::LoadVocabulary(const Part& part, int inputs, WeightUse use) {
   std::optional<Quantisation> quantisation = quantisation_;
+  if (quantisation && quantisation->dtype == DType::kFp8) quantisation.reset();
   if (quantisation) quantisation->dtype = DType::kQ8_0;
   return LoadMatrix({part}, inputs, use, quantisation);
 }

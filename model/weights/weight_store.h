@@ -53,7 +53,7 @@ class WeightStore {
   Linear LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias = false);
   // A small matrix whose outputs steer others, such as a router. No quantisation applies to it.
   const Weight* LoadAsStored(const std::vector<Part>& parts, int inputs);
-  // A matrix with a row for each token. Rounding these costs most, so any quantisation keeps them in Q8_0.
+  // A matrix with a row for each token. Rounding these costs most, so Q4_0 gives them Q8_0 and FP8 leaves them.
   const Weight* LoadVocabulary(const Part& part, int inputs, WeightUse use);
   // A table that may be given to Embed.
   const Weight* LoadTable(const Part& part, int inputs);

@@ -7,7 +7,7 @@ import pytest
 from checkpoints import update_json
 from test_accuracy import DATA, assert_same_bits, both_paths
 
-from tools.reference.accuracy import MAX_QUANTISED_KL, Reference
+from tools.reference.accuracy import MAX_KL_RATIO, MAX_QUANTISED_KL, Reference
 from tools.reference.quantised_folder import quantise_tensors, write_folder, write_safetensors
 from tools.reference.quantised_formats import FORMATS
 
@@ -40,10 +40,13 @@ def logits_of(rote, folder, path, *flags):
     return np.load(path)
 
 
-def error(logits, name):
-    """As a share of the tolerance."""
+def error(logits, name, device):
+    """As a share of the tolerance. Only a GPU may have FP8 activations."""
     reference = Reference(EXPECTED[f"{name} top_ids"], EXPECTED[f"{name} logprobs"].astype(np.float64))
-    return reference.mean_bucket_kl(logits) / MAX_QUANTISED_KL
+    has_fp8 = "fp8" in name and device != "cpu"
+    return reference.mean_bucket_kl(logits) / (
+        MAX_KL_RATIO * EXPECTED[f"{name} fp8_bucket_kl"] if has_fp8 else MAX_QUANTISED_KL
+    )
 
 
 @pytest.fixture
@@ -53,27 +56,27 @@ def make(rote, tiny_llama, tmp_path):
 
 @both_paths
 @pytest.mark.parametrize("name", FORMATS)
-def test_each_format_matches_transformers(make, name, path):
-    assert error(make(name).logits(*path), name) < 1
+def test_each_format_matches_transformers(make, device, name, path):
+    assert error(make(name).logits(*path), name, device) < 1
 
 
 @both_paths
 def test_quantize_fp8_has_a_scale_for_each_row(rote, tiny_llama, tmp_path, path):
     logits = logits_of(rote, tiny_llama, tmp_path / "logits.npy", "--quantize", "fp8", *path)
-    assert error(logits, "compressed-fp8-channels") < 1
+    assert error(logits, "compressed-fp8-channels", rote.device) < 1
 
 
 def test_zero_points_that_are_off_by_one_fail(make):
     model = make("gptq-v2")
     model.configure(checkpoint_format="gptq")
-    assert error(model.logits(), model.name) > 1
+    assert error(model.logits(), model.name, model.rote.device) > 1
 
 
 def test_ignoring_act_order_fails(make):
     model = make("gptq-act-order")
     model.configure(desc_act=False)
     model.tensors = {name: tensor for name, tensor in model.tensors.items() if not name.endswith("g_idx")}
-    assert error(model.logits(), model.name) > 1
+    assert error(model.logits(), model.name, model.rote.device) > 1
 
 
 @pytest.mark.parametrize("name", ["fp8-blocks", "compressed-fp8-channels", "awq", "gptq-act-order", "modelopt-nvfp4"])
@@ -138,7 +141,7 @@ def test_a_16_bit_matrix_may_be_joined_to_one_with_act_order(make, tiny_llama):
     gate = "model.layers.0.mlp.gate_proj."
     model.tensors = {name: tensor for name, tensor in model.tensors.items() if not name.startswith(gate)}
     model.tensors[gate + "weight"] = ("F32", quantise_tensors(tiny_llama, model.name)[1][gate + "weight"])
-    assert error(model.logits(), model.name) < 1
+    assert error(model.logits(), model.name, model.rote.device) < 1
 
 
 @pytest.mark.parametrize("table", ["lm_head.", "model.embed_tokens."])
@@ -257,3 +260,8 @@ def test_a_nan_code_is_not_hidden(make):
 
 def test_a_quantised_folder_is_not_quantised_again(make):
     assert "is int4" in make("awq").refusal("--quantize", "fp8", code=2)
+
+
+def test_a_quantised_vision_tower_is_refused(rote, tmp_path):
+    model = Quantised(rote, DATA / "models/tiny-gemma3", "fp8-tensor", tmp_path / "model")
+    assert "the vision tower has fp8 weights" in model.refusal()

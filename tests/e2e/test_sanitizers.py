@@ -16,6 +16,7 @@ WORK = {
     "head-256": ("tiny-gemma2", []),
     "general": ("tiny-llama-odd", []),
     "quantised": ("tiny-qwen3", ["--quantize", "q4_0"]),
+    "fp8": ("tiny-qwen3", ["--quantize", "fp8"]),
 }
 
 

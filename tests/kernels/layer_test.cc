@@ -121,6 +121,12 @@ Table ReadResidual(Backend& backend, const DeviceTable& stream, const Residual& 
   return sum;
 }
 
+// Each row's largest value becomes FP8's over a power of two, which is then its scale.
+void MakeExactInFp8(Table& rows) {
+  for (float& cell : rows.cells) cell = FromE4M3(ToE4M3(cell));
+  for (int row = 0; row < rows.rows; ++row) rows[row][row % rows.cols] = kLargestE4M3 / 128;
+}
+
 // Applies a norm op to any range of 150 fixed rows, perhaps with a LinearAdd before it.
 class Chain {
  public:
@@ -136,9 +142,7 @@ class Chain {
         adds_(adds),
         stream_(RandomTable(kRows, layer.shape.hidden, 11)),
         added_input_(RandomTable(kRows, layer.shape.ffn, 12, 1, layer.activations)) {
-    if (layer.formats[0].type == DType::kFp8) {
-      for (float& cell : added_input_.cells) cell = FromE4M3(ToE4M3(cell));
-    }
+    if (layer.formats[0].type == DType::kFp8) MakeExactInFp8(added_input_);
     // From rows where epsilon dominates to rows whose squares overflow f16.
     for (int row = 0; row < kRows; ++row) {
       const float mean = layer.shape.has_layer_norms ? static_cast<float>(row % 4 - 2) : 0;
@@ -275,7 +279,8 @@ void CheckChain(const Layer& layer, NormOp op, bool adds, int reference_stride, 
     SCOPED_TRACE("prompt rows");
     chain.ExpectRight(prompt, reference_stride);
   }
-  const bool roles_may_differ = layer.quantised ? adds || op != NormOp::kLogits : op == NormOp::kQkv;
+  const bool roles_may_differ =
+      layer.quantised && layer.formats[0].type != DType::kFp8 ? adds || op != NormOp::kLogits : op == NormOp::kQkv;
   if (!roles_may_differ) ExpectSameBits("generated rows, against prompt rows", generated.output, prompt.output);
   if (generated.output.cells != prompt.output.cells || generated.residual.cells != prompt.residual.cells) {
     SCOPED_TRACE("generated rows");
@@ -479,12 +484,13 @@ TEST_F(LayerTest, ActivationsDoNotOverflow) {
 
 // Far beyond the range of f16. A power of two, so that the inputs stay exact in FP8.
 TEST_F(LayerTest, QuantisedWeightsTakeInputsOfAnySize) {
-  if (backend().ActivationType(DType::kQ8_0) == DType::kF16) GTEST_SKIP() << "f16 cannot hold them";
   for (const Format format : {Format(DType::kQ4_K), {DType::kQ8_0}, {DType::kFp8}, {DType::kInt4, 128, true}}) {
     const Layer layer(backend(), kQuantisedShapes[3], {format});
+    if (layer.activations == DType::kF16) continue;
     for (const auto& [rows, size] : {std::pair(1, 0x1p40F), {40, 0x1p40F}, {40, 0x1p-40F}}) {
       Table input = RandomTable(rows, layer.shape.ffn, 41);
-      for (float& cell : input.cells) cell = size * FromE4M3(ToE4M3(cell));
+      MakeExactInFp8(input);
+      for (float& cell : input.cells) cell *= size;
       const Table start(rows, layer.shape.hidden);
       std::vector<std::vector<Expected>> expected(rows);
       for (int row = 0; row < rows; ++row) expected[row] = layer.AddReference(input[row], start[row]);

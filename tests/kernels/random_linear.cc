@@ -30,6 +30,7 @@ RandomLinear::RandomLinear(Backend& backend, const std::vector<Format>& formats,
     outputs += rows;
     quantised_ |= IsQuantised(stored.dtype);
   }
+  may_take_fp8_ = activations_ != DType::kF32 && formats[0].type == DType::kFp8 && use == WeightUse::kProducts;
   column_order_.resize(inputs);
   std::iota(column_order_.begin(), column_order_.end(), 0);
   std::ranges::copy(matrices[0].column_order, column_order_.begin());
@@ -69,6 +70,9 @@ void RandomLinear::Describe(HostMatrix part, int first_row) {
 std::vector<Expected> RandomLinear::Reference(std::span<const double> given, double input_roundoff) const {
   std::vector<double> input(given.size());
   std::ranges::transform(column_order_, input.begin(), [&](int32_t column) { return given[column]; });
+  if (may_take_fp8_ && input_roundoff > 0) input_roundoff += 0x1p-4;
+  // Hopper's FP8 tensor cores keep 14 bits of each term beside the sum so far.
+  const double slack = may_take_fp8_ ? 0x1p-11 : kFloatSlack;
   std::vector<Expected> outputs;
   for (int output = 0; output < weights_.rows; ++output) {
     const std::span<const float> row = weights_[output];
@@ -81,7 +85,7 @@ std::vector<Expected> RandomLinear::Reference(std::span<const double> given, dou
       magnitudes += std::abs(term);
       squares += term * term;
     }
-    const double tolerance = kFloatSlack * magnitudes + kRoundoffsPerNorm * input_roundoff * std::sqrt(squares);
+    const double tolerance = slack * magnitudes + kRoundoffsPerNorm * input_roundoff * std::sqrt(squares);
     outputs.push_back({sum, tolerance + (quantised_ ? QuantisedTolerance(output, input) : 0)});
   }
   return outputs;

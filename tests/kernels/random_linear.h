@@ -25,7 +25,8 @@ class RandomLinear {
   [[nodiscard]] Linear linear() const { return {weight_.get(), device_bias_.data<float>()}; }
   [[nodiscard]] const std::vector<float>& bias() const { return bias_; }
 
-  // The product with an input whose elements have a relative error of up to `input_roundoff`.
+  // The product with an input whose elements have a relative error of up to `input_roundoff`. If that is 0 and
+  // the weights are FP8, the input must be exact in FP8 too.
   [[nodiscard]] std::vector<Expected> Reference(std::span<const double> input, double input_roundoff) const;
   // A row of the weights, as Embed may decode it.
   [[nodiscard]] std::vector<Expected> EmbedReference(int row, float scale) const;
@@ -36,6 +37,7 @@ class RandomLinear {
 
   DType activations_;
   bool quantised_ = false;
+  bool may_take_fp8_ = false;
   std::vector<int32_t> column_order_;
   Table weights_;  // In the stored order of columns.
   // Of each 16 quantised weights: what is added to the scaled codes, and how much a back end may add and take off

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 TOP = 5
 MAX_TOP_DIFFERENCE = 2e-3  # On the CPU, and for float32 models on the GPU.
-MAX_KL_RATIO = 1.5  # For 16-bit models on the GPU, to the KL divergence of transformers' own 16-bit run.
+MAX_KL_RATIO = 1.5  # For 16-bit and FP8 models on the GPU, to the KL divergence of transformers' run in that type.
 MAX_QUANTISED_KL = 5e-3  # For quantised weights, from the same file dequantised.
 
 

@@ -31,6 +31,7 @@ from tools.reference.judge import (
     load_with_weights,
     logits_of,
     random_token_ids,
+    round_inputs_to_fp8,
 )
 from tools.reference.quantised_folder import write_folder
 from tools.reference.quantised_formats import FORMATS
@@ -92,6 +93,18 @@ def run_transformers(
     # Widening is exact, and the RoPE frequencies were loaded as float32.
     reference = logits_of(model.float(), token_ids, pixels)
     return reference, measure(reference, rounded).mean_kl
+
+
+def run_quantised(
+    source: Path, name: str, folder: Path, token_ids: list[int], device: str
+) -> tuple[torch.Tensor, float | None]:
+    """Writes the folder. Gives the float32 logits, and for FP8 the mean KL divergence of a run with FP8 activations."""
+    model = load_with_weights(source, write_folder(source, name, folder)).to(device)
+    reference = logits_of(model, token_ids)
+    if "fp8" not in name:
+        return reference, None
+    round_inputs_to_fp8(model)
+    return reference, measure(reference, logits_of(model, token_ids)).mean_kl
 
 
 def check_variant(command: list[str], reference: torch.Tensor, own_kl: float | None) -> tuple[bool, str]:
@@ -162,8 +175,7 @@ def main(scratch: Path) -> int:
         token_ids = random_token_ids(args.tokens, json.loads((args.model / "config.json").read_text())["vocab_size"])
     if args.format:
         source, args.model = args.model, scratch / args.format
-        weights = write_folder(source, args.format, args.model)
-        reference, own_kl = logits_of(load_with_weights(source, weights).to(device), token_ids), None
+        reference, own_kl = run_quantised(source, args.format, args.model, token_ids, device)
     else:
         reference, own_kl = run_transformers(args.model, token_ids, device)
     torch.cuda.empty_cache()  # rote needs the memory.

@@ -37,6 +37,18 @@ def load_with_weights(folder: Path, weights: dict[str, NDArray[np.float32]]) -> 
     return model
 
 
+def round_inputs_to_fp8(model: Any) -> None:
+    """Gives the layers' matrices FP8 activations with a scale for each token, as FP8 checkpoints are meant to run."""
+
+    def rounded(_: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+        scales = inputs[0].abs().amax(-1, keepdim=True) / torch.finfo(torch.float8_e4m3fn).max
+        return (inputs[0] / scales).to(torch.float8_e4m3fn).float() * scales
+
+    for name, module in model.named_modules():
+        if name.endswith("_proj"):
+            module.register_forward_pre_hook(rounded)
+
+
 def load_gguf_model(path: Path) -> Any:
     """Dequantised to float32 by the steps of from_pretrained, which would also ask for the accelerate package."""
     torch.set_float32_matmul_precision("highest")

@@ -19,7 +19,7 @@ from compressed_tensors.quantization import QuantizationScheme
 from compressed_tensors.quantization.lifecycle.forward import dequantize
 
 from tools.reference.accuracy import Reference
-from tools.reference.judge import DATA, load_with_weights, logits_of, random_token_ids
+from tools.reference.judge import DATA, load_with_weights, logits_of, random_token_ids, round_inputs_to_fp8
 from tools.reference.quantised_folder import quantise_tensors, serialise, write_safetensors
 from tools.reference.quantised_formats import FORMATS, Floats
 
@@ -73,6 +73,9 @@ def write_logits() -> None:
         reference = Reference.from_logits(logits_of(model, token_ids).numpy())
         arrays[f"{name} top_ids"] = reference.top_ids.astype(np.int16)
         arrays[f"{name} logprobs"] = reference.logprobs.astype(np.float32)
+        if "fp8" in name:
+            round_inputs_to_fp8(model)
+            arrays[f"{name} fp8_bucket_kl"] = reference.mean_bucket_kl(logits_of(model, token_ids).numpy())
     np.savez_compressed(DATA / "expected/tiny-llama-quantised.npz", allow_pickle=False, **arrays)
 
 

@@ -8,12 +8,6 @@ namespace {
 constexpr int kWarps = 8;
 constexpr int kBlockQueries = 16 * kWarps;
 
-#if __CUDA_ARCH__ == 900
-constexpr bool kHasWgmma = true;
-#else
-constexpr bool kHasWgmma = false;
-#endif
-
 template <int kHeadDim>
 constexpr int kBlockKeys = kHeadDim <= 128 ? 64 : 32;
 

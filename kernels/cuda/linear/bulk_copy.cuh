@@ -1,6 +1,8 @@
 #ifndef ROTE_KERNELS_CUDA_LINEAR_BULK_COPY_CUH_
 #define ROTE_KERNELS_CUDA_LINEAR_BULK_COPY_CUH_
 
+#include <cuda.h>
+
 #include "kernels/cuda/runtime/primitives.cuh"
 
 // TMA, Hopper's bulk copy engine, and the mbarriers that it signals. Kernels that use these are launched on Hopper
@@ -52,6 +54,31 @@ __device__ inline void BulkCopyOnce(void* to, const void* from, int bytes, Phase
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], policy; "
       "}" ::"r"(SharedAddress(to)),
       "l"(from), "r"(bytes), "r"(barrier.address()) : "memory");
+}
+
+// A panel is 128 bytes of each of some rows. In shared memory its 16-byte chunks are permuted by the row's number, so
+// that eight rows lie in different banks: the 128-byte swizzle of TMA and wgmma. Panels start at multiples of 1,024.
+inline constexpr int kPanelBytes = 128;
+
+__device__ inline int SwizzledChunk(int row, int chunk) { return row * kPanelBytes + (chunk ^ row % 8) * 16; }
+
+// Describes a row-major matrix to TMA, which then copies panels of `panel_rows`, with zeros beyond the matrix.
+CUtensorMap MapPanels(const void* data, int rows, int row_bytes, int panel_rows);
+
+// With `is_last_use` the bytes are the first to leave the L2 cache.
+__device__ inline uint64_t CachePolicy(bool is_last_use) {
+  uint64_t last = 0, again = 0;
+  ROTE_HOPPER_ASM("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(last));
+  ROTE_HOPPER_ASM("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(again));
+  return is_last_use ? last : again;
+}
+
+__device__ inline void BulkCopyPanel(void* to, const CUtensorMap& map, int first_row, int panel, PhaseBarrier& barrier,
+                                     uint64_t policy) {
+  ROTE_HOPPER_ASM(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(SharedAddress(to)),
+      "l"(&map), "r"(panel * kPanelBytes), "r"(first_row), "r"(barrier.address()), "l"(policy) : "memory");
 }
 
 }  // namespace rote::cuda

@@ -31,6 +31,7 @@ void CheckCublas(cublasStatus_t status, const char* doing) {
 
 cudaDataType CudaType(DType dtype) {
   if (dtype == DType::kF32) return CUDA_R_32F;
+  if (dtype == DType::kFp8) return CUDA_R_8F_E4M3;
   return dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
@@ -38,6 +39,13 @@ cudaDataType CudaType(DType dtype) {
 
 std::string CublasProblem() {
   return OpenLibrary() != nullptr ? "" : LibraryName() + " is not installed, or not on the loader's path";
+}
+
+std::string CublasVersion() {
+  static const size_t version =
+      reinterpret_cast<decltype(&cublasLtGetVersion)>(dlsym(OpenLibrary(), "cublasLtGetVersion"))();
+  return std::to_string(version / 10000) + "." + std::to_string(version / 100 % 100) + "." +
+         std::to_string(version % 100);
 }
 
 struct Cublas::Library {
@@ -84,7 +92,20 @@ struct Cublas::Plan {
     }
     describe(input, product.operand_type, product.rows, product.inputs);
     describe(output, product.output_type, product.rows, product.outputs);
-    ChooseAlgorithm(lt);
+#if CUBLAS_VERSION >= 120900
+    if (product.operand_type != DType::kFp8) return;
+    for (const auto operand : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE}) {
+      Set(lt.MatmulDescSetAttribute, &operation, operand, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F});
+    }
+    // The sums stay in the tensor cores' accumulators, as in our own kernel.
+    Set(lt.MatmulDescSetAttribute, &operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
+#endif
+  }
+
+  void SetScales(const Library& lt, Scales scales) {
+    if (scales.input == nullptr) return;
+    Set(lt.MatmulDescSetAttribute, &operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scales.weight);
+    Set(lt.MatmulDescSetAttribute, &operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales.input);
   }
 
   template <typename Setter, typename Handle, typename Attribute, typename Value>
@@ -136,6 +157,10 @@ bool Cublas::SumsInOrder(Matrix weight) const {
   return stream_->is_hopper() && weight.dtype != DType::kF32 && weight.rows % 16 == 0 && weight.cols % 64 == 0;
 }
 
+bool Cublas::SumsFp8InOrder(int outputs, int inputs) const {
+  return CUBLAS_VERSION >= 120900 && outputs % 16 == 0 && inputs % 128 == 0;
+}
+
 void Cublas::MultiplyRows(Matrix input, Matrix weight, Matrix output, bool accumulate) {
   // In order, any number of rows will do that keeps clear of the matrix-vector kernels. Otherwise every call has one
   // shape; float32 is bound by arithmetic sooner, so its tile is smaller.
@@ -152,10 +177,16 @@ void Cublas::MultiplyRows(Matrix input, Matrix weight, Matrix output, bool accum
   }
 }
 
-void Cublas::Multiply(const Product& product, const void* input, const void* weight, void* output) {
+void Cublas::Multiply(const Product& product, const void* input, const void* weight, void* output, Scales scales) {
   const Library& lt = *library_.get();
   std::unique_ptr<Plan>& plan = plans_[product];
-  if (plan == nullptr) plan = std::make_unique<Plan>(lt, product);
+  if (plan == nullptr) {
+    auto made = std::make_unique<Plan>(lt, product);
+    made->SetScales(lt, scales);
+    made->ChooseAlgorithm(lt);
+    plan = std::move(made);
+  }
+  plan->SetScales(lt, scales);
   const float alpha = 1;
   const float beta = product.accumulates ? 1 : 0;
   CheckCublas(lt.Matmul(lt.handle.get(), &plan->operation, &alpha, weight, &plan->weight, input, &plan->input, &beta,

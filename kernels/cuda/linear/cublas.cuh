@@ -29,6 +29,9 @@ struct Product {
 // Why the library cannot be loaded; empty if it can.
 std::string CublasProblem();
 
+// As "13.0.2".
+std::string CublasVersion();
+
 // cuBLASLt, loaded at run time so that the executable starts without it, and never allowed split-K.
 class Cublas {
  public:
@@ -42,7 +45,19 @@ class Cublas {
   // A row's result does not depend on the others. Rows up to the next multiple of kRowTile may be read and written.
   void MultiplyRows(Matrix input, Matrix weight, Matrix output, bool accumulate = false);
 
-  void Multiply(const Product& product, const void* input, const void* weight, void* output);
+  // Whether it can multiply FP8 with a scale for each row of both operands, in order.
+  [[nodiscard]] bool SumsFp8InOrder(int outputs, int inputs) const;
+
+  struct Scales {
+    const float* input = nullptr;
+    const float* weight = nullptr;
+  };
+
+  // FP8 operands need their scales.
+  void Multiply(const Product& product, const void* input, const void* weight, void* output, Scales scales);
+  void Multiply(const Product& product, const void* input, const void* weight, void* output) {
+    Multiply(product, input, weight, output, {});
+  }
 
  private:
   struct Library;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/cuda/linear/bulk_copy.cuh"
 #include "kernels/cuda/linear/weight.cuh"
 
 namespace rote::cuda {
@@ -63,15 +64,46 @@ Buffer LoadPacked(BufferPool& pool, Transfers& transfers, const StackedRows& sta
   return memory;
 }
 
+Fp8Matrix LoadFp8(BufferPool& pool, Transfers& transfers, std::span<const HostMatrix> parts, const StackedRows& stacked,
+                  CudaWeight& weight) {
+  const bool has_blocks =
+      std::ranges::any_of(parts, [](const HostMatrix& part) { return part.scale_span < part.cols; });
+  const int scales_in_row = has_blocks ? CeilDiv(weight.inputs, kPanelBytes) : 1;
+  weight.memory = pool.Acquire(size_t{1} * weight.outputs * weight.inputs);
+  weight.scales = pool.Acquire(sizeof(float) * weight.outputs * scales_in_row);
+  transfers.UploadRows(weight.memory.data(), weight.outputs, weight.inputs, [&](int row, std::byte* to) {
+    const auto [part, row_in_part] = stacked[row];
+    std::copy_n(part.row(row_in_part), part.cols, to);
+  });
+  transfers.UploadRows(weight.scales.data(), weight.outputs, sizeof(float) * scales_in_row,
+                       [&](int row, std::byte* to) {
+                         const auto [part, row_in_part] = stacked[row];
+                         for (int i = 0; i < scales_in_row; ++i) {
+                           reinterpret_cast<float*>(to)[i] =
+                               part.scales[part.first_scale(row_in_part) + i * kPanelBytes / part.scale_span];
+                         }
+                       });
+  return {.slabs = MapPanels(weight.memory.data(), weight.outputs, weight.inputs, kSlabRows),
+          .codes = weight.memory.data<std::byte>(),
+          .scales = weight.scales.data<float>(),
+          .rows = weight.outputs,
+          .cols = weight.inputs,
+          .has_blocks = has_blocks};
+}
+
 }  // namespace
 
 std::unique_ptr<CudaWeight> LoadWeight(BufferPool& pool, Transfers& transfers, std::span<const HostMatrix> parts,
-                                       DType activations) {
+                                       DType activations, bool keeps_fp8) {
   const StackedRows stacked(parts);
   auto weight = std::make_unique<CudaWeight>();
   weight->outputs = stacked.rows();
   weight->inputs = parts.front().cols;
   weight->matrix = {nullptr, activations, weight->outputs, weight->inputs};
+  if (keeps_fp8 && std::ranges::all_of(parts, [](const HostMatrix& part) { return part.dtype == DType::kFp8; })) {
+    weight->fp8 = LoadFp8(pool, transfers, parts, stacked, *weight);
+    return weight;
+  }
   if (activations == DType::kF16) weight->packed = PlanSegments(parts, stacked);
   if (weight->packed) {
     weight->memory = LoadPacked(pool, transfers, stacked, *weight->packed);

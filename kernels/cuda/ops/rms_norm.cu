@@ -8,40 +8,10 @@ namespace {
 template <typename T, int kPack>
 __global__ void __launch_bounds__(kNormThreads)
     AddRmsNormKernel(Residual residual, const int32_t* picked_rows, NormWeights norm, T* output) {
-  using Floats = Pack<float, kPack>;
   FollowLastKernel();
-  const int width = residual.stream.cols;
-  const int64_t start = int64_t{width} * (picked_rows != nullptr ? picked_rows[blockIdx.x] : blockIdx.x);
-  float* stream = static_cast<float*>(residual.stream.data) + start;
-
-  const auto load = [&](int column) {
-    Floats sum = Floats::Load(stream + column);
-    const Floats addend = residual.addend != nullptr ? Floats::Load(residual.addend + start + column) : Floats{};
-    const Floats bias = residual.addend_bias != nullptr ? Floats::Load(residual.addend_bias + column) : Floats{};
-    if (residual.addend == nullptr && residual.addend_bias == nullptr) return sum;
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) sum.at[i] += addend.at[i] + bias.at[i];
-    return sum;
-  };
-  const auto store = [&](int column, const Floats& sum, Floats normalised) {
-    if (residual.addend != nullptr && picked_rows == nullptr) sum.Store(stream + column);
-    if (norm.shift != nullptr) {
-#pragma unroll
-      for (int i = 0; i < kPack; ++i) normalised.at[i] += norm.shift[column + i];
-    }
-    StoreRounded(normalised, output + int64_t{blockIdx.x} * width + column);
-  };
-
-  float mean = 0;
-  if (norm.shift != nullptr) {
-    for (int column = threadIdx.x * kPack; column < width; column += kNormThreads * kPack) {
-      const Floats values = load(column);
-#pragma unroll
-      for (const float value : values.at) mean += value;
-    }
-    mean = BlockReduce<kNormThreads>(mean, Sum{}) / static_cast<float>(width);
-  }
-  NormaliseRow<kPack>(width, norm, mean, load, store);
+  const int row = picked_rows != nullptr ? picked_rows[blockIdx.x] : blockIdx.x;
+  AddAndNormalise<kPack>(residual, row, /*keeps_sum=*/picked_rows == nullptr, norm,
+                         output + int64_t{blockIdx.x} * residual.stream.cols);
 }
 
 constexpr int kHeadsPerBlock = 4;

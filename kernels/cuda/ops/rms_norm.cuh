@@ -61,6 +61,44 @@ __device__ void StoreRounded(const Pack<float, kPack>& values, T* to) {
   rounded.Store(to);
 }
 
+// Normalises a row of the residual plus its pending addend.
+template <int kPack, typename T>
+__device__ void AddAndNormalise(const Residual& residual, int row, bool keeps_sum, NormWeights norm, T* output) {
+  using Floats = Pack<float, kPack>;
+  const int width = residual.stream.cols;
+  const int64_t start = int64_t{width} * row;
+  float* stream = static_cast<float*>(residual.stream.data) + start;
+
+  const auto load = [&](int column) {
+    Floats sum = Floats::Load(stream + column);
+    const Floats addend = residual.addend != nullptr ? Floats::Load(residual.addend + start + column) : Floats{};
+    const Floats bias = residual.addend_bias != nullptr ? Floats::Load(residual.addend_bias + column) : Floats{};
+    if (residual.addend == nullptr && residual.addend_bias == nullptr) return sum;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) sum.at[i] += addend.at[i] + bias.at[i];
+    return sum;
+  };
+  const auto store = [&](int column, const Floats& sum, Floats normalised) {
+    if (residual.addend != nullptr && keeps_sum) sum.Store(stream + column);
+    if (norm.shift != nullptr) {
+#pragma unroll
+      for (int i = 0; i < kPack; ++i) normalised.at[i] += norm.shift[column + i];
+    }
+    StoreRounded(normalised, output + column);
+  };
+
+  float mean = 0;
+  if (norm.shift != nullptr) {
+    for (int column = threadIdx.x * kPack; column < width; column += kNormThreads * kPack) {
+      const Floats values = load(column);
+#pragma unroll
+      for (const float value : values.at) mean += value;
+    }
+    mean = BlockReduce<kNormThreads>(mean, Sum{}) / static_cast<float>(width);
+  }
+  NormaliseRow<kPack>(width, norm, mean, load, store);
+}
+
 }  // namespace rote::cuda
 
 #endif  // ROTE_KERNELS_CUDA_OPS_RMS_NORM_CUH_

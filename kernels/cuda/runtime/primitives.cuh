@@ -67,7 +67,10 @@ struct Sum {
 
 struct Max {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
-  __device__ uint64_t operator()(uint64_t a, uint64_t b) const { return a > b ? a : b; }
+  template <typename Unsigned>
+  __device__ Unsigned operator()(Unsigned a, Unsigned b) const {
+    return a > b ? a : b;
+  }
 };
 
 // Every lane of each group of kLanes gets its group's result, from a fixed tree.

@@ -8,6 +8,28 @@ namespace {
 
 __global__ void VersionProbe() {}
 
+// The architecture that the running kernels were compiled for, as 90 for sm_90.
+int CompiledArchitecture(int device) {
+  cudaFuncAttributes probe{};
+  const cudaError_t status = cudaFuncGetAttributes(&probe, VersionProbe);
+  if (status == cudaSuccess) return probe.ptxVersion;
+  cudaDeviceProp properties{};
+  Check(cudaGetDeviceProperties(&properties, device), "asking the device");
+  const std::string card =
+      std::string(properties.name) + " (sm_" + std::to_string(10 * properties.major + properties.minor) + ")";
+  if (status == cudaErrorNoKernelImageForDevice) {
+    throw SystemError("this rote has no code for the " + card + "; build it on this machine, or pass --device cpu");
+  }
+  if (status == cudaErrorUnsupportedPtxVersion || status == cudaErrorInvalidPtx ||
+      status == cudaErrorJitCompilerNotFound) {
+    throw SystemError("the NVIDIA driver cannot compile rote's code for the " + card + "; update it to CUDA " +
+                      std::to_string(CUDART_VERSION / 1000) + "." + std::to_string(CUDART_VERSION % 1000 / 10) +
+                      ", or pass --device cpu");
+  }
+  Check(status, "loading the kernels");
+  return 0;
+}
+
 }  // namespace
 
 void Check(cudaError_t status, const char* doing) {
@@ -25,9 +47,7 @@ Stream::Stream(int device) : device_(device) {
   Check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device), "asking the device");
   Check(cudaDeviceGetAttribute(&max_shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
         "asking the device");
-  cudaFuncAttributes probe{};
-  Check(cudaFuncGetAttributes(&probe, VersionProbe), "loading the kernels");
-  is_hopper_ = probe.ptxVersion == 90;
+  is_hopper_ = CompiledArchitecture(device) == 90;
 }
 
 void Stream::LaunchErased(const void* kernel, const LaunchShape& shape, void** arguments) {
