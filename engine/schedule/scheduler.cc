@@ -190,8 +190,9 @@ bool Scheduler::AdmitOldestWaiting() {
   Sequence& sequence = waiting_.begin()->second;
   const std::span<const Prefix> shared = FindResumable(sequence);
   for (const auto& group : groups_) {
-    if (group->SlotsToStart(shared, sequence.length(), static_cast<int>(running_.size())) > group->available())
+    if (group->SlotsToStart(shared, sequence.length(), static_cast<int>(running_.size())) > group->available()) {
       return false;
+    }
   }
   if (states_ != nullptr) sequence.snapshots = ChooseSnapshots(sequence);
   for (size_t group = 0; group < groups_.size(); ++group) sequence.holdings[group] = groups_[group]->Share(shared);

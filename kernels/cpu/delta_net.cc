@@ -59,8 +59,9 @@ void ConvolveHead(const DeltaNet& net, const LayerStates& states, const StateRun
     const float length = std::sqrt(hn::ReduceSum(kFloats, squares) + 1e-6F);
     const Vector factor =
         hn::Set(kFloats, 1 / (head < shape.key_heads ? length * std::sqrt(static_cast<float>(width)) : length));
-    for (int i = 0; i < width; i += kLanes)
+    for (int i = 0; i < width; i += kLanes) {
       StoreUpTo(hn::Mul(LoadUpTo(values + i, width - i), factor), values + i, width - i);
+    }
   }
 }
 

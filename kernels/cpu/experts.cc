@@ -79,13 +79,15 @@ void ExpertMixer::Add(Workers& workers, Matrix normalised, const Experts& expert
 
   const Matrix sorted = MatrixIn(sorted_, rows * shape.chosen, hidden);
   workers.ForEachRow(rows, [&](int row) {
-    for (const Choice& choice : choices_of(row))
+    for (const Choice& choice : choices_of(row)) {
       std::copy_n(normalised.row<float>(row), hidden, sorted.row<float>(choice.place));
+    }
   });
   run_mlp(sorted, groups_, experts.routed, sorted);
   workers.ForEachRow(rows, [&](int row) {
-    for (const Choice& choice : choices_of(row))
+    for (const Choice& choice : choices_of(row)) {
       AddScaled(sorted.row<float>(choice.place), choice.weight, hidden, stream.row<float>(row));
+    }
   });
 
   if (experts.shared.down.weight == nullptr) return;

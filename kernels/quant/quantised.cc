@@ -72,8 +72,9 @@ int Unpack(const HostMatrix& quantised, int row, int first_column,
   for (int group = 0; group < count; group += format.elements / kGroupElements, block += format.bytes) {
     format.unpack(block, &groups[group]);
   }
-  if (HasSeparateScales(quantised.dtype))
+  if (HasSeparateScales(quantised.dtype)) {
     AddSeparateScales(quantised, row, first_column, std::span(groups).first(count));
+  }
   return count;
 }
 

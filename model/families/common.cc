@@ -40,8 +40,9 @@ Activation ReadActivation(const Config& config, const FamilyDefaults& defaults) 
 
 ModelSpec ReadCommonSpec(const Config& config, const FamilyDefaults& defaults) {
   for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
-    if (!defaults.has_experts && config.IsActive(key, 0))
+    if (!defaults.has_experts && config.IsActive(key, 0)) {
       config.Refuse(key, "rote runs no mixture-of-experts models of this family");
+    }
   }
   ModelSpec spec;
   spec.vocab = config.Int("vocab_size", kVocab, defaults.vocab);
@@ -76,8 +77,9 @@ ExpertShape ReadExpertShape(const Config& config, const ModelSpec& spec, const E
   if (shape.chosen > shape.count) config.Refuse("num_experts_per_tok", "it must not exceed the number of experts");
   shape.width = config.Int("moe_intermediate_size", kMlpWidth, defaults.width);
   for (const auto& [key, size] : {std::pair("moe_intermediate_size", shape.width), {"hidden_size", spec.hidden}}) {
-    if (size % ExpertShape::kRowMultiple != 0)
+    if (size % ExpertShape::kRowMultiple != 0) {
       config.Refuse(key, fmt::format("experts need a multiple of {}", ExpertShape::kRowMultiple));
+    }
   }
   return shape;
 }
@@ -103,8 +105,9 @@ std::vector<bool> ReadLayerTypes(const Config& config, const ModelSpec& spec, st
     config.Refuse("layer_types", fmt::format("expected {} of full_attention and {}", spec.layers.size(), other));
   }
   std::vector<bool> are_other(spec.layers.size());
-  for (int layer = 0; layer < std::ssize(are_other); ++layer)
+  for (int layer = 0; layer < std::ssize(are_other); ++layer) {
     are_other[layer] = types.empty() ? is_other(layer) : types[layer] == other;
+  }
   return are_other;
 }
 

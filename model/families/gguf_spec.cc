@@ -105,8 +105,9 @@ Json RespellAsConfig(const GgufFile& file, const Family& family) {
   RespellRope(file, keys, config);
 
   if (family.gguf.respell != nullptr) family.gguf.respell(keys, config);
-  if (!config.contains("num_experts"))
+  if (!config.contains("num_experts")) {
     keys.Expect("expert_count", 0, "rote runs no mixture-of-experts models of this family");
+  }
   keys.RefuseTheRest();
   return config;
 }

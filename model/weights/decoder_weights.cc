@@ -45,8 +45,9 @@ WeightSummary SurveyWeights(const ModelSpec& spec, const Checkpoint& checkpoint,
   // Beside a quantised table, a tensor that was not read would have changed its values.
   for (const std::string& table : {spec.names.embedding, spec.names.head}) {
     if (!checkpoint.Has(table + ".weight")) continue;
-    if (IsQuantised(checkpoint.Outline(table + ".weight", {spec.vocab, spec.hidden}).matrix.dtype))
+    if (IsQuantised(checkpoint.Outline(table + ".weight", {spec.vocab, spec.hidden}).matrix.dtype)) {
       store.RefuseUnusedTensors(table + ".");
+    }
   }
   WeightSummary summary = store.summary();
   if (quantisation) return summary;

@@ -60,8 +60,9 @@ class FolderCheckpoint final : public Checkpoint {
     if (std::ranges::count(kUnusedScales, suffix) > 0) return true;
     if (codes == nullptr) return false;
     // AutoGPTQ gave every matrix a bias, of zeros where the model has none.
-    if (suffix == "bias")
+    if (suffix == "bias") {
       return std::ranges::all_of(file_.Bytes(name), [](std::byte byte) { return byte == std::byte{0}; });
+    }
     return std::ranges::count(QuantisedMatrix::CompanionsOf(*codes), suffix) > 0;
   }
 

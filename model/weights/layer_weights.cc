@@ -69,8 +69,9 @@ class LayerLoader {
         {prefix_ + names_.value, heads.kv_width()}};
     if (!attention.output_gate) return parts;
     Part& gates = parts.emplace_back(Part{prefix_ + names_.query, heads.heads * stride});
-    for (int head = 0; head < heads.heads; ++head)
+    for (int head = 0; head < heads.heads; ++head) {
       gates.order.push_back({head * stride + heads.head_dim, heads.head_dim});
+    }
     return parts;
   }
 
@@ -108,8 +109,9 @@ class LayerLoader {
     const std::vector<float> stored_taps =
         store_.ReadFloats(prefix_ + names.taps + ".weight", {channels, 1, kConvolutionTaps});
     std::vector<float> taps(stored_taps.size());
-    for (size_t i = 0; i < taps.size(); ++i)
+    for (size_t i = 0; i < taps.size(); ++i) {
       taps[i % kConvolutionTaps * channels + i / kConvolutionTaps] = stored_taps[i];
+    }
     net.taps = store_.KeepFloats(taps);
 
     std::vector<float> rates = store_.ReadFloats(prefix_ + names.decay_rates, {heads});

@@ -164,8 +164,9 @@ void QuantisedMatrix::FindInt4() {
 
 void QuantisedMatrix::FindTransposedInt4() {
   packing_ = config_->packing;
-  if (packing_ == Packing::kNone)
+  if (packing_ == Packing::kNone) {
     codes_->Refuse("is AWQ's or GPTQ's, but config.json names neither as its quant_method");
+  }
   if (codes_->dtype != "I32") codes_->Refuse(fmt::format("has type {}; expected I32", AbridgeJson(codes_->dtype)));
   matrix_.dtype = DType::kInt4;
   const int words = CeilDiv(matrix_.rows, 8);
@@ -187,8 +188,9 @@ void QuantisedMatrix::FindBlocks(int64_t scale_rows, int64_t scale_cols) {
     const auto gives_count = [&](int candidate) { return CeilDiv(size, candidate) == count; };
     if (const auto found = std::ranges::find_if(stated, gives_count); found != stated.end()) return *found;
     // Single matrices may have groups of another size, which is then a power of two.
-    if (count > 0 && size % count == 0 && std::has_single_bit<uint64_t>(size / count))
+    if (count > 0 && size % count == 0 && std::has_single_bit<uint64_t>(size / count)) {
       return static_cast<int>(size / count);
+    }
     scales_->Refuse(fmt::format("has {} scales for {} {}, which fits no block size in config.json", count, size, what));
   };
   block_height_ = side(matrix_.rows, scale_rows, config_->block_heights, "rows");
@@ -297,8 +299,9 @@ std::vector<uint32_t> QuantisedMatrix::RearrangeCodes(std::span<const int32_t> c
   const size_t rows = matrix_.rows;
   const size_t words = matrix_.cols / 8;
   const auto stored_word = [&](size_t row, size_t word) {
-    if (packing_ != Packing::kAwq)
+    if (packing_ != Packing::kAwq) {
       return Word(*codes_, packing_ == Packing::kGptq ? word * rows + row : row * words + word);
+    }
     uint32_t gathered = 0;
     for (size_t i = 0; i < 8; ++i) {
       gathered |= (Word(*codes_, (8 * word + i) * CeilDiv<size_t>(rows, 8) + row / 8) >> 4 * kAwqPlaces[row % 8] & 15)
@@ -311,8 +314,9 @@ std::vector<uint32_t> QuantisedMatrix::RearrangeCodes(std::span<const int32_t> c
     constexpr size_t kRowsAtOnce = 128;  // Whose codes share cache lines in a transposed tensor.
     for (size_t band = first; band < end; band += kRowsAtOnce) {
       for (size_t word = 0; word < words; ++word) {
-        for (size_t row = band; row < std::min(band + kRowsAtOnce, end); ++row)
+        for (size_t row = band; row < std::min(band + kRowsAtOnce, end); ++row) {
           codes[row * words + word] = stored_word(row, word);
+        }
       }
     }
     for (size_t row = first; !column_order.empty() && row < end; ++row) {

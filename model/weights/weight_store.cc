@@ -167,8 +167,9 @@ std::vector<float> WeightStore::ReadFloats(const std::string& name, const std::v
   const HostMatrix tensor = Find(name, shape);
   if (backend_ == nullptr) return {};
   std::vector<float> values(static_cast<size_t>(tensor.rows) * tensor.cols);
-  for (int row = 0; row < tensor.rows; ++row)
+  for (int row = 0; row < tensor.rows; ++row) {
     DecodeRow(tensor, row, &values[static_cast<size_t>(row) * tensor.cols], DType::kF32);
+  }
   return values;
 }
 

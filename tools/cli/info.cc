@@ -73,9 +73,10 @@ void PrintModel(const Model& model) {
   const LayerSpec& first = spec.layers.front();
   Print("ffn", first.mlp.width);
   const LayerSpec& last = spec.layers.back();
-  if (last.experts)
+  if (last.experts) {
     Print("experts",
           fmt::format("{} of {}, each {} wide", last.experts->chosen, last.experts->count, last.experts->width));
+  }
   if (spec.state_floats > 0) Print("state", FormatBytes(sizeof(float) * spec.state_floats) + " a sequence");
   Print("heads", first.attention.heads.heads);
   Print("kv_heads", first.attention.heads.kv_heads);

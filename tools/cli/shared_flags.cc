@@ -55,8 +55,9 @@ void AddEngineFlags(Command command, EngineFlags& flags) {
                    [&flags](const std::string& text) {
                      constexpr std::array kTypes = {DType::kQ8_0, DType::kQ4_0, DType::kFp8};
                      const auto* found = std::ranges::find_if(kTypes, [&](DType type) { return NameOf(type) == text; });
-                     if (found == kTypes.end())
+                     if (found == kTypes.end()) {
                        throw InputError(fmt::format("--quantize is \"{}\"; expected q8_0, q4_0 or fp8", text));
+                     }
                      flags.quantize = *found;
                    });
   command.AddSwitch("--stats", "Print times, speeds and memory counters on stderr", flags.stats);
