@@ -17,11 +17,23 @@ int LongestUnsplitSpan(const Model& model) {
   return model.connector->spec().tokens_per_tile;
 }
 
+struct StepDefaults {
+  int max_batch;
+  int prefill_chunk;
+};
+
+// Larger steps are faster, but their workspaces take a few GiB from the cache, and more with a prompt's logits.
+StepDefaults DefaultsOf(const Backend& backend, const JobSize& job) {
+  constexpr size_t kAmpleBytes = size_t{32} << 30;
+  const DeviceInfo device = backend.Info();
+  if (!device.queues_work) return {32, 256};
+  return device.free_bytes >= kAmpleBytes && !job.scores_prompts ? StepDefaults{1024, 8192} : StepDefaults{256, 2048};
+}
+
 SchedulerLimits StepLimits(const LoadedModel& loaded, const EngineOptions& options, const JobSize& job) {
   constexpr int kSpareRows = 64;  // For labels and for preempted sequences, and as many for scored prompt tokens.
-  const bool is_gpu = loaded.backend().Info().queues_work;
-  const int max_batch = options.max_batch > 0 ? options.max_batch : (is_gpu ? 256 : 32);
-  const int chunk = PrefillChunk(options, loaded.backend());
+  const int max_batch = options.max_batch > 0 ? options.max_batch : DefaultsOf(loaded.backend(), job).max_batch;
+  const int chunk = PrefillChunk(options, loaded.backend(), job);
   const auto sequences = static_cast<int>(std::clamp<int64_t>(job.requests.value_or(max_batch), 1, max_batch));
   const auto prompt_rows = static_cast<int>(std::min<int64_t>(chunk, int64_t{sequences} * job.longest_request));
   const int scored_rows = job.scores_prompts ? std::max(prompt_rows, LongestUnsplitSpan(loaded.model())) : kSpareRows;
@@ -73,9 +85,8 @@ int64_t PoolRequests(Backend& backend) { return backend.pool().counters().hits +
 
 }  // namespace
 
-int PrefillChunk(const EngineOptions& options, const Backend& backend) {
-  if (options.prefill_chunk > 0) return options.prefill_chunk;
-  return backend.Info().queues_work ? 2048 : 256;
+int PrefillChunk(const EngineOptions& options, const Backend& backend, const JobSize& job) {
+  return options.prefill_chunk > 0 ? options.prefill_chunk : DefaultsOf(backend, job).prefill_chunk;
 }
 
 int LongestLength(const Request& request, int context) {

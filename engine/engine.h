@@ -43,7 +43,7 @@ struct EngineCounters {
 };
 
 // The prompt tokens in a step, for these options on this device.
-int PrefillChunk(const EngineOptions& options, const Backend& backend);
+int PrefillChunk(const EngineOptions& options, const Backend& backend, const JobSize& job = {});
 
 // Serves any number of requests at once. One thread submits requests and calls Step until it is idle.
 class Engine {

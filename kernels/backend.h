@@ -28,8 +28,12 @@ struct Weight {
   int inputs = 0;
 };
 
-// A table may be given to Embed, as well as to products.
-enum class WeightUse : uint8_t { kProducts, kTable };
+// What the ops will do with a weight, so that a back end can arrange it for them.
+struct WeightUse {
+  bool is_table = false;  // It may be given to Embed, as well as to products.
+  // If not 0, outputs this far apart are used together: the halves of a rotated head, or a gate and its up.
+  int pair_distance = 0;
+};
 
 // y = x Wᵀ + bias
 struct Linear {

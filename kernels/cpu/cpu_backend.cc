@@ -52,7 +52,7 @@ class CpuBackend final : public Backend {
       weight->outputs += part.rows;
       if (weight->column_order.empty()) weight->column_order.assign(part.column_order.begin(), part.column_order.end());
       std::shared_ptr<const void> owner = std::move(weight->parts.emplace_back(part).owner);
-      if (use == WeightUse::kTable || !IsPacked(part.dtype)) weight->owners.push_back(std::move(owner));
+      if (use.is_table || !IsPacked(part.dtype)) weight->owners.push_back(std::move(owner));
     }
     weight->packed = Pack(workers_.threads, pool_, parts, PackedTileRows());
     return weight;

@@ -60,8 +60,9 @@ PackedWeight Pack(ThreadPool& threads, BufferPool& pool, std::span<const HostMat
   int output = 0;
   for (const HostMatrix& part : parts) {
     for (int row = 0; IsPacked(part.dtype) && row < part.rows; ++row) {
-      const PackedTile fresh = {
-          .layout = LayoutOf(part), .levels = FormatOf(part.dtype).levels, .first_output = output + row};
+      const PackedTile fresh = {.layout = LayoutOf(part, kGroupElements),
+                                .levels = FormatOf(part.dtype).levels,
+                                .first_output = output + row};
       const auto continues = [&](const PackedTile& tile) {
         return tile.outputs < lanes && tile.layout == fresh.layout && tile.levels == fresh.levels &&
                tile.first_output + tile.outputs == fresh.first_output;

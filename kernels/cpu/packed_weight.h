@@ -24,7 +24,10 @@ constexpr bool IsPacked(DType dtype) { return IsQuantised(dtype) && dtype != DTy
 // Calls `function` with a std::integral_constant of that entry of kPackedLayouts.
 template <int kIndex = 0, typename Function>
 void WithLayout(int index, const Function& function) {
-  if (index == kIndex) return function(std::integral_constant<PackedLayout, kPackedLayouts[kIndex]>());
+  constexpr PackedLayout kLayout = kPackedLayouts[kIndex];
+  if constexpr (kLayout.span <= kGroupElements) {
+    if (index == kIndex) return function(std::integral_constant<PackedLayout, kLayout>());
+  }
   if constexpr (kIndex + 1 < kPackedLayouts.size()) WithLayout<kIndex + 1>(index, function);
 }
 

@@ -44,12 +44,14 @@ inline constexpr auto kPackedLayouts = std::to_array<PackedLayout>({
     {6, 16},
     {8, 32},
     {4, 32},
+    {4, 128, true},
     {5, 32},
     {5, 32, true},
+    {4, 32, false, Levels::kTable},
     {3, 16},
     {2, 16, true},
-    {4, 32, false, Levels::kTable},
     {4, 16, false, Levels::kTable},
+    {8, 128, false, Levels::kE4M3},
 });
 
 inline constexpr uint32_t kEachByte = 0x01010101;

@@ -32,9 +32,16 @@ float LevelOf(const BlockFormat& format, uint8_t code) {
 
 }  // namespace
 
-int LayoutOf(const HostMatrix& quantised) {
+int LayoutOf(const HostMatrix& quantised, int widest_span) {
   PackedLayout layout = FormatOf(quantised.dtype).layout;
-  if (quantised.dtype == DType::kInt4) layout.has_offsets = quantised.zeros != nullptr;
+  if (quantised.dtype == DType::kInt4) {
+    const bool spans_pieces = quantised.scale_span % kPieceColumns == 0 || quantised.scale_span >= quantised.cols;
+    if (spans_pieces && widest_span >= kPieceColumns) {
+      layout.span = kPieceColumns;
+    } else {
+      layout.has_offsets = quantised.zeros != nullptr;
+    }
+  }
   const auto* found = std::ranges::find(kPackedLayouts, layout);
   Require(found != kPackedLayouts.end(), "each quantised type has a packed layout");
   return static_cast<int>(found - kPackedLayouts.begin());
@@ -42,24 +49,12 @@ int LayoutOf(const HostMatrix& quantised) {
 
 size_t BytesOnCpu(const HostMatrix& matrix) {
   if (!IsQuantised(matrix.dtype) || matrix.dtype == DType::kFp8) return matrix.bytes();
-  return static_cast<size_t>(matrix.rows) * kPackedLayouts[LayoutOf(matrix)].bytes(matrix.cols);
-}
-
-int GpuCodeBits(const HostMatrix& matrix) {
-  if (!IsQuantised(matrix.dtype) || !matrix.column_order.empty()) return 0;
-  const BlockFormat& format = FormatOf(matrix.dtype);
-  const PackedLayout& layout = format.layout;
-  if (layout.levels == Levels::kE4M3 || (layout.span < kGroupElements && layout.has_offsets)) return 0;
-  if (format.levels != nullptr) return std::ranges::max(*format.levels) < 32 ? 6 : 8;
-  return layout.code_bits == 4 || layout.code_bits == 8 ? layout.code_bits : 6;
+  return static_cast<size_t>(matrix.rows) * kPackedLayouts[LayoutOf(matrix, kGroupElements)].bytes(matrix.cols);
 }
 
 size_t BytesOnGpu(const HostMatrix& matrix) {
-  if (!IsQuantised(matrix.dtype) || matrix.dtype == DType::kFp8) return matrix.bytes();
-  const int bits = GpuCodeBits(matrix);
-  const size_t rows = matrix.rows;
-  if (bits == 0) return rows * BytesOf(DType::kF16, matrix.cols);
-  return rows * PackedLayout{bits, kGroupElements, bits < 8}.bytes(RoundUp(matrix.cols, kPieceColumns));
+  if (!IsQuantised(matrix.dtype)) return matrix.bytes();
+  return static_cast<size_t>(matrix.rows) * kPackedLayouts[LayoutOf(matrix)].bytes(RoundUp(matrix.cols, kPieceColumns));
 }
 
 int Unpack(const HostMatrix& quantised, int row, int first_column,

@@ -39,11 +39,8 @@ struct BlockFormat {
 
 const BlockFormat& FormatOf(DType quantised);
 
-// The smallest of kPackedLayouts that holds this matrix, which is not FP8.
-int LayoutOf(const HostMatrix& quantised);
-
-// The width of the codes in which a GPU keeps this matrix. 0 if it keeps 16-bit values.
-int GpuCodeBits(const HostMatrix& matrix);
+// The smallest of kPackedLayouts that holds this matrix, among those whose scales span no more than `widest_span`.
+int LayoutOf(const HostMatrix& quantised, int widest_span = kPieceColumns);
 
 // What a matrix takes in a back end.
 size_t BytesOnCpu(const HostMatrix& matrix);

@@ -16,7 +16,7 @@ DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store) {
   const TensorNames& names = spec.names;
   const auto stored = [&](const std::string& name) { return store.checkpoint().Has(name + ".weight"); };
   const auto load_table = [&](const std::string& name) {
-    return store.LoadVocabulary({name, spec.vocab}, spec.hidden, WeightUse::kTable);
+    return store.LoadVocabulary({name, spec.vocab}, spec.hidden, {.is_table = true});
   };
 
   DecoderWeights weights;
@@ -25,7 +25,7 @@ DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store) {
     weights.embedding = weights.head = load_table(stored(names.head) ? names.head : names.embedding);
   } else {
     weights.embedding = load_table(names.embedding);
-    weights.head = store.LoadVocabulary({names.head, spec.vocab}, spec.hidden, WeightUse::kProducts);
+    weights.head = store.LoadVocabulary({names.head, spec.vocab}, spec.hidden, {});
   }
   for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
     weights.layers.push_back(LoadLayerWeights(spec, layer, store));

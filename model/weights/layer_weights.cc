@@ -77,7 +77,8 @@ class LayerLoader {
 
   void LoadAttention(LayerWeights& weights) {
     const AttentionSpec& attention = layer_.attention;
-    weights.qkv = store_.LoadLinear(QkvParts(), spec_.hidden, attention.qkv_bias);
+    weights.qkv = store_.LoadLinear(QkvParts(), spec_.hidden, attention.qkv_bias,
+                                    {.pair_distance = attention.heads.head_dim / 2});
     if (attention.head_norms) {
       const int head_dim = attention.heads.head_dim;
       const std::vector<Rows> order = HeadOrder(spec_, attention, 1, head_dim);
@@ -127,7 +128,7 @@ class LayerLoader {
     const auto [width, activation, has_bias] = layer_.mlp;
     std::vector<Part> gate_up = {{prefix_ + gate, width}, {prefix_ + up, width}};
     if (spec_.fused_gate_up) gate_up = {{prefix_ + names_.gate_up, 2 * width}};
-    return {store_.LoadLinear(gate_up, spec_.hidden, has_bias),
+    return {store_.LoadLinear(gate_up, spec_.hidden, has_bias, {.pair_distance = width}),
             store_.LoadLinear({{prefix_ + down, spec_.hidden}}, width, has_bias)};
   }
 

@@ -204,9 +204,6 @@ void QuantisedMatrix::FindBlocks(int64_t scale_rows, int64_t scale_cols) {
 TensorOutline QuantisedMatrix::Outline() const {
   TensorOutline outline = {matrix_, stored_bytes_};
   if (zeros_ != nullptr) outline.matrix.zeros = reinterpret_cast<const uint8_t*>(zeros_->bytes.data());
-  if (column_groups_ != nullptr && config_->needs_order == true) {
-    outline.matrix.column_order = {reinterpret_cast<const int32_t*>(column_groups_->bytes.data()), 1};
-  }
   return outline;
 }
 

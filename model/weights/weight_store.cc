@@ -100,14 +100,14 @@ const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs
   return weights_.emplace_back(backend_->PrepareWeight(matrices, activations_, use)).get();
 }
 
-Linear WeightStore::LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias) {
-  const Weight* weight = LoadMatrix(parts, inputs, WeightUse::kProducts, quantisation_);
+Linear WeightStore::LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias, WeightUse use) {
+  const Weight* weight = LoadMatrix(parts, inputs, use, quantisation_);
   summary_.dtype = last_type_;
   return {weight, has_bias ? LoadVector(parts, ".bias") : nullptr};
 }
 
 const Weight* WeightStore::LoadAsStored(const std::vector<Part>& parts, int inputs) {
-  return LoadMatrix(parts, inputs, WeightUse::kProducts, std::nullopt);
+  return LoadMatrix(parts, inputs, {}, std::nullopt);
 }
 
 const Weight* WeightStore::LoadVocabulary(const Part& part, int inputs, WeightUse use) {
@@ -118,15 +118,14 @@ const Weight* WeightStore::LoadVocabulary(const Part& part, int inputs, WeightUs
 }
 
 const Weight* WeightStore::LoadTable(const Part& part, int inputs) {
-  return LoadMatrix({part}, inputs, WeightUse::kTable, quantisation_);
+  return LoadMatrix({part}, inputs, {.is_table = true}, quantisation_);
 }
 
 Linear WeightStore::LoadFilters(const Part& part, int channels, int side) {
   const HostMatrix filters = Find(part.name + ".weight", {part.outputs, channels, side, side});
   Linear linear{.bias = LoadVector({part}, ".bias")};
   if (backend_ == nullptr) return linear;
-  linear.weight =
-      weights_.emplace_back(backend_->PrepareWeight({&filters, 1}, activations_, WeightUse::kProducts)).get();
+  linear.weight = weights_.emplace_back(backend_->PrepareWeight({&filters, 1}, activations_, {})).get();
   return linear;
 }
 
@@ -160,7 +159,7 @@ const Weight* WeightStore::MakeSum(int count, int width) {
 const Weight* WeightStore::Keep(std::vector<std::byte> bytes, DType dtype, int outputs, int inputs) {
   const auto owner = std::make_shared<std::vector<std::byte>>(std::move(bytes));
   const HostMatrix matrix{.data = owner->data(), .dtype = dtype, .rows = outputs, .cols = inputs, .owner = owner};
-  return weights_.emplace_back(backend_->PrepareWeight({&matrix, 1}, activations_, WeightUse::kProducts)).get();
+  return weights_.emplace_back(backend_->PrepareWeight({&matrix, 1}, activations_, {})).get();
 }
 
 std::vector<float> WeightStore::ReadFloats(const std::string& name, const std::vector<int64_t>& shape) {

@@ -50,7 +50,7 @@ class WeightStore {
               std::optional<Quantisation> quantisation = {})
       : checkpoint_(&checkpoint), backend_(backend), activations_(activations), quantisation_(quantisation) {}
 
-  Linear LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias = false);
+  Linear LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias = false, WeightUse use = {});
   // A small matrix whose outputs steer others, such as a router. No quantisation applies to it.
   const Weight* LoadAsStored(const std::vector<Part>& parts, int inputs);
   // A matrix with a row for each token. Rounding these costs most, so Q4_0 gives them Q8_0 and FP8 leaves them.

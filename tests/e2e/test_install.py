@@ -15,8 +15,9 @@ ROOT = Path(__file__).resolve().parents[2]
 def script(rote):
     if rote.device != "cpu" or rote.executable != (ROOT / "bazel-bin/rote").resolve():
         pytest.skip("these scripts package the checkout's ordinary build")
+    env = {"ROTE_CUDA_ARCHS": ""} | os.environ  # Or the release would compile for every card.
     return lambda name, *args, cwd=None: subprocess.run(
-        [ROOT / "tools" / name, *args], capture_output=True, text=True, cwd=cwd
+        [ROOT / "tools" / name, *args], capture_output=True, text=True, cwd=cwd, env=env
     )
 
 

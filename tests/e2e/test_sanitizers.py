@@ -21,8 +21,11 @@ WORK = {
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-@pytest.mark.parametrize("work", WORK)
-def test_a_job_is_clean(rote, device, tmp_path, tool, work):
+@pytest.mark.parametrize(
+    ("work", "architecture"),
+    [*((work, "") for work in WORK), ("head-128", "80"), ("quantised", "80"), ("fp8", "89")],
+)
+def test_a_job_is_clean(rote, device, tmp_path, tool, work, architecture):
     if device == "cpu" or not os.environ.get("ROTE_SANITIZE"):
         pytest.skip("needs a GPU and ROTE_SANITIZE=1")
     model, flags = WORK[work]
@@ -35,7 +38,8 @@ def test_a_job_is_clean(rote, device, tmp_path, tool, work):
     sampling = ["--top-k", "9", "--top-p", "0.8", "--presence-penalty", "1", "--logprobs", "2", "--ignore-eos"]
     job = rote.command("batch", tmp_path / "rows.jsonl", "-m", MODELS / model, *sampling, *flags)
     sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9"]
-    run = subprocess.run([*sanitizer, *job], capture_output=True, text=True, env=rote.env)
+    env = rote.env | {"ROTE_CUDA_ARCH": architecture}
+    run = subprocess.run([*sanitizer, *job], capture_output=True, text=True, env=env)
     assert run.returncode == 0, run.stdout + run.stderr
     assert run.stdout.count('"finish_reason"') == len(rows)
     assert "SUMMARY: 0 " in run.stdout

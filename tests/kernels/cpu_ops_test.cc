@@ -53,7 +53,7 @@ TEST(CpuBackendTest, QuantisedProductsOfExtremeInputs) {
       DecodeRow(matrix, 0, values.data(), DType::kF32);
       const double sum = 127 * std::reduce(values.begin(), values.end(), 0.0);
 
-      const auto weight = backend->PrepareWeight({&matrix, 1}, DType::kF32, WeightUse::kProducts);
+      const auto weight = backend->PrepareWeight({&matrix, 1}, DType::kF32, {});
       const DeviceTable stream(*backend, DType::kF32, Table(input.rows, 1));
       Residual residual = {.stream = stream.matrix()};
       backend->LinearAdd(device_input.matrix(), {weight.get()}, {}, residual);

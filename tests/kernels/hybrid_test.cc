@@ -26,7 +26,7 @@ Doubles Multiply(const HostMatrix& matrix, const Doubles& input) {
 }
 
 std::unique_ptr<Weight> Prepare(Backend& backend, std::span<const HostMatrix> parts) {
-  return backend.PrepareWeight(parts, DType::kF32, WeightUse::kProducts);
+  return backend.PrepareWeight(parts, DType::kF32, {});
 }
 
 // With one expert for each row, a row must get the bits of that expert as a plain MLP.

@@ -279,8 +279,8 @@ void CheckChain(const Layer& layer, NormOp op, bool adds, int reference_stride, 
     SCOPED_TRACE("prompt rows");
     chain.ExpectRight(prompt, reference_stride);
   }
-  const bool roles_may_differ =
-      layer.quantised && layer.formats[0].type != DType::kFp8 ? adds || op != NormOp::kLogits : op == NormOp::kQkv;
+  const bool stays_quantised = layer.quantised && layer.formats.size() == 1;
+  const bool roles_may_differ = !stays_quantised && (adds || op != NormOp::kLogits);
   if (!roles_may_differ) ExpectSameBits("generated rows, against prompt rows", generated.output, prompt.output);
   if (generated.output.cells != prompt.output.cells || generated.residual.cells != prompt.residual.cells) {
     SCOPED_TRACE("generated rows");
@@ -486,7 +486,6 @@ TEST_F(LayerTest, ActivationsDoNotOverflow) {
 TEST_F(LayerTest, QuantisedWeightsTakeInputsOfAnySize) {
   for (const Format format : {Format(DType::kQ4_K), {DType::kQ8_0}, {DType::kFp8}, {DType::kInt4, 128, true}}) {
     const Layer layer(backend(), kQuantisedShapes[3], {format});
-    if (layer.activations == DType::kF16) continue;
     for (const auto& [rows, size] : {std::pair(1, 0x1p40F), {40, 0x1p40F}, {40, 0x1p-40F}}) {
       Table input = RandomTable(rows, layer.shape.ffn, 41);
       MakeExactInFp8(input);

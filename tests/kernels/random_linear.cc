@@ -30,7 +30,7 @@ RandomLinear::RandomLinear(Backend& backend, const std::vector<Format>& formats,
     outputs += rows;
     quantised_ |= IsQuantised(stored.dtype);
   }
-  may_take_fp8_ = activations_ != DType::kF32 && formats[0].type == DType::kFp8 && use == WeightUse::kProducts;
+  may_take_fp8_ = activations_ != DType::kF32 && formats[0].type == DType::kFp8 && !use.is_table;
   column_order_.resize(inputs);
   std::iota(column_order_.begin(), column_order_.end(), 0);
   std::ranges::copy(matrices[0].column_order, column_order_.begin());

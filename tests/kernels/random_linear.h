@@ -20,7 +20,7 @@ class RandomLinear {
  public:
   // The parts take `formats` in turn, and the first decides the type of the activations.
   RandomLinear(Backend& backend, const std::vector<Format>& formats, const std::vector<StoredPart>& parts, int inputs,
-               bool has_bias, int seed, WeightUse use = WeightUse::kProducts);
+               bool has_bias, int seed, WeightUse use = {});
 
   [[nodiscard]] Linear linear() const { return {weight_.get(), device_bias_.data<float>()}; }
   [[nodiscard]] const std::vector<float>& bias() const { return bias_; }

@@ -23,7 +23,7 @@ double MatmulSeconds(Backend& backend, std::span<const uint16_t> values, DType s
                      int repeats) {
   const DType type = backend.ActivationType(DType::kBF16);
   const HostMatrix matrix{std::as_bytes(values).data(), stored, outputs, kWidth};
-  const std::unique_ptr<Weight> weight = backend.PrepareWeight({&matrix, 1}, type, WeightUse::kProducts);
+  const std::unique_ptr<Weight> weight = backend.PrepareWeight({&matrix, 1}, type, {});
   const WorkLimits limits{.activations = type,
                           .rows = rows,
                           .hidden = outputs,

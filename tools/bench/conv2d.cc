@@ -99,7 +99,7 @@ void Measure(Backend& backend, const Case& test) {
   Values output(test.dtype, shape.pixels() * test.filters);
 
   const HostMatrix matrix{filters.stored.data(), test.dtype, test.filters, taps};
-  const std::unique_ptr<Weight> weight = backend.PrepareWeight({&matrix, 1}, test.dtype, WeightUse::kProducts);
+  const std::unique_ptr<Weight> weight = backend.PrepareWeight({&matrix, 1}, test.dtype, {});
   const Buffer device_input = backend.pool().Acquire(input.stored.size());
   const Buffer device_output = backend.pool().Acquire(output.stored.size());
   const Buffer workspace = backend.pool().Acquire(backend.Conv2dWorkspaceBytes(shape, test.dtype));

@@ -1,6 +1,6 @@
 """cuda_library: a cc_library whose sources nvcc compiles, one action per file."""
 
-load("@cuda//:toolkit.bzl", "NVCC")
+load("@cuda//:toolkit.bzl", "ARCHITECTURES", "NVCC")
 
 _NVCC_FLAGS = [
     "-std=c++20",
@@ -9,12 +9,14 @@ _NVCC_FLAGS = [
     "--expt-relaxed-constexpr",
     # Fused and separate forms of an op must round alike, so only explicit fmaf() calls fuse.
     "--fmad=false",
+    "-Xfatbin=-compress-all",
     "-Werror=all-warnings",
     "-Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers",
-    "-gencode=arch=compute_90a,code=sm_90a",
-    # Machine code for Ampere and Ada, and PTX that the driver compiles for later cards.
-    "-gencode=arch=compute_80,code=[sm_80,compute_80]",
-]
+] + [
+    # wgmma needs the "a", which has no PTX that later cards could run.
+    "-gencode=arch=compute_{0},code=sm_{0}".format("90a" if number == 90 else number)
+    for number in ARCHITECTURES
+] + (["-gencode=arch=compute_80,code=compute_80"] if 80 in ARCHITECTURES else [])
 
 def _nvcc_object(ctx):
     output = ctx.actions.declare_file(ctx.file.src.basename + ".pic.o")

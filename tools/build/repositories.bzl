@@ -29,6 +29,22 @@ def _find_runtime(root):
             return library
     fail("found nvcc under %s but no libcudart_static.a; set CUDA_HOME, or ROTE_CUDA=0 for a CPU-only build" % root)
 
+def _architectures(ctx, nvcc):
+    """Those that $ROTE_CUDA_ARCHS lists, or else those of this machine's cards, as 90 for sm_90."""
+    wanted = ctx.getenv("ROTE_CUDA_ARCHS", "").replace(",", " ").split(" ")
+    if wanted == ["all"]:
+        wanted = ["80", "89", "90", "100", "120"]
+    elif wanted == [""] and ctx.which("nvidia-smi"):
+        cards = ctx.execute(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"])
+        wanted = cards.stdout.replace(".", "").splitlines()
+    known = ctx.execute([nvcc, "--list-gpu-code"]).stdout.splitlines()
+    usable = {int(name): True for name in wanted if "sm_" + name in known and int(name) >= 80}
+
+    # A card that is newer than the toolkit compiles Ampere's PTX.
+    if len(usable) < len({name: True for name in wanted if name}):
+        usable[80] = True
+    return sorted(usable) or [80, 90]
+
 def _cuda_repository(ctx):
     nvcc = _find_nvcc(ctx)
     if nvcc:
@@ -40,7 +56,7 @@ def _cuda_repository(ctx):
     if nvcc:
         ctx.symlink(_find_runtime(nvcc.dirname.dirname), "libcudart_static.a")
     ctx.file("BUILD", _CUDA_BUILD.format(cpu = "k8" if nvcc else "none"))
-    ctx.file("toolkit.bzl", "NVCC = %r\n" % (str(nvcc) if nvcc else ""))
+    ctx.file("toolkit.bzl", "NVCC = %r\nARCHITECTURES = %r\n" % ((str(nvcc), _architectures(ctx, nvcc)) if nvcc else ("", [])))
 
 cuda_repository = repository_rule(
     implementation = _cuda_repository,

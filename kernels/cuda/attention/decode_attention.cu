@@ -183,7 +183,7 @@ void DecodeAttention::Run(Stream& stream, const AttentionCall& call, int rows) {
   const HeadShape shape = call.kv.shape;
   const int head_tiles = shape.kv_heads * CeilDiv(shape.group(), kTileHeads);
   // Enough blocks to fill the device if the contexts are long; the host does not look, so that a graph can replay this.
-  const int sharers = std::min(kSplits, CeilDiv(3 * stream.multiprocessors(), rows * head_tiles));
+  const int sharers = std::min(kSplits, CeilDiv(3 * stream.card().multiprocessors, rows * head_tiles));
   WithAttentionShape(call, [&]<typename T, int kHeadDim>(T, std::integral_constant<int, kHeadDim>) {
     const size_t shared_bytes = sizeof(T) * kWarps<kHeadDim> * kWarpElements<kHeadDim>;
     stream.Launch(DecodeAttentionKernel<T, kHeadDim>,

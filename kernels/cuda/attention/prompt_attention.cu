@@ -14,11 +14,10 @@ constexpr int kBlockKeys = kHeadDim <= 128 ? 64 : 32;
 // FlashAttention over pages. A chunk's queries for one KV head are numbered token by token, so the heads of a group
 // share each load of keys. A block takes 128 of them, 16 per warp, and walks the keys in blocks at fixed positions,
 // loading one while it uses another. Grid: (KV heads × chunks, tiles), the tiles with the most keys first.
-template <typename T, int kHeadDim>
+template <typename T, int kHeadDim, bool kWarpgroups>
 __global__ void __launch_bounds__(kWarps* kWarpSize, kHeadDim <= 64 ? 2 : 1)
     PromptAttentionKernel(AttentionCall call, const RowRange* chunks) {
   constexpr int kKeys = kBlockKeys<kHeadDim>;
-  constexpr bool kWarpgroups = kHasWgmma && kKeys == kPanelSide && kHeadDim % kPanelSide == 0;
   constexpr int kTeamQueries = kWarpgroups ? 64 : 16;  // Those that take or skip a block of keys together.
   constexpr int kBlockElements = kKeys * (kWarpgroups ? kHeadDim : kKvStride<kHeadDim>);
   extern __shared__ __align__(1024) std::byte shared[];
@@ -109,8 +108,10 @@ void PromptAttention(Stream& stream, const AttentionCall& call, const StepView& 
                   CeilDiv(longest_chunk * shape.group(), kBlockQueries));
   WithAttentionShape(call, [&]<typename T, int kHeadDim>(T, std::integral_constant<int, kHeadDim>) {
     const size_t shared_bytes = sizeof(T) * 4 * kBlockKeys<kHeadDim> * kKvStride<kHeadDim>;
-    stream.Launch(PromptAttentionKernel<T, kHeadDim>, {grid, kWarps * kWarpSize, shared_bytes}, call,
-                  step.prompt_chunks);
+    constexpr bool kSuitsWgmma = kBlockKeys<kHeadDim> == kPanelSide && kHeadDim % kPanelSide == 0;
+    const auto kernel = stream.card().is_hopper ? PromptAttentionKernel<T, kHeadDim, kSuitsWgmma>
+                                                : PromptAttentionKernel<T, kHeadDim, false>;
+    stream.Launch(kernel, {grid, kWarps * kWarpSize, shared_bytes}, call, step.prompt_chunks);
   });
 }
 

@@ -7,7 +7,7 @@
 
 // TMA, Hopper's bulk copy engine, and the mbarriers that it signals. Kernels that use these are launched on Hopper
 // only.
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
 #define ROTE_HOPPER_ASM(...) asm volatile(__VA_ARGS__)
 #else
 #define ROTE_HOPPER_ASM(...) __trap()
@@ -25,6 +25,12 @@ class PhaseBarrier {
   }
 
   __device__ void Arrive() { ROTE_HOPPER_ASM("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+
+  // One arrival for the whole warp.
+  __device__ void ArriveAsWarp() {
+    __syncwarp();
+    if (Lane() == 0) Arrive();
+  }
 
   __device__ void ArriveExpecting(int bytes) {
     ROTE_HOPPER_ASM("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
@@ -47,31 +53,40 @@ class PhaseBarrier {
   uint64_t state_;
 };
 
-// Copies a multiple of 16 bytes that will not be read again soon, so they are the first to leave the L2 cache.
-__device__ inline void BulkCopyOnce(void* to, const void* from, int bytes, PhaseBarrier& barrier) {
+// Of a ring of pipeline stages. A phase is a lap.
+struct RingBarriers {
+  static constexpr int kMostStages = 16;
+
+  PhaseBarrier filled[kMostStages];
+  PhaseBarrier drained[kMostStages];
+};
+
+struct RingPlace {
+  int stage = 0;
+  int lap = 0;
+
+  __device__ void Advance(int stages) {
+    if (++stage == stages) stage = 0, ++lap;
+  }
+};
+
+// Copies a multiple of 16 bytes.
+__device__ inline void BulkCopy(void* to, const void* from, int bytes, PhaseBarrier& barrier, uint64_t policy) {
   ROTE_HOPPER_ASM(
-      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], policy; "
-      "}" ::"r"(SharedAddress(to)),
-      "l"(from), "r"(bytes), "r"(barrier.address()) : "memory");
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(SharedAddress(to)),
+      "l"(from), "r"(bytes), "r"(barrier.address()), "l"(policy) : "memory");
 }
 
 // A panel is 128 bytes of each of some rows. In shared memory its 16-byte chunks are permuted by the row's number, so
-// that eight rows lie in different banks: the 128-byte swizzle of TMA and wgmma. Panels start at multiples of 1,024.
+// that eight rows lie in different banks: the 128-byte swizzle of TMA and wgmma. Rows count from a multiple of 1,024
+// bytes.
 inline constexpr int kPanelBytes = 128;
 
 __device__ inline int SwizzledChunk(int row, int chunk) { return row * kPanelBytes + (chunk ^ row % 8) * 16; }
 
 // Describes a row-major matrix to TMA, which then copies panels of `panel_rows`, with zeros beyond the matrix.
 CUtensorMap MapPanels(const void* data, int rows, int row_bytes, int panel_rows);
-
-// With `is_last_use` the bytes are the first to leave the L2 cache.
-__device__ inline uint64_t CachePolicy(bool is_last_use) {
-  uint64_t last = 0, again = 0;
-  ROTE_HOPPER_ASM("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(last));
-  ROTE_HOPPER_ASM("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(again));
-  return is_last_use ? last : again;
-}
 
 __device__ inline void BulkCopyPanel(void* to, const CUtensorMap& map, int first_row, int panel, PhaseBarrier& barrier,
                                      uint64_t policy) {

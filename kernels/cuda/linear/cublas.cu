@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <utility>
 
 #include "kernels/backend.h"
 #include "kernels/cuda/linear/cublas.cuh"
@@ -46,6 +47,11 @@ std::string CublasVersion() {
       reinterpret_cast<decltype(&cublasLtGetVersion)>(dlsym(OpenLibrary(), "cublasLtGetVersion"))();
   return std::to_string(version / 10000) + "." + std::to_string(version / 100 % 100) + "." +
          std::to_string(version % 100);
+}
+
+bool CublasSumsInOrder(const Card& card, Matrix weight) {
+  if (!card.is_hopper || weight.dtype == DType::kF32 || weight.rows % 16 != 0) return false;
+  return weight.dtype == DType::kFp8 ? CUBLAS_VERSION >= 120900 && weight.cols % 128 == 0 : weight.cols % 64 == 0;
 }
 
 struct Cublas::Library {
@@ -102,7 +108,7 @@ struct Cublas::Plan {
 #endif
   }
 
-  void SetScales(const Library& lt, Scales scales) {
+  void SetScales(const Library& lt, RowScales scales) {
     if (scales.input == nullptr) return;
     Set(lt.MatmulDescSetAttribute, &operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scales.weight);
     Set(lt.MatmulDescSetAttribute, &operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales.input);
@@ -153,40 +159,44 @@ Cublas::Cublas(Stream& stream)
 
 Cublas::~Cublas() = default;
 
-bool Cublas::SumsInOrder(Matrix weight) const {
-  return stream_->is_hopper() && weight.dtype != DType::kF32 && weight.rows % 16 == 0 && weight.cols % 64 == 0;
-}
-
-bool Cublas::SumsFp8InOrder(int outputs, int inputs) const {
-  return CUBLAS_VERSION >= 120900 && outputs % 16 == 0 && inputs % 128 == 0;
-}
-
-void Cublas::MultiplyRows(Matrix input, Matrix weight, Matrix output, bool accumulate) {
-  // In order, any number of rows will do that keeps clear of the matrix-vector kernels. Otherwise every call has one
-  // shape; float32 is bound by arithmetic sooner, so its tile is smaller.
-  const int fixed_tile = weight.dtype == DType::kF32 ? kRowTile / 2 : kRowTile;
-  const Product product{.rows = SumsInOrder(weight) ? RoundUp(input.rows, 16) : fixed_tile,
-                        .outputs = weight.rows,
-                        .inputs = weight.cols,
-                        .operand_type = weight.dtype,
-                        .output_type = output.dtype,
-                        .accumulates = accumulate};
-  for (size_t row = 0; row < static_cast<size_t>(input.rows); row += product.rows) {
-    Multiply(product, static_cast<const std::byte*>(input.data) + row * input.cols * SizeOf(input.dtype), weight.data,
-             static_cast<std::byte*>(output.data) + row * output.cols * SizeOf(output.dtype));
+void Cublas::MultiplyRows(const void* input, Matrix weight, Matrix output, bool accumulate, RowScales scales) {
+  Product product{.rows = RoundUp(output.rows, 16),
+                  .outputs = weight.rows,
+                  .inputs = weight.cols,
+                  .operand_type = weight.dtype,
+                  .output_type = output.dtype,
+                  .accumulates = accumulate};
+  // In order, any number of rows will do that keeps clear of the matrix-vector kernels. Otherwise one kernel serves
+  // all. Float32 has no other for few rows, so its tiles are small.
+  if (!CublasSumsInOrder(stream_->card(), weight)) {
+    const bool is_float = weight.dtype == DType::kF32;
+    product.rows = RoundUp(output.rows, is_float ? kRowTile / 2 : kRowTile);
+    product.algorithm_rows = is_float ? kRowTile / 2 : 4 * kRowTile;
   }
+  Multiply(product, input, weight.data, output.data, scales);
 }
 
-void Cublas::Multiply(const Product& product, const void* input, const void* weight, void* output, Scales scales) {
+Cublas::Plan& Cublas::PlanFor(const Product& product, RowScales scales) {
   const Library& lt = *library_.get();
-  std::unique_ptr<Plan>& plan = plans_[product];
-  if (plan == nullptr) {
-    auto made = std::make_unique<Plan>(lt, product);
-    made->SetScales(lt, scales);
-    made->ChooseAlgorithm(lt);
-    plan = std::move(made);
+  if (const auto found = plans_.find(product); found != plans_.end()) {
+    found->second->SetScales(lt, scales);
+    return *found->second;
   }
+  auto plan = std::make_unique<Plan>(lt, product);
   plan->SetScales(lt, scales);
+  if (product.algorithm_rows == 0) {
+    plan->ChooseAlgorithm(lt);
+  } else {
+    Product typical = product;
+    typical.rows = std::exchange(typical.algorithm_rows, 0);
+    plan->algorithm = PlanFor(typical, scales).algorithm;
+  }
+  return *plans_.emplace(product, std::move(plan)).first->second;
+}
+
+void Cublas::Multiply(const Product& product, const void* input, const void* weight, void* output, RowScales scales) {
+  const Library& lt = *library_.get();
+  Plan* plan = &PlanFor(product, scales);
   const float alpha = 1;
   const float beta = product.accumulates ? 1 : 0;
   CheckCublas(lt.Matmul(lt.handle.get(), &plan->operation, &alpha, weight, &plan->weight, input, &plan->input, &beta,

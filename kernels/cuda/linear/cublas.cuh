@@ -22,6 +22,7 @@ struct Product {
   DType output_type = DType::kF32;
   bool weight_is_transposed = false;  // It is stored as [inputs, outputs].
   bool accumulates = false;
+  int algorithm_rows = 0;  // If not 0, it takes the algorithm that cuBLAS chooses for so many rows.
 
   auto operator<=>(const Product&) const = default;
 };
@@ -32,6 +33,15 @@ std::string CublasProblem();
 // As "13.0.2".
 std::string CublasVersion();
 
+// Whether it is known to walk this weight's columns in order on tensor cores, whatever the number of rows.
+bool CublasSumsInOrder(const Card& card, Matrix weight);
+
+// Of each row of FP8 operands.
+struct RowScales {
+  const float* input = nullptr;
+  const float* weight = nullptr;
+};
+
 // cuBLASLt, loaded at run time so that the executable starts without it, and never allowed split-K.
 class Cublas {
  public:
@@ -39,29 +49,16 @@ class Cublas {
   explicit Cublas(Stream& stream);
   ~Cublas();
 
-  // Whether cuBLAS is known to walk this weight's columns in order on tensor cores, whatever the number of rows.
-  [[nodiscard]] bool SumsInOrder(Matrix weight) const;
-
   // A row's result does not depend on the others. Rows up to the next multiple of kRowTile may be read and written.
-  void MultiplyRows(Matrix input, Matrix weight, Matrix output, bool accumulate = false);
+  void MultiplyRows(const void* input, Matrix weight, Matrix output, bool accumulate, RowScales scales);
 
-  // Whether it can multiply FP8 with a scale for each row of both operands, in order.
-  [[nodiscard]] bool SumsFp8InOrder(int outputs, int inputs) const;
-
-  struct Scales {
-    const float* input = nullptr;
-    const float* weight = nullptr;
-  };
-
-  // FP8 operands need their scales.
-  void Multiply(const Product& product, const void* input, const void* weight, void* output, Scales scales);
-  void Multiply(const Product& product, const void* input, const void* weight, void* output) {
-    Multiply(product, input, weight, output, {});
-  }
+  void Multiply(const Product& product, const void* input, const void* weight, void* output, RowScales scales = {});
 
  private:
   struct Library;
   struct Plan;
+
+  Plan& PlanFor(const Product& product, RowScales scales);
 
   Stream* stream_;
   std::shared_future<std::unique_ptr<Library>> library_;

@@ -1,20 +1,27 @@
 #ifndef ROTE_KERNELS_CUDA_LINEAR_EPILOGUES_CUH_
 #define ROTE_KERNELS_CUDA_LINEAR_EPILOGUES_CUH_
 
+#include "kernels/cuda/linear/weight.cuh"
 #include "kernels/cuda/ops/gated_activation.cuh"
 #include "kernels/cuda/ops/rope.cuh"
 
-// An epilogue is what a fused matmul does with its sums. A lane ends up with two outputs of each row, so an epilogue
-// chooses which two belong together:
-//   Columns(pair)            their weight rows; 8 consecutive pairs have consecutive ones
-//   Prepare(row, pair)       reads what no kernel writes, before the last kernel has ended
-//   Fetch(prepared)          reads what the last kernel wrote
+// An epilogue is what a matmul does with one token's sums for one pair of rows:
+//   Prepare(token, pair)     reads only what no kernel writes, so it may run before the last kernel has ended
 //   Finish(prepared, sums)   writes the result
-// Products are rounded to T wherever cuBLAS would have stored them as T.
+// Two of them also have FinishTokens(first_token, pair, each), for a lane that has many tokens' sums. `each(finish)`
+// calls `finish(tokens after the first, sums, whether there is such a token)` for all of them. Products are rounded to
+// T wherever cuBLAS would have stored them as T.
 namespace rote::cuda {
 
-__device__ inline float2 LoadBias(const float* bias, int2 columns) {
-  return bias != nullptr ? float2{bias[columns.x], bias[columns.y]} : float2{};
+struct PreparedPair {
+  void* target = nullptr;  // Of the first row. Null if nothing is stored.
+  float2 bias = {};
+  float2 cos_sin = {};
+  bool is_whole = false;  // The pair is rotated, or for a plain product has a second row.
+};
+
+__device__ inline float2 LoadBias(const float* bias, int2 rows) {
+  return bias != nullptr ? float2{bias[rows.x], bias[rows.y]} : float2{};
 }
 
 template <typename T>
@@ -23,97 +30,127 @@ __device__ float2 RoundAndAddBias(float2 sums, const float* bias, float2 bias_va
   return bias != nullptr ? float2{rounded.x + bias_values.x, rounded.y + bias_values.y} : rounded;
 }
 
+// The pairs are half a head apart.
 template <typename T>
 struct RopeStoreEpilogue {
-  struct Prepared {
-    PairTarget<T> target;
-    float2 cos_sin;
-    float2 bias;
-  };
   QkvTargets targets;
+  RowPairs pairs;
 
-  __device__ int2 Columns(int pair) const {
-    const int first = FirstColumnOfPair(pair, targets.kv.shape.head_dim);
-    return {first, first + targets.kv.shape.head_dim / 2};
+  __device__ PreparedPair Prepare(int token, int pair) const {
+    const auto [first, cos_sin] = LocatePair<T>(targets, token, pair);
+    return {first, LoadBias(targets.bias, pairs.Rows(pair)), cos_sin != nullptr ? *cos_sin : float2{},
+            cos_sin != nullptr};
   }
-  __device__ Prepared Prepare(int row, int pair) const {
-    const PairTarget<T> target = LocatePair<T>(targets, row, pair);
-    return {target, target.cos_sin != nullptr ? *target.cos_sin : float2{}, LoadBias(targets.bias, Columns(pair))};
-  }
-  __device__ void Fetch(Prepared&) const {}
-  __device__ void Finish(const Prepared& prepared, float2 sums) const {
-    if (prepared.target.first == nullptr) return;
+  __device__ void Finish(const PreparedPair& prepared, float2 sums) const {
+    if (prepared.target == nullptr) return;
     float2 values = RoundAndAddBias<T>(sums, targets.bias, prepared.bias);
-    if (prepared.target.cos_sin != nullptr) values = Rotate(values, prepared.cos_sin);
-    prepared.target.first[0] = static_cast<T>(values.x);
-    prepared.target.first[targets.kv.shape.head_dim / 2] = static_cast<T>(values.y);
+    if (prepared.is_whole) values = Rotate(values, prepared.cos_sin);
+    static_cast<T*>(prepared.target)[0] = static_cast<T>(values.x);
+    static_cast<T*>(prepared.target)[pairs.distance] = static_cast<T>(values.y);
   }
 };
 
+// A pair is a gate and its up.
 template <typename T>
 struct GatedEpilogue {
-  struct Prepared {
-    T* target;
-    float2 bias;
-  };
   GatedTargets targets;
+  RowPairs pairs;
 
-  __device__ int2 Columns(int pair) const { return {pair, targets.output.cols + pair}; }
-  __device__ Prepared Prepare(int row, int pair) const {
-    return {static_cast<T*>(targets.output.data) + row * targets.output.cols + pair,
-            LoadBias(targets.bias, Columns(pair))};
+  __device__ PreparedPair Prepare(int token, int pair) const {
+    return {static_cast<T*>(targets.output.data) + int64_t{token} * targets.output.cols + pair,
+            LoadBias(targets.bias, {pair, pair + pairs.distance})};
   }
-  __device__ void Fetch(Prepared&) const {}
-  __device__ void Finish(const Prepared& prepared, float2 sums) const {
+  __device__ void Finish(const PreparedPair& prepared, float2 sums) const {
+    *static_cast<T*>(prepared.target) = Gate(prepared, sums);
+  }
+  template <typename Each>
+  __device__ __forceinline__ void FinishTokens(int first_token, int pair, const Each& each) const {
+    const PreparedPair prepared = Prepare(first_token, pair);
+    each([&](int later, float2 sums, bool exists) {
+      const T value = Gate(prepared, sums);
+      if (exists) static_cast<T*>(prepared.target)[later * targets.output.cols] = value;
+    });
+  }
+  __device__ T Gate(const PreparedPair& prepared, float2 sums) const {
     const float2 values = RoundAndAddBias<T>(sums, targets.bias, prepared.bias);
-    *prepared.target = static_cast<T>(Activate(targets.activation, values.x) * values.y);
+    return static_cast<T>(Activate(targets.activation, values.x) * values.y);
   }
 };
 
-// Any number of outputs: columns past the last stand for the last, and are not written.
+// The last tile may have rows that the weight has not.
 template <typename T>
 struct PlainEpilogue {
-  struct Prepared {
-    int64_t offset;
-    int columns_left;
-    float2 bias;
-    float2 before;
-  };
   PlainTargets targets;
+  RowPairs pairs;
 
-  __device__ int2 Columns(int pair) const {
-    const int first = pair / 8 * 16 + pair % 8;
-    return {min(first, targets.output.cols - 1), min(first + 8, targets.output.cols - 1)};
+  __device__ PreparedPair Prepare(int token, int pair) const {
+    const int2 rows = pairs.Rows(pair);
+    const int width = targets.output.cols;
+    if (rows.x >= width) return {};
+    const int64_t element_bytes = targets.output.dtype == DType::kF32 ? sizeof(float) : sizeof(T);
+    return {.target = static_cast<std::byte*>(targets.output.data) + (int64_t{token} * width + rows.x) * element_bytes,
+            .bias = LoadBias(targets.bias, {rows.x, min(rows.y, width - 1)}),
+            .is_whole = rows.y < width};
   }
-  __device__ Prepared Prepare(int row, int pair) const {
-    const int first = pair / 8 * 16 + pair % 8;
-    return {int64_t{row} * targets.output.cols + first, targets.output.cols - first,
-            LoadBias(targets.bias, Columns(pair))};
+  __device__ void Finish(const PreparedPair& prepared, float2 sums) const {
+    StoreTokens(prepared, [&](const auto& finish) { finish(0, sums, true); });
   }
-  __device__ void Fetch(Prepared& prepared) const {
-    const float* before = static_cast<const float*>(targets.output.data) + prepared.offset;
-    if (targets.add && prepared.columns_left > 0) prepared.before.x = before[0];
-    if (targets.add && prepared.columns_left > 8) prepared.before.y = before[8];
+  template <typename Each>
+  __device__ __forceinline__ void FinishTokens(int first_token, int pair, const Each& each) const {
+    StoreTokens(Prepare(first_token, pair), each);
   }
-  __device__ void Finish(const Prepared& prepared, float2 sums) const {
-    if (prepared.columns_left > 0) Store(prepared.offset, prepared.before.x, sums.x, prepared.bias.x);
-    if (prepared.columns_left > 8) Store(prepared.offset + 8, prepared.before.y, sums.y, prepared.bias.y);
-  }
-  __device__ void Store(int64_t offset, float before, float sum, float bias) const {
-    if (targets.output.dtype == DType::kF32) {
-      static_cast<float*>(targets.output.data)[offset] = before + (sum + bias);
+
+  template <typename Each>
+  __device__ __forceinline__ void StoreTokens(const PreparedPair& prepared, const Each& each) const {
+    const auto store_with = [&](auto* first, const auto& store) {
+      each([&](int later, float2 sums, bool exists) {
+        auto* to = first + later * targets.output.cols;
+        if (exists) store(to, sums.x + prepared.bias.x);
+        if (exists && prepared.is_whole) store(to + pairs.distance, sums.y + prepared.bias.y);
+      });
+    };
+    if (prepared.target == nullptr) return;
+    if (targets.add) {
+      store_with(static_cast<float*>(prepared.target), [](float* to, float sum) { AddWithoutReading(to, sum); });
+    } else if (targets.output.dtype == DType::kF32) {
+      store_with(static_cast<float*>(prepared.target), [](float* to, float sum) { *to = sum; });
     } else {
-      static_cast<T*>(targets.output.data)[offset] = static_cast<T>(sum);
+      store_with(static_cast<T*>(prepared.target), [](T* to, float sum) { *to = static_cast<T>(sum); });
     }
   }
 };
 
 template <typename T, typename Function>
-void WithEpilogue(const LinearTargets& targets, const Function& function) {
-  if (const auto* qkv = std::get_if<QkvTargets>(&targets)) return function(RopeStoreEpilogue<T>{*qkv});
-  if (const auto* gated = std::get_if<GatedTargets>(&targets)) return function(GatedEpilogue<T>{*gated});
-  function(PlainEpilogue<T>{std::get<PlainTargets>(targets)});
+void WithEpilogue(const LinearTargets& targets, RowPairs pairs, const Function& function) {
+  if (const auto* qkv = std::get_if<QkvTargets>(&targets)) return function(RopeStoreEpilogue<T>{*qkv, pairs});
+  if (const auto* gated = std::get_if<GatedTargets>(&targets)) return function(GatedEpilogue<T>{*gated, pairs});
+  function(PlainEpilogue<T>{std::get<PlainTargets>(targets), pairs});
 }
+
+// Any of the three, for kernels that are too large to compile for each.
+template <typename T>
+struct AnyEpilogue {
+  AnyEpilogue(const LinearTargets& targets, RowPairs pairs) {
+    WithEpilogue<T>(targets, pairs, [&](const auto& epilogue) { Set(epilogue); });
+  }
+
+  template <bool kMayRotate = true, typename Function>
+  __device__ __forceinline__ void Visit(const Function& function) const {
+    if (gated.targets.output.data != nullptr) return function(gated);
+    if constexpr (kMayRotate) {
+      if (rope.targets.queries != nullptr) return function(rope);
+    }
+    function(plain);
+  }
+
+  void Set(const PlainEpilogue<T>& epilogue) { plain = epilogue; }
+  void Set(const GatedEpilogue<T>& epilogue) { gated = epilogue; }
+  void Set(const RopeStoreEpilogue<T>& epilogue) { rope = epilogue; }
+
+  PlainEpilogue<T> plain = {};
+  GatedEpilogue<T> gated = {};
+  RopeStoreEpilogue<T> rope = {};
+};
 
 }  // namespace rote::cuda
 

@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/cuda/linear/bulk_copy.cuh"
-#include "kernels/cuda/linear/weight.cuh"
+#include "kernels/cuda/linear/cublas.cuh"
+#include "kernels/cuda/linear/matmuls.cuh"
+#include "kernels/cuda/linear/packed_piece.cuh"
 
 namespace rote::cuda {
 namespace {
@@ -26,96 +29,161 @@ class StackedRows {
   std::vector<int> first_rows_ = {0};
 };
 
-std::optional<PackedMatrix> PlanSegments(std::span<const HostMatrix> parts, const StackedRows& stacked) {
-  PackedMatrix packed{.rows = stacked.rows(), .cols = parts.front().cols};
-  for (size_t part = 0; part < parts.size(); ++part) {
-    if (GpuCodeBits(parts[part]) == 0) return std::nullopt;
-    const Layout layout = LayoutFor(parts[part]);
-    if (part > 0 && layout == packed.segments[packed.segment_count - 1].layout) continue;
-    if (packed.segment_count == PackedMatrix::kMaxSegments) return std::nullopt;
-    if (stacked.first_row(part) % PackedMatrix::kSegmentRowMultiple != 0) return std::nullopt;
-    packed.segments[packed.segment_count++] = {.first_row = stacked.first_row(part), .layout = layout};
+class WeightLoader {
+ public:
+  WeightLoader(BufferPool& pool, Transfers& transfers, std::span<const HostMatrix> parts, CudaWeight& weight)
+      : pool_(pool), transfers_(transfers), parts_(parts), stacked_(parts), weight_(weight), view_(weight.view) {
+    weight.outputs = view_.rows = stacked_.rows();
+    weight.inputs = view_.cols = parts.front().cols;
   }
-  return packed;
-}
 
-Buffer LoadPacked(BufferPool& pool, Transfers& transfers, const StackedRows& stacked, PackedMatrix& packed) {
-  const auto bands_of = [&](int i) {
-    const int end = i + 1 < packed.segment_count ? packed.segments[i + 1].first_row : packed.rows;
-    return CeilDiv(end - packed.segments[i].first_row, kBandRows);
-  };
-  const auto band_bytes_of = [&](int i) -> size_t { return BandBytes(packed.segments[i].layout, packed.cols); };
-  size_t bytes = 0;
-  for (int i = 0; i < packed.segment_count; ++i) bytes += bands_of(i) * band_bytes_of(i);
-  Buffer memory = pool.Acquire(bytes);
-  auto* next = memory.data<std::byte>();
-  for (int i = 0; i < packed.segment_count; ++i) {
-    packed.segments[i].data = next;
-    transfers.UploadRows(next, bands_of(i), band_bytes_of(i), [&](int band, std::byte* to) {
-      const int first = packed.segments[i].first_row + band * kBandRows;
-      std::fill_n(to, band_bytes_of(i), std::byte{0});
-      for (int row = first; row < std::min(first + kBandRows, packed.rows); ++row) {
-        const auto [part, row_in_part] = stacked[row];
-        PackRow(part, row_in_part, row - first, to);
-      }
+  void LoadDense() {
+    LoadRowMajor(SizeOf(weight_.activations), [&](const HostMatrix& part, int row, std::byte* to) {
+      DecodeRow(part, row, to, weight_.activations);
     });
-    next += bands_of(i) * band_bytes_of(i);
   }
-  return memory;
-}
 
-Fp8Matrix LoadFp8(BufferPool& pool, Transfers& transfers, std::span<const HostMatrix> parts, const StackedRows& stacked,
-                  CudaWeight& weight) {
-  const bool has_blocks =
-      std::ranges::any_of(parts, [](const HostMatrix& part) { return part.scale_span < part.cols; });
-  const int scales_in_row = has_blocks ? CeilDiv(weight.inputs, kPanelBytes) : 1;
-  weight.memory = pool.Acquire(size_t{1} * weight.outputs * weight.inputs);
-  weight.scales = pool.Acquire(sizeof(float) * weight.outputs * scales_in_row);
-  transfers.UploadRows(weight.memory.data(), weight.outputs, weight.inputs, [&](int row, std::byte* to) {
-    const auto [part, row_in_part] = stacked[row];
-    std::copy_n(part.row(row_in_part), part.cols, to);
-  });
-  transfers.UploadRows(weight.scales.data(), weight.outputs, sizeof(float) * scales_in_row,
-                       [&](int row, std::byte* to) {
-                         const auto [part, row_in_part] = stacked[row];
-                         for (int i = 0; i < scales_in_row; ++i) {
-                           reinterpret_cast<float*>(to)[i] =
-                               part.scales[part.first_scale(row_in_part) + i * kPanelBytes / part.scale_span];
-                         }
-                       });
-  return {.slabs = MapPanels(weight.memory.data(), weight.outputs, weight.inputs, kSlabRows),
-          .codes = weight.memory.data<std::byte>(),
-          .scales = weight.scales.data<float>(),
-          .rows = weight.outputs,
-          .cols = weight.inputs,
-          .has_blocks = has_blocks};
-}
+  void LoadFp8() {
+    weight_.storage = Storage::kFp8;
+    LoadRowMajor(1, [](const HostMatrix& part, int row, std::byte* to) { std::memcpy(to, part.row(row), part.cols); });
+    view_.has_blocks = std::ranges::any_of(parts_, [](const HostMatrix& part) { return part.scale_span < part.cols; });
+    const int count = view_.has_blocks ? CeilDiv(view_.cols, kPanelBytes) : 1;
+    const auto write_scales = [&](const HostMatrix& part, int row, std::byte* to) {
+      for (int i = 0; i < count; ++i) {
+        reinterpret_cast<float*>(to)[i] = part.scales[part.first_scale(row) + i * kPanelBytes / part.scale_span];
+      }
+    };
+    view_.scales = reinterpret_cast<const float*>(UploadRows(sizeof(float) * count, write_scales));
+  }
+
+  // Returns false if the parts cannot be packed.
+  bool LoadPacked() {
+    if (!PlanSegments()) return false;
+    weight_.storage = Storage::kPacked;
+    view_.pieces = CeilDiv(view_.cols, kPieceColumns);
+    const auto slab_bytes = [&](const Segment& segment) { return segment.Offset(kSlabTiles, 0, view_.pieces); };
+    size_t bytes = 0;
+    for (const Segment& segment : view_.used_segments()) {
+      bytes += CeilDiv(segment.tiles, kSlabTiles) * slab_bytes(segment);
+    }
+    std::byte* next = Acquire(bytes);
+    for (Segment& segment : std::span(view_.segments).first(view_.segment_count)) {
+      const int slabs = CeilDiv(segment.tiles, kSlabTiles);
+      transfers_.UploadRows(next, slabs, slab_bytes(segment), [&](int slab, std::byte* to) {
+        std::fill_n(to, slab_bytes(segment), std::byte{0});
+        PackSlab(segment, slab, to);
+      });
+      segment.data = std::exchange(next, next + slabs * slab_bytes(segment));
+    }
+    if (const std::span order = parts_.front().column_order; !order.empty()) {
+      std::byte* device_order = Acquire(order.size_bytes());
+      transfers_.Upload(device_order, std::as_bytes(order));
+      weight_.column_order = reinterpret_cast<const int32_t*>(device_order);
+    }
+    return true;
+  }
+
+ private:
+  std::byte* Acquire(size_t bytes) { return weight_.memory.emplace_back(pool_.Acquire(bytes)).data<std::byte>(); }
+
+  template <typename WriteRow>
+  const std::byte* UploadRows(size_t row_bytes, const WriteRow& write_row) {
+    std::byte* rows = Acquire(row_bytes * view_.tiles() * kTileRows);  // Kernels read whole tiles.
+    transfers_.UploadRows(rows, view_.rows, row_bytes, [&](int row, std::byte* to) {
+      const auto [part, row_in_part] = stacked_[row];
+      write_row(part, row_in_part, to);
+    });
+    return rows;
+  }
+
+  template <typename WriteRow>
+  void LoadRowMajor(int element_bytes, const WriteRow& write_row) {
+    view_.pieces = CeilDiv(element_bytes * view_.cols, kRowPieceBytes);
+    view_.segment_count = 1;
+    view_.segments[0].data = UploadRows(element_bytes * view_.cols, write_row);
+    view_.segments[0].tiles = view_.tiles();
+  }
+
+  bool PlanSegments() {
+    view_.segment_count = 0;
+    const LevelTable* last_levels = nullptr;
+    for (size_t part = 0; part < parts_.size(); ++part) {
+      if (!IsQuantised(parts_[part].dtype)) return false;
+      const int layout = LayoutOf(parts_[part]);
+      const LevelTable* levels = FormatOf(parts_[part].dtype).levels;
+      Segment* next = view_.segments + view_.segment_count;
+      if (part > 0 && layout == next[-1].layout && levels == last_levels) continue;
+      const int first_row = stacked_.first_row(part);
+      if (view_.segment_count++ == WeightView::kMostSegments || first_row % kTileRows != 0) return false;
+      if (first_row % (2 * view_.pairs.distance) != 0) view_.pairs = {};
+      *next = {.first_tile = first_row / kTileRows,
+               .tiles = view_.tiles() - first_row / kTileRows,
+               .layout = layout,
+               .piece_bytes = 2 * BandPieceBytes(kPackedLayouts[layout])};
+      if (part > 0) next[-1].tiles -= next->tiles;
+      last_levels = levels;
+      if (levels == nullptr) continue;
+      std::ranges::transform(*levels, reinterpret_cast<uint8_t*>(&next->levels), [](int level) { return level + 128; });
+    }
+    return true;
+  }
+
+  void PackSlab(const Segment& segment, int slab, std::byte* to) const {
+    for (int tile = slab * kSlabTiles; tile < std::min((slab + 1) * kSlabTiles, segment.tiles); ++tile) {
+      const int2 firsts = view_.pairs.Rows((segment.first_tile + tile) * kTilePairs);
+      for (const int first : {firsts.x, firsts.y}) {
+        for (int row = first; row < std::min(first + kBandRows, view_.rows); ++row) {
+          const auto [part, row_in_part] = stacked_[row];
+          PackRow(part, row_in_part, row - first, to, kSlabTiles * segment.piece_bytes);
+        }
+        to += segment.piece_bytes / 2;
+      }
+    }
+  }
+
+  BufferPool& pool_;
+  Transfers& transfers_;
+  std::span<const HostMatrix> parts_;
+  StackedRows stacked_;
+  CudaWeight& weight_;
+  WeightView& view_;
+};
 
 }  // namespace
 
-std::unique_ptr<CudaWeight> LoadWeight(BufferPool& pool, Transfers& transfers, std::span<const HostMatrix> parts,
-                                       DType activations, bool keeps_fp8) {
-  const StackedRows stacked(parts);
+int WeightView::widest_piece_bytes() const {
+  return std::ranges::max(used_segments(), {}, &Segment::piece_bytes).piece_bytes;
+}
+
+int WeightView::CountGroups(int size) const {
+  int count = 0;
+  for (const Segment& segment : used_segments()) count += CeilDiv(segment.tiles, size);
+  return count;
+}
+
+std::unique_ptr<CudaWeight> LoadWeight(const Card& card, BufferPool& pool, Transfers& transfers,
+                                       std::span<const HostMatrix> parts, DType activations, WeightUse use) {
   auto weight = std::make_unique<CudaWeight>();
-  weight->outputs = stacked.rows();
-  weight->inputs = parts.front().cols;
-  weight->matrix = {nullptr, activations, weight->outputs, weight->inputs};
-  if (keeps_fp8 && std::ranges::all_of(parts, [](const HostMatrix& part) { return part.dtype == DType::kFp8; })) {
-    weight->fp8 = LoadFp8(pool, transfers, parts, stacked, *weight);
-    return weight;
+  weight->activations = activations;
+  WeightLoader loader(pool, transfers, parts, *weight);
+  WeightView& view = weight->view;
+  const int distance = use.pair_distance;
+  if (distance > 0 && distance % kTilePairs == 0 && view.rows % (2 * distance) == 0) view.pairs = {distance};
+
+  const bool is_fp8 = std::ranges::all_of(parts, [](const HostMatrix& part) { return part.dtype == DType::kFp8; });
+  const bool is_scattered_table = use.is_table && !parts.front().column_order.empty();
+  if (activations == DType::kBF16 && is_fp8 && card.has_fp8 && !use.is_table) {
+    loader.LoadFp8();
+  } else if (activations != DType::kBF16 || is_scattered_table || !loader.LoadPacked()) {
+    loader.LoadDense();
   }
-  if (activations == DType::kF16) weight->packed = PlanSegments(parts, stacked);
-  if (weight->packed) {
-    weight->memory = LoadPacked(pool, transfers, stacked, *weight->packed);
-    return weight;
+
+  if (weight->storage == Storage::kFp8 && card.is_hopper) {
+    weight->fp8_bands = MapPanels(view.segments[0].data, view.rows, view.cols, kFp8BandRows);
+    if (view.pairs.distance % kFp8BandRows != 0 && kFp8BandRows % view.pairs.distance != 0) view.pairs = {};
+  } else if (weight->storage != Storage::kDense || !CublasSumsInOrder(card, weight->row_major())) {
+    view.slices = SlicesFor(card, view.tiles(), view.pieces);
   }
-  const size_t row_bytes = SizeOf(activations) * weight->inputs;
-  weight->memory = pool.Acquire(row_bytes * weight->outputs);
-  weight->matrix.data = weight->memory.data();
-  transfers.UploadRows(weight->memory.data(), weight->outputs, row_bytes, [&](int row, std::byte* to) {
-    const auto [part, row_in_part] = stacked[row];
-    DecodeRow(part, row_in_part, to, activations);
-  });
   return weight;
 }
 

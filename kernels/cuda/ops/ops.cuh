@@ -9,11 +9,8 @@
 // The launchers of the kernels that need no state. Each is defined beside its kernel.
 namespace rote::cuda {
 
-__device__ inline int TokenOfEntry(int32_t entry, const int32_t* sampled) {
-  return entry >= 0 ? entry : max(sampled[~entry], 0);
-}
-
-void Embed(Stream& stream, Matrix table, const int32_t* tokens, const int32_t* sampled, float scale, Matrix output);
+void Embed(Stream& stream, const Weight& table, const int32_t* tokens, const int32_t* sampled, float scale,
+           Matrix output);
 
 // Adds the residual's pending addend to it and normalises the sum. With `picked_rows`, output row i comes from row
 // picked_rows[i], and the residual stays as it was.
@@ -24,12 +21,6 @@ void PostNorm(Stream& stream, Matrix matrix, const float* bias, NormWeights norm
 
 // In place: adds the bias, which may be null, and normalises each query and key head.
 void HeadNorm(Stream& stream, Matrix qkv, const float* bias, const HeadTransform& transform, HeadShape shape);
-
-// What a fused matmul reads.
-struct FusedInput {
-  Matrix matrix;     // Of the weight's type, or float32 if there is a norm.
-  NormWeights norm;  // An RMSNorm; none if its scale is null.
-};
 
 // Where a QKV projection's results go.
 struct QkvTargets {
@@ -60,7 +51,7 @@ struct PlainTargets {
   bool add = false;
 };
 
-// What a matmul kernel can do with its sums. QKV needs heads of a multiple of 16, and an MLP an up and a multiple of 8.
+// What a matmul kernel can do with its sums. The last two need a weight whose rows are paired for them.
 using LinearTargets = std::variant<PlainTargets, QkvTargets, GatedTargets>;
 
 // In place, on a float32 matrix.

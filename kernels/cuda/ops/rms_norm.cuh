@@ -8,15 +8,15 @@ namespace rote::cuda {
 
 inline constexpr int kNormThreads = 256;
 
-// Normalises one row with a block of kNormThreads. The fused and the separate norm both call this, so they agree to the
-// bit. Thread t takes packs t, t + 256, ... of kPack columns. `load(column)` returns a pack of the row, and
-// `store(column, input, output)` takes a pack's result. `mean` is 0 for RMSNorm.
+// Normalises one row with a block of kNormThreads or more. The fused and the separate norm both call this, so they
+// agree to the bit. Thread t takes packs t, t + 256, ... of kPack columns. `load(column)` returns a pack of the row,
+// and `store(column, input, output)` takes a pack's result. `mean` is 0 for RMSNorm.
 template <int kPack, typename Load, typename Store>
 __device__ void NormaliseRow(int width, NormWeights norm, float mean, const Load& load, const Store& store) {
   using Floats = Pack<float, kPack>;
   constexpr int kStride = kNormThreads * kPack;
   constexpr int kHeld = 4;  // Packs that stay in registers; those of a wider row are read twice.
-  const int first = threadIdx.x * kPack;
+  const int first = threadIdx.x < kNormThreads ? threadIdx.x * kPack : width;
 
   Floats inputs[kHeld] = {};
   Floats scales[kHeld] = {};

@@ -3,7 +3,9 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_runtime.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -12,6 +14,21 @@ namespace rote::cuda {
 
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffff;
+
+__device__ inline int Lane() { return threadIdx.x % kWarpSize; }
+
+// A barrier for some of a block's warps. Barrier 0 is that of __syncthreads.
+__device__ inline void SyncWarps(int barrier, int warps) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(warps * kWarpSize) : "memory");
+}
+
+// The L2 cache does the addition, so nothing waits for the old value. With one addition for each float in a kernel, the
+// result is the same every time.
+__device__ inline void AddWithoutReading(float* to, float value) {
+  asm volatile("red.global.add.f32 [%0], %1;" ::"l"(to), "f"(value));
+}
+
+__device__ inline void PrefetchLine(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // The next kernel may start once every block of this one has called this or ended.
 __device__ inline void LetNextKernelStart() {
@@ -83,20 +100,26 @@ __device__ T WarpReduce(T value, Combine combine) {
   return value;
 }
 
-// The same over a block of kThreads, a power of two.
+// The same over the first kThreads of a block, a power of two. All its threads get the result.
 template <int kThreads, typename T, typename Combine>
 __device__ T BlockReduce(T value, Combine combine) {
   constexpr int kWarps = kThreads / kWarpSize;
   __shared__ T of_warp[kWarps];
   value = WarpReduce(value, combine);
   __syncthreads();  // The last call's readers are done.
-  if (threadIdx.x % kWarpSize == 0) of_warp[threadIdx.x / kWarpSize] = value;
+  if (Lane() == 0 && threadIdx.x < kThreads) of_warp[threadIdx.x / kWarpSize] = value;
   __syncthreads();
   return WarpReduce<kWarps>(of_warp[threadIdx.x % kWarps], combine);
 }
 
 __device__ inline uint32_t SharedAddress(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// The same place in shared memory, but the compiler no longer knows how it was found, and so keeps it in a register.
+// The whole warp must call this.
+__device__ inline std::byte* Opaque(std::byte* shared) {
+  return static_cast<std::byte*>(__cvta_shared_to_generic(__shfl_sync(kWholeWarp, SharedAddress(shared), Lane())));
 }
 
 // Starts a 16-byte copy to shared memory. If `wanted` is false it reads nothing and writes zeros.
@@ -111,12 +134,19 @@ __device__ void CopyAsync16(void* to, const void* from, bool wanted = true) {
   }
 }
 
-// The same for bytes that will not be read again soon, so they are the first to leave the L2 cache.
-__device__ inline void CopyAsync16Once(void* to, const void* from) {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(SharedAddress(to)), "l"(from),
-               "l"(policy)
+// With `is_last_use` the bytes are the first to leave the L2 cache.
+__device__ inline uint64_t CachePolicy(bool is_last_use) {
+  uint64_t last, again;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(last));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(again));
+  return is_last_use ? last : again;
+}
+
+// CopyAsync16 under such a policy. `to` must be an Opaque place plus a constant: ptxas of CUDA 13 makes an illegal
+// instruction of a hinted copy whose target has a uniform register in it.
+__device__ inline void HintedCopyAsync16(void* to, const void* from, uint64_t policy, bool wanted = true) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(SharedAddress(to)), "l"(from),
+               "r"(wanted ? 16 : 0), "l"(policy)
                : "memory");
 }
 
@@ -144,18 +174,24 @@ __device__ inline void LoadMatricesTransposed(uint32_t (&out)[4], const void* ro
 }
 
 // sums[16 × 8] += a[16 × 16] · b[16 × 8]. With g = lane / 4 and t = lane % 4, a lane holds columns 2t and 2t + 1 of
-// row g in sums[0..1], and of row g + 8 in sums[2..3].
+// row g in sums[0..1], and of row g + 8 in sums[2..3]. FP8 operands are twice as deep.
 template <typename T>
 __device__ void Mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b_low, uint32_t b_high) {
-#define ROTE_MMA(type)                                                       \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+#define ROTE_MMA(shape, type)                                                \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
   if constexpr (std::is_same_v<T, __half>) {
-    ROTE_MMA("f16");
+    ROTE_MMA("m16n8k16", "f16");
+  } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    ROTE_MMA("m16n8k16", "bf16");
   } else {
-    ROTE_MMA("bf16");
+#if __CUDA_ARCH__ >= 890 && CUDART_VERSION >= 12040
+    ROTE_MMA("m16n8k32", "e4m3");
+#else
+    __trap();
+#endif
   }
 #undef ROTE_MMA
 }

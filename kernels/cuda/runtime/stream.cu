@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cstdlib>
 #include <string>
 
 #include "kernels/cuda/runtime/stream.cuh"
@@ -30,6 +32,26 @@ int CompiledArchitecture(int device) {
   return 0;
 }
 
+Card DescribeCard(int device) {
+  Card card;
+  Check(cudaDeviceGetAttribute(&card.multiprocessors, cudaDevAttrMultiProcessorCount, device), "asking the device");
+  Check(cudaDeviceGetAttribute(&card.max_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+        "asking the device");
+  int architecture = CompiledArchitecture(device);
+  if (const char* variable = std::getenv("ROTE_CUDA_ARCH"); variable != nullptr && *variable != 0) {
+    const std::string limit = variable;
+    if (limit != "80" && limit != "89" && limit != "100")
+      throw InputError("ROTE_CUDA_ARCH is \"" + limit + "\"; expected 80, 89 or 100");
+    card.limit = "as sm_" + limit;
+    if (architecture == 90 || std::stoi(limit) < architecture) architecture = std::stoi(limit);
+    card.max_shared_bytes = std::min(card.max_shared_bytes, (limit == "80" ? 163 : limit == "89" ? 99 : 227) << 10);
+  }
+  card.is_hopper = architecture == 90;
+  card.starts_early = architecture >= 90 && CUDART_VERSION >= 12030;  // Earlier graphs cannot record it.
+  card.has_fp8 = card.is_hopper || (architecture >= 89 && CUDART_VERSION >= 12040);
+  return card;
+}
+
 }  // namespace
 
 void Check(cudaError_t status, const char* doing) {
@@ -44,10 +66,7 @@ Stream::Stream(int device) : device_(device) {
   cudaStream_t stream = nullptr;
   Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
   handle_.reset(stream);
-  Check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device), "asking the device");
-  Check(cudaDeviceGetAttribute(&max_shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
-        "asking the device");
-  is_hopper_ = CompiledArchitecture(device) == 90;
+  card_ = DescribeCard(device);
 }
 
 void Stream::LaunchErased(const void* kernel, const LaunchShape& shape, void** arguments) {
@@ -55,7 +74,7 @@ void Stream::LaunchErased(const void* kernel, const LaunchShape& shape, void** a
     cudaFuncAttributes attributes{};
     Check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               max_shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes)),
+                               card_.max_shared_bytes - static_cast<int>(attributes.sharedSizeBytes)),
           "configuring a kernel");
     // Kernels can share a multiprocessor only if they divide its cache alike.
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
@@ -68,7 +87,7 @@ void Stream::LaunchErased(const void* kernel, const LaunchShape& shape, void** a
                                   .dynamicSmemBytes = shape.shared_bytes,
                                   .stream = handle(),
                                   .attrs = &start_early,
-                                  .numAttrs = is_hopper_ && !fenced_ ? 1U : 0U};
+                                  .numAttrs = card_.starts_early && !fenced_ ? 1U : 0U};
   fenced_ = false;
   Check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
 }

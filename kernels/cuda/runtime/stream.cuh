@@ -6,6 +6,7 @@
 #include <cuda_runtime.h>
 
 #include <memory>
+#include <string>
 #include <type_traits>
 #include <unordered_set>
 
@@ -26,21 +27,33 @@ struct LaunchShape {
   size_t shared_bytes = 0;  // If not 0, most of the L1 cache, where ordinary loads wait, becomes shared memory.
 };
 
+// What a kernel's own shared variables take at most, up to the alignment of its dynamic shared memory.
+inline constexpr int kStaticSharedBytes = 1024;
+
+// What the kernels may use: what the card has, their machine code was compiled for, and $ROTE_CUDA_ARCH leaves.
+struct Card {
+  int multiprocessors = 0;
+  int max_shared_bytes = 0;  // Of a block, which is nearly all of a multiprocessor's.
+  bool is_hopper = false;    // It has wgmma, and TMA is used.
+  bool starts_early = false;
+  bool has_fp8 = false;
+  std::string limit = {};  // If $ROTE_CUDA_ARCH is set, "as sm_80" or the like.
+
+  // Of a block that takes that part of a multiprocessor's shared memory. The driver adds 1 KiB to each block's.
+  [[nodiscard]] int SharedFraction(int parts, int of) const { return (max_shared_bytes + 1024) * parts / of - 1024; }
+};
+
 // The one queue that all of a back end's work goes through.
 //
-// On Hopper a kernel starts while the one before it still runs (programmatic dependent launch). So every kernel calls
-// WaitForLastKernel before it writes anything, or reads what a kernel wrote.
+// From Hopper on a kernel starts while the one before it still runs (programmatic dependent launch). So every kernel
+// calls WaitForLastKernel before it writes anything, or reads what a kernel wrote.
 class Stream {
  public:
   explicit Stream(int device);
 
   [[nodiscard]] cudaStream_t handle() const { return handle_.get(); }
   [[nodiscard]] int device() const { return device_; }
-  [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
-  // The most shared memory that a block can have, which is nearly all of a multiprocessor's.
-  [[nodiscard]] int max_shared_bytes() const { return max_shared_bytes_; }
-  // Whether the kernels that run are those compiled for Hopper.
-  [[nodiscard]] bool is_hopper() const { return is_hopper_; }
+  [[nodiscard]] const Card& card() const { return card_; }
 
   template <typename... Parameters>
   void Launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
@@ -55,9 +68,7 @@ class Stream {
   void LaunchErased(const void* kernel, const LaunchShape& shape, void** arguments);
 
   int device_;
-  int multiprocessors_ = 0;
-  int max_shared_bytes_ = 0;
-  bool is_hopper_ = false;
+  Card card_;
   bool fenced_ = true;
   Owned<cudaStream_t> handle_{nullptr, cudaStreamDestroy};
   std::unordered_set<const void*> configured_kernels_;

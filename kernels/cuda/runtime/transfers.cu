@@ -56,7 +56,7 @@ void StagingRing::FinishDownloads() {
 
 Transfers::Transfers(Stream& stream) : stream_(&stream), uploads_(8, 256 << 10), downloads_(4, 512 << 10) {
   const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, 12);
-  constexpr size_t kSlotBytes = 2176 << 10;  // Holds a band of the widest packed matrix.
+  constexpr size_t kSlotBytes = 2176 << 10;
   for (int i = 0; i < threads; ++i) loaders_.emplace_back(2, kSlotBytes);
 }
 
@@ -92,7 +92,10 @@ void Transfers::StartDownload(std::span<std::byte> host, const void* from) {
 
 void Transfers::UploadRows(void* to, int rows, size_t row_bytes,
                            const std::function<void(int, std::byte*)>& write_row) {
-  Require(row_bytes <= loaders_.front().slot_bytes(), "a weight's row fits in a staging slot");
+  if (row_bytes > loaders_.front().slot_bytes()) {
+    Check(cudaStreamSynchronize(stream_->handle()), "loading weights");
+    for (StagingRing& ring : loaders_) ring = StagingRing(2, row_bytes);
+  }
   // Slices are small enough that every thread gets one, but not so small that queueing them is most of the work.
   const size_t slice_bytes =
       std::clamp<size_t>(rows * row_bytes / loaders_.size(), 256 << 10, loaders_.front().slot_bytes());

@@ -42,7 +42,7 @@ class Transfers {
 
   void Upload(void* to, std::span<const std::byte> host);
   // Uploads rows that `write_row(index, to)` makes, on several threads: one alone cannot read a mapped file, let alone
-  // repack it, as fast as the bus takes it. A row is at most 2 MiB.
+  // repack it, as fast as the bus takes it.
   void UploadRows(void* to, int rows, size_t row_bytes, const std::function<void(int index, std::byte* to)>& write_row);
 
   void StartDownload(std::span<std::byte> host, const void* from);

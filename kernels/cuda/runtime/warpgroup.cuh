@@ -15,6 +15,24 @@ inline constexpr bool kHasWgmma = false;
 #define ROTE_WGMMA_ASM(...) __trap()
 #endif
 
+inline constexpr int kWarpgroupThreads = 4 * kWarpSize;
+
+// The shuffle shows the compiler that a warp does not diverge on this, which wgmma needs.
+__device__ inline int WarpgroupIndex() {
+  return __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarpgroupThreads), 0);
+}
+
+// These move registers from one of a block's warpgroups to another, each of which is left with kCount for a thread.
+template <int kCount>
+__device__ void GiveUpRegisters() {
+  ROTE_WGMMA_ASM("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+__device__ void TakeRegisters() {
+  ROTE_WGMMA_ASM("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
 // Of rows of 128 bytes under the 128-byte swizzle: that mode, the bytes / 16 between groups of 8 rows, the address
 // / 16.
 __device__ inline uint64_t SwizzledOperand(uint32_t address) {

@@ -2,15 +2,13 @@
 
 #include "kernels/cuda/linear/bulk_copy.cuh"
 #include "kernels/cuda/linear/epilogues.cuh"
-#include "kernels/cuda/linear/fused_linear.cuh"
-#include "kernels/cuda/linear/staged_input.cuh"
+#include "kernels/cuda/linear/raw_token.cuh"
 
 namespace rote::cuda {
 namespace {
 
-constexpr int kMaxRows = 4;
-constexpr int kTileRows = 16;  // Weight rows per block: one tensor-core tile.
-constexpr int kChunk = 512;    // Columns per stage.
+constexpr int kRowPadding = 8;  // Elements that put consecutive rows in different banks.
+constexpr int kChunk = 512;     // Columns per stage.
 constexpr int kStageElements = kTileRows * (kChunk + kRowPadding);
 constexpr int kMaxStages = 6;
 
@@ -25,13 +23,26 @@ __device__ void Multiply32(float (&sums)[4], const T* weights, const T* inputs) 
   Mma<T>(sums, second, input[2], input[3]);
 }
 
-// A block makes 16 outputs of each row. Warp 1 streams their weights by TMA through a ring of pipeline stages in shared
+// Fills `staged`, [tokens, width + kRowPadding], with the whole block.
+template <typename T>
+__device__ void StageTokens(const Tokens& tokens, int width, T* staged) {
+  for (int token = 0; token < tokens.count; ++token, staged += width + kRowPadding) {
+    for (int column = threadIdx.x * 8; column < width; column += kNormThreads * 8) {
+      CopyAsync16(staged + column, static_cast<const T*>(tokens.data) + token * width + column);
+    }
+  }
+  EndCopyGroup();
+  WaitForCopyGroups<0>();
+  __syncthreads();
+}
+
+// A block takes one tile. Warp 1 streams their weights by TMA through a ring of pipeline stages in shared
 // memory, and fills the ring before the last kernel has ended, so memory stays busy between kernels. All 8 warps stage
 // the input. Warp 0 then walks the columns in order with one accumulator, as cuBLAS does: the weights are the 16 × 16
-// operand and the rows are columns of the 16 × 8 one.
+// operand and the tokens are columns of the 16 × 8 one.
 template <typename T, typename Epilogue>
 __global__ void __launch_bounds__(kNormThreads, 4)
-    FusedLinearKernel(FusedInput input, const T* weight, int stages, Epilogue epilogue) {
+    InOrderKernel(Tokens input, const T* weight, int width, int stages, Epilogue epilogue) {
   extern __shared__ __align__(128) std::byte shared[];
   __shared__ PhaseBarrier filled[kMaxStages];
   __shared__ PhaseBarrier drained[kMaxStages];
@@ -41,12 +52,11 @@ __global__ void __launch_bounds__(kNormThreads, 4)
   LetNextKernelStart();
   const int warp = threadIdx.x / kWarpSize;
   const int lane = threadIdx.x % kWarpSize;
-  const int rows = input.matrix.rows;
-  const int width = input.matrix.cols;
+  const int tokens = input.count;
   const int chunks = CeilDiv(width, kChunk);
 
   const auto lane_weights = [&] {
-    const int2 columns = epilogue.Columns(blockIdx.x * 8 + lane % 8);
+    const int2 columns = epilogue.pairs.Rows(blockIdx.x * 8 + lane % 8);
     return weight + int64_t{lane < 8 ? columns.x : columns.y} * width;
   };
   const auto fill = [&](const T* source, int chunk, int stage) {
@@ -54,14 +64,14 @@ __global__ void __launch_bounds__(kNormThreads, 4)
     if (lane == 0) filled[stage].ArriveExpecting(kTileRows * bytes);
     __syncwarp();
     if (lane < kTileRows) {
-      BulkCopyOnce(ring + stage * kStageElements + lane * (kChunk + kRowPadding), source + chunk * kChunk, bytes,
-                   filled[stage]);
+      BulkCopy(ring + stage * kStageElements + lane * (kChunk + kRowPadding), source + chunk * kChunk, bytes,
+               filled[stage], CachePolicy(true));
     }
   };
 
-  // Lane (g, t) of warp 0 finishes pair g of row t, so input row t is column 2t of the operand.
-  const bool finishes = warp == 0 && lane % 4 < rows;
-  typename Epilogue::Prepared prepared{};
+  // Lane (g, t) of warp 0 finishes pair g of token t, so that token is column 2t of the operand.
+  const bool finishes = warp == 0 && lane % 4 < tokens;
+  PreparedPair prepared{};
   if (warp == 1) {
     if (lane < stages) {
       filled[lane].Init(1);
@@ -73,11 +83,10 @@ __global__ void __launch_bounds__(kNormThreads, 4)
   } else if (finishes) {
     prepared = epilogue.Prepare(lane % 4, blockIdx.x * 8 + lane / 4);
   }
-  PrefetchNorm(input);
+  PrefetchNorm(input, width);
 
   WaitForLastKernel();
-  if (finishes) epilogue.Fetch(prepared);
-  StageInput(input, staged_input);
+  input.is_raw ? NormaliseRawToken(input, width, staged_input) : StageTokens(input, width, staged_input);
 
   if (warp == 1) {
     const T* source = lane_weights();
@@ -88,7 +97,7 @@ __global__ void __launch_bounds__(kNormThreads, 4)
     }
   } else if (warp == 0) {
     float sums[4] = {};
-    const T* inputs = staged_input + min(lane % 8 / 2, rows - 1) * (width + kRowPadding) + lane / 8 * 8;
+    const T* inputs = staged_input + min(lane % 8 / 2, tokens - 1) * (width + kRowPadding) + lane / 8 * 8;
     for (int chunk = 0, stage = 0, lap = 0; chunk < chunks; ++chunk, inputs += kChunk) {
       const T* weights = ring + stage * kStageElements + lane % 16 * (kChunk + kRowPadding) + lane / 16 * 8;
       const int columns = width - chunk * kChunk;
@@ -107,26 +116,28 @@ __global__ void __launch_bounds__(kNormThreads, 4)
 }
 
 template <typename T, typename Epilogue>
-void Launch(Stream& stream, const FusedInput& input, Matrix weight, const Epilogue& epilogue) {
+void Launch(Stream& stream, const Tokens& input, Matrix weight, const Epilogue& epilogue) {
   const int tiles = weight.rows / kTileRows;
   // A matrix with few tiles needs deep rings to keep enough bytes in flight.
-  const int wanted_stages = std::clamp(CeilDiv(6 * stream.multiprocessors(), tiles), 3, kMaxStages);
+  const int wanted_stages = std::clamp(CeilDiv(6 * stream.card().multiprocessors, tiles), 3, kMaxStages);
   const int stages = std::min(wanted_stages, CeilDiv(weight.cols, kChunk));
-  const size_t shared_bytes = sizeof(T) * (stages * kStageElements + input.matrix.rows * (weight.cols + kRowPadding));
-  stream.Launch(FusedLinearKernel<T, Epilogue>, {dim3(tiles), kNormThreads, shared_bytes}, input, weight.row<T>(0),
-                stages, epilogue);
+  const size_t shared_bytes = sizeof(T) * (stages * kStageElements + input.count * (weight.cols + kRowPadding));
+  stream.Launch(InOrderKernel<T, Epilogue>, {dim3(tiles), kNormThreads, shared_bytes}, input, weight.row<T>(0),
+                weight.cols, stages, epilogue);
 }
 
 }  // namespace
 
-bool SuitsFusedLinear(int rows, int inputs) {
-  constexpr int kMaxStagedElements = 32 * 1024;
-  return rows <= kMaxRows && rows * inputs <= kMaxStagedElements;
+bool SuitsInOrderMatmul(int tokens, int inputs) {
+  constexpr int kMostTokens = 4;
+  constexpr int kMostStagedElements = 32 * 1024;
+  return tokens <= kMostTokens && tokens * inputs <= kMostStagedElements;
 }
 
-void FusedLinear(Stream& stream, const FusedInput& input, Matrix weight, const LinearTargets& targets) {
-  WithHalfType(weight.dtype, [&]<typename T>(T) {
-    WithEpilogue<T>(targets, [&](const auto& epilogue) { Launch<T>(stream, input, weight, epilogue); });
+void InOrderMatmul(Stream& stream, const Tokens& input, const CudaWeight& weight, const LinearTargets& targets) {
+  WithHalfType(weight.activations, [&]<typename T>(T) {
+    WithEpilogue<T>(targets, weight.view.pairs,
+                    [&](const auto& epilogue) { Launch<T>(stream, input, weight.row_major(), epilogue); });
   });
 }
 

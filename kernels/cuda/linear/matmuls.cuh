@@ -1,0 +1,43 @@
+#ifndef ROTE_KERNELS_CUDA_LINEAR_MATMULS_CUH_
+#define ROTE_KERNELS_CUDA_LINEAR_MATMULS_CUH_
+
+#include "kernels/cuda/linear/weight.cuh"
+#include "kernels/cuda/ops/ops.cuh"
+
+// Our own matmul kernels. Each sums in the order that the weight gives, so a token's result depends neither on the
+// other tokens, nor on the tiles, nor on the kernel.
+namespace rote::cuda {
+
+inline constexpr int kRowPieceBytes = 256;  // What a piece has of a token, or of a row that is stored row-major.
+inline constexpr int kStepBytes = 32;       // Of a token, in one mma.
+inline constexpr int kFp8BandRows = 32;     // In one TMA copy.
+
+// A matmul's input, in the type and the column order that the weight wants.
+struct Tokens {
+  const void* data = nullptr;
+  int count = 0;
+  const float* scales = nullptr;  // Of each FP8 token.
+  // A raw token is a single one that every block prepares for itself. If there is a norm it is float32, and else bf16.
+  bool is_raw = false;
+  NormWeights norm = {};  // An RMSNorm.
+};
+
+// Any storage, on any card. A raw token needs a norm, and a weight that is not FP8.
+void PipelinedMatmul(Stream& stream, const Tokens& tokens, const CudaWeight& weight, const LinearTargets& targets);
+// How many slices give its few tokens enough warps.
+int SlicesFor(const Card& card, int tiles, int pieces);
+
+// Many tokens by a packed weight, on Hopper. It takes no QkvTargets.
+void WarpgroupMatmul(Stream& stream, const Tokens& tokens, const WeightView& weight, const LinearTargets& targets);
+
+// FP8 on Hopper, where wgmma keeps fewer bits of a sum than mma does, and so must take every batch size.
+void Fp8Matmul(Stream& stream, const Tokens& tokens, const CudaWeight& weight, const LinearTargets& targets);
+
+// A few tokens by a 16-bit weight that has one slice, as cuBLAS's order demands on Hopper. A tile then has one warp,
+// which has no time to copy as well.
+void InOrderMatmul(Stream& stream, const Tokens& tokens, const CudaWeight& weight, const LinearTargets& targets);
+bool SuitsInOrderMatmul(int tokens, int inputs);
+
+}  // namespace rote::cuda
+
+#endif  // ROTE_KERNELS_CUDA_LINEAR_MATMULS_CUH_

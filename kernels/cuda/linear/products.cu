@@ -1,0 +1,124 @@
+#include <algorithm>
+
+#include "kernels/cuda/linear/products.cuh"
+#include "kernels/cuda/linear/token_forms.cuh"
+
+namespace rote::cuda {
+namespace {
+
+// On Hopper, cuBLAS is faster with more tokens than these.
+constexpr int kMostFp8Tokens = 32;
+
+// Whether wgmma, which has no split-K within a block, finds enough tasks.
+bool SuitsWarpgroups(const Card& card, int tokens, const WeightView& weight) {
+  const bool is_wide = weight.tiles() >= 8 * card.multiprocessors;
+  return card.is_hopper && tokens > (is_wide ? 16 : 32);
+}
+
+}  // namespace
+
+void Products::Reserve(BufferPool& pool, const WorkLimits& limits) {
+  const size_t rows = RoundUp(limits.rows, kRowTile);
+  const size_t picked_rows = size_t{1} * RoundUp(limits.sampled_rows, kRowTile) * limits.joined_rows;
+  const size_t element = SizeOf(limits.activations);
+  Grow(pool, normalised_, element * std::max(rows, picked_rows) * limits.hidden);
+  if (!limits.quantised) return;
+  const size_t widest = std::max({limits.hidden, limits.ffn, limits.heads.query_width()});
+  Grow(pool, reformed_, element * std::max(rows * widest, picked_rows * limits.hidden));
+  Grow(pool, token_scales_, sizeof(float) * std::max(rows, picked_rows));
+}
+
+int Products::OwnRows(const ProductInput& input, const CudaWeight& weight) const {
+  const int rows = input.matrix.rows;
+  // cuBLAS takes no blocks of scales with a scale for each token.
+  if (weight.storage == Storage::kPacked || weight.view.has_blocks) return rows;
+  const bool is_fp8 = weight.storage == Storage::kFp8;
+  if (CublasSumsInOrder(stream_->card(), weight.row_major())) {
+    return (is_fp8 ? rows <= kMostFp8Tokens : SuitsInOrderMatmul(rows, weight.inputs)) ? rows : 0;
+  }
+  if (is_fp8) return rows;
+  if (weight.activations == DType::kF32 || weight.inputs % 8 != 0) return 0;
+  // The two round differently, so a token's role decides which it meets.
+  return input.generated_rows;
+}
+
+bool Products::CanFuse(const ProductInput& input, const CudaWeight& weight) const {
+  return OwnRows(input, weight) == input.matrix.rows;
+}
+
+bool Products::CanAccumulate(const CudaWeight& weight) const {
+  return weight.storage == Storage::kDense &&
+         (weight.activations == DType::kF32 || CublasSumsInOrder(stream_->card(), weight.row_major()));
+}
+
+Matrix Products::Normalise(Residual& residual, const int32_t* picked_rows, int rows, NormWeights norm, DType dtype) {
+  const Matrix output{normalised_.data(), dtype, rows, residual.stream.cols};
+  AddRmsNorm(*stream_, residual, picked_rows, norm, output);
+  residual.addend = residual.addend_bias = nullptr;
+  return output;
+}
+
+// Every block repeats the work on a raw token, which pays only for one.
+bool Products::SuitsRawToken(const ProductInput& input, const CudaWeight& weight) const {
+  constexpr int kMostInputs = 20 * 1024;  // Which leaves room for a ring.
+  if (input.matrix.rows > 1 || weight.inputs > kMostInputs || weight.column_order != nullptr) return false;
+  const bool is_fp8 = weight.storage == Storage::kFp8;
+  if (is_fp8 && !stream_->card().is_hopper) return false;
+  if (input.residual == nullptr) return is_fp8;
+  return input.residual->addend == nullptr && input.norm.shift == nullptr;
+}
+
+Tokens Products::Form(const ProductInput& input, const CudaWeight& weight) {
+  const int rows = input.matrix.rows;
+  Residual* residual = input.residual;
+  if (weight.storage == Storage::kFp8) {
+    const Fp8Tokens rounded{reformed_.data<std::byte>(), token_scales_.data<float>()};
+    if (residual == nullptr) {
+      RoundToFp8(*stream_, input.matrix, rounded);
+    } else {
+      NormAndRoundToFp8(*stream_, *residual, input.norm, rounded);
+      residual->addend = residual->addend_bias = nullptr;
+    }
+    return {rounded.codes, rows, rounded.scales};
+  }
+  const Matrix plain =
+      residual != nullptr ? Normalise(*residual, nullptr, rows, input.norm, weight.activations) : input.matrix;
+  if (weight.column_order == nullptr) return {plain.data, rows};
+  GatherColumns(*stream_, plain, weight.column_order, reformed_.data());
+  return {reformed_.data(), rows};
+}
+
+void Products::Launch(const Tokens& tokens, const CudaWeight& weight, const LinearTargets& targets) {
+  const Card& card = stream_->card();
+  if (weight.storage == Storage::kFp8 && card.is_hopper) return Fp8Matmul(*stream_, tokens, weight, targets);
+  if (weight.storage == Storage::kPacked && !tokens.is_raw && !std::holds_alternative<QkvTargets>(targets) &&
+      SuitsWarpgroups(card, tokens.count, weight.view)) {
+    return WarpgroupMatmul(*stream_, tokens, weight.view, targets);
+  }
+  if (CublasSumsInOrder(card, weight.row_major()) && weight.storage == Storage::kDense) {
+    return InOrderMatmul(*stream_, tokens, weight, targets);
+  }
+  PipelinedMatmul(*stream_, tokens, weight, targets);
+}
+
+void Products::Fuse(const ProductInput& input, const CudaWeight& weight, const LinearTargets& targets) {
+  if (!SuitsRawToken(input, weight)) return Launch(Form(input, weight), weight, targets);
+  Launch({.data = input.matrix.data, .count = 1, .is_raw = true, .norm = input.norm}, weight, targets);
+}
+
+void Products::Multiply(const ProductInput& input, const CudaWeight& weight, Matrix output, bool accumulate) {
+  if (CanFuse(input, weight)) return Fuse(input, weight, PlainTargets{.output = output, .add = accumulate});
+  Tokens tokens = Form(input, weight);
+  const int own_rows = OwnRows(input, weight);
+  // cuBLAS starts at a whole tile of rows, and ours overwrites those that it should have left.
+  const Matrix matrix = weight.row_major();
+  const size_t skipped = own_rows / kRowTile * kRowTile;
+  const Matrix rest{static_cast<std::byte*>(output.data) + skipped * BytesOf(output.dtype, output.cols), output.dtype,
+                    output.rows - static_cast<int>(skipped), output.cols};
+  cublas_->MultiplyRows(static_cast<const std::byte*>(tokens.data) + skipped * BytesOf(matrix.dtype, matrix.cols),
+                        matrix, rest, accumulate, {tokens.scales, weight.view.scales});
+  tokens.count = own_rows;
+  if (own_rows > 0) Launch(tokens, weight, PlainTargets{output});
+}
+
+}  // namespace rote::cuda
