@@ -33,6 +33,9 @@ struct WeightUse {
   bool is_table = false;  // It may be given to Embed, as well as to products.
   // If not 0, outputs this far apart are used together: the halves of a rotated head, or a gate and its up.
   int pair_distance = 0;
+  // If not 0, it is that many experts' matrices in turn, and a token meets `chosen` of them.
+  int experts = 0;
+  int chosen = 0;
 };
 
 // y = x Wᵀ + bias
@@ -90,6 +93,8 @@ struct Mlp {
 
 struct ExpertShape {
   static constexpr int kRowMultiple = 16;  // Of an expert's matrices, so that no tile holds rows of two experts.
+  static constexpr int kMostOnGpu = 512;
+  static constexpr int kMostChosenOnGpu = 32;
 
   int count = 0;
   int chosen = 0;  // By each token.

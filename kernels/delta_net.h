@@ -14,9 +14,11 @@
 namespace rote {
 
 inline constexpr int kConvolutionTaps = 4;
+inline constexpr int kConvolutionHistory = kConvolutionTaps - 1;
 
 struct DeltaShape {
   static constexpr int kStateColumnMultiple = 64;
+  static constexpr int kLargestHeadOnGpu = 128;
 
   int key_heads = 0;
   int value_heads = 0;  // A multiple of key_heads.
@@ -26,27 +28,38 @@ struct DeltaShape {
 
   bool operator==(const DeltaShape&) const = default;
 
-  [[nodiscard]] int KeyHeadOf(int value_head) const {
+  [[nodiscard]] ROTE_HOST_DEVICE int KeyHeadOf(int value_head) const {
     return cycles_key_heads ? value_head % key_heads : value_head / (value_heads / key_heads);
   }
-  [[nodiscard]] int key_width() const { return key_heads * key_dim; }
-  [[nodiscard]] int value_width() const { return value_heads * value_dim; }
-  // Of the convolution: all q, all k, all v.
-  [[nodiscard]] int channels() const { return 2 * key_width() + value_width(); }
-  [[nodiscard]] int64_t head_floats() const { return int64_t{key_dim} * RoundUp(value_dim, kStateColumnMultiple); }
-  // What one sequence keeps, arranged as the back end likes.
-  [[nodiscard]] int64_t state_floats() const {
-    return RoundUp((kConvolutionTaps - 1) * channels(), kStateColumnMultiple) + value_heads * head_floats();
+  [[nodiscard]] ROTE_HOST_DEVICE int FirstValueHeadOf(int key_head) const {
+    return cycles_key_heads ? key_head : key_head * (value_heads / key_heads);
   }
+  [[nodiscard]] ROTE_HOST_DEVICE int key_width() const { return key_heads * key_dim; }
+  [[nodiscard]] ROTE_HOST_DEVICE int value_width() const { return value_heads * value_dim; }
+  // Of the convolution: all q, all k, all v.
+  [[nodiscard]] ROTE_HOST_DEVICE int channels() const { return 2 * key_width() + value_width(); }
+  [[nodiscard]] ROTE_HOST_DEVICE int state_columns() const { return RoundUp(value_dim, kStateColumnMultiple); }
+  [[nodiscard]] ROTE_HOST_DEVICE int64_t head_floats() const { return int64_t{key_dim} * state_columns(); }
+  // Those of one value head's q, k and v.
+  [[nodiscard]] ROTE_HOST_DEVICE int history_channels() const { return 2 * key_dim + value_dim; }
+  [[nodiscard]] ROTE_HOST_DEVICE int64_t floats_per_head() const {
+    return head_floats() + RoundUp(kConvolutionHistory * history_channels(), kStateColumnMultiple);
+  }
+  // What one sequence keeps, arranged as the back end likes.
+  [[nodiscard]] ROTE_HOST_DEVICE int64_t state_floats() const { return value_heads * floats_per_head(); }
 };
 
 // One layer's states, and what a step does with them.
 struct LayerStates {
-  float* first = nullptr;          // Its state in slot 0.
-  int64_t slot_floats = 0;         // From one slot to the next.
-  std::span<const StateRun> runs;  // In the back end's memory.
+  float* first = nullptr;                             // Its state in slot 0.
+  int64_t slot_floats = 0;                            // From one slot to the next.
+  std::span<const StateRun> runs;                     // In the back end's memory.
+  std::span<const RowRange> host_prompt_chunks = {};  // The rows of the last runs. The others have generated tokens.
 
-  [[nodiscard]] float* at(int32_t slot) const { return first + slot * slot_floats; }
+  [[nodiscard]] ROTE_HOST_DEVICE int generated_runs() const {
+    return static_cast<int>(runs.size() - host_prompt_chunks.size());
+  }
+  [[nodiscard]] ROTE_HOST_DEVICE float* at(int32_t slot) const { return first + slot * slot_floats; }
 };
 
 }  // namespace rote

@@ -149,7 +149,8 @@ bool Decoder::KeepPickedRows(std::span<const int32_t> picked, Residual& residual
 bool Decoder::Mix(size_t layer, const DecoderStep& step, bool only_stores, Residual& residual, Matrix mixed) {
   const LayerWeights& weights = weights_->layers[layer];
   if (spec_->layers[layer].delta_net) {
-    const LayerStates states = {layer_states_[layer], spec_->state_floats, step.state_runs};
+    const LayerStates states = {layer_states_[layer], spec_->state_floats, step.state_runs,
+                                step.view.host_prompt_chunks};
     backend_->NormDeltaNet(residual, weights.mixer_norm, weights.delta_net, states, mixed);
     return !only_stores;
   }

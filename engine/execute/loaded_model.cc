@@ -21,11 +21,19 @@ void RefuseIfTooLarge(const Model& model, const DeviceInfo& device) {
 }
 
 void RefuseIfOnlyForCpu(const ModelSpec& spec, const DeviceInfo& device) {
-  const auto needs_cpu = [](const LayerSpec& layer) {
-    return layer.delta_net || layer.experts || layer.attention.output_gate;
+  if (device.kind == "cpu") return;
+  const auto check = [](int count, int most, std::string_view what) {
+    if (count <= most) return;
+    throw ModelError(
+        fmt::format("the model has {} {}, and a GPU takes at most {}; pass --device cpu", count, what, most));
   };
-  if (device.kind == "cpu" || std::ranges::none_of(spec.layers, needs_cpu)) return;
-  throw ModelError(fmt::format("rote runs {} models only on the CPU; pass --device cpu", spec.family));
+  for (const LayerSpec& layer : spec.layers) {
+    const DeltaShape delta = layer.delta_net.value_or(DeltaShape{});
+    const ExpertShape experts = layer.experts.value_or(ExpertShape{});
+    check(std::max(delta.key_dim, delta.value_dim), DeltaShape::kLargestHeadOnGpu, "elements in a recurrent head");
+    check(experts.count, ExpertShape::kMostOnGpu, "experts in a layer");
+    check(experts.chosen, ExpertShape::kMostChosenOnGpu, "experts for each token");
+  }
 }
 
 }  // namespace

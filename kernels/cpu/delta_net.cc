@@ -19,7 +19,6 @@ namespace {
 
 constexpr int kStripVectors = 4;
 constexpr int kStripColumns = kStripVectors * kLanes;
-constexpr int kHistory = kConvolutionTaps - 1;
 static_assert(DeltaShape::kStateColumnMultiple % kStripColumns == 0);
 
 // Floats [first, first + count) of the state that a run works on in place.
@@ -39,15 +38,16 @@ void ConvolveHead(const DeltaNet& net, const LayerStates& states, const StateRun
   const bool is_value = head >= 2 * shape.key_heads;
   const int width = is_value ? shape.value_dim : shape.key_dim;
   const int first = is_value ? 2 * shape.key_width() + (head - 2 * shape.key_heads) * width : head * width;
-  const int history_start = kHistory * first;
-  float* history = StartState(states, run, history_start, int64_t{kHistory} * width);  // [kHistory, width]
+  const int history_start = kConvolutionHistory * first;
+  float* history =
+      StartState(states, run, history_start, int64_t{kConvolutionHistory} * width);  // [kConvolutionHistory, width]
   for (int row = run.rows.first; row < run.rows.first + run.rows.count; ++row) {
     float* values = projected.row<float>(row) + first;
     Vector squares = hn::Zero(kFloats);
     for (int i = 0; i < width; i += kLanes) {
       Vector sum = hn::Zero(kFloats);
       for (int tap = 0; tap < kConvolutionTaps; ++tap) {
-        const Vector input = LoadUpTo(tap < kHistory ? history + tap * width + i : values + i, width - i);
+        const Vector input = LoadUpTo(tap < kConvolutionHistory ? history + tap * width + i : values + i, width - i);
         sum = hn::MulAdd(input, LoadUpTo(net.taps + tap * shape.channels() + first + i, width - i), sum);
         if (tap > 0) StoreUpTo(input, history + (tap - 1) * width + i, width - i);
       }

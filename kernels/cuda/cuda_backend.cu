@@ -6,6 +6,8 @@
 
 #include "kernels/cuda/attention/attention.cuh"
 #include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/delta_net/delta_call.cuh"
+#include "kernels/cuda/experts/expert_mixer.cuh"
 #include "kernels/cuda/linear/products.cuh"
 #include "kernels/cuda/ops/conv2d.cuh"
 #include "kernels/cuda/ops/ops.cuh"
@@ -60,10 +62,14 @@ class CudaBackend final : public Backend {
     graphs_ = {};
     for (const WorkLimits& limits : stacks) {
       const size_t rows = RoundUp(limits.rows, kRowTile);
-      const size_t widest = std::max(limits.heads.qkv_width(), 2 * limits.ffn);
-      Grow(pool_, product_, SizeOf(limits.activations) * rows * widest);
       Grow(pool_, addend_, sizeof(float) * rows * limits.hidden);
       products_.Reserve(pool_, limits);
+      experts_.Reserve(pool_, limits);
+      if (const DeltaShape& delta = limits.delta_net; delta.value_heads > 0) {
+        Grow(pool_, rates_, sizeof(float) * rows * 2 * delta.value_heads);
+        Grow(pool_, recurrence_, sizeof(float) * limits.rows * PromptRecurrenceFloats(delta));
+      }
+      if (limits.heads.heads == 0) continue;
       if (limits.general_attention || !HasFusedAttention(limits.activations, limits.heads.head_dim)) {
         general_attention_.Reserve(pool_, limits.heads);
       }
@@ -96,18 +102,18 @@ class CudaBackend final : public Backend {
                         const StepView& step, const PagedKv& kv, Matrix queries) override {
     const ProfilerRange range(__func__);
     const CudaWeight& weight = Own(*qkv.weight);
-    QkvTargets targets{qkv.bias, transform.cos_sin, step.rows, step.pages, kv, queries.data};
-    const bool has_head_norm = transform.query_norm.scale != nullptr;
+    const QkvTargets targets{qkv.bias, transform.cos_sin, step.rows, step.pages, kv, queries};
+    const ProductInput input(residual, norm);
+    if (transform.query_norm.scale != nullptr || queries.cols > kv.shape.query_width()) {
+      return NormHeadsRopeStore(stream_, products_.Multiply(input, weight, weight.outputs), transform, targets);
+    }
     // With more rows, finding each one's place costs more than a kernel of its own.
     constexpr int kMostFusedRows = 32;
-    const ProductInput input(residual, norm);
-    if (!has_head_norm && queries.rows <= kMostFusedRows && 2 * weight.view.pairs.distance == kv.shape.head_dim &&
+    if (queries.rows <= kMostFusedRows && 2 * weight.view.pairs.distance == kv.shape.head_dim &&
         products_.CanFuse(input, weight)) {
       return products_.Fuse(input, weight, targets);
     }
-    const Matrix product = Multiply(input, weight);
-    if (has_head_norm) HeadNorm(stream_, product, std::exchange(targets.bias, nullptr), transform, kv.shape);
-    RopeStore(stream_, product, targets);
+    RopeStore(stream_, products_.Multiply(input, weight, weight.outputs), targets);
   }
 
   void PagedAttention(Matrix queries, const PagedKv& kv, AttentionSettings settings, const StepView& step,
@@ -142,19 +148,25 @@ class CudaBackend final : public Backend {
   void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Activation activation,
                        Matrix output) override {
     const ProfilerRange range(__func__);
-    const CudaWeight& weight = Own(*gate_up.weight);
-    const GatedTargets targets{gate_up.bias, activation, output};
-    const ProductInput input(residual, norm);
-    const bool pairs_gates = weight.outputs == 2 * output.cols && weight.view.pairs.distance == output.cols;
-    if (pairs_gates && products_.CanFuse(input, weight)) return products_.Fuse(input, weight, targets);
-    GatedActivation(stream_, Multiply(input, weight), targets);
+    products_.Gate({residual, norm}, Own(*gate_up.weight), {gate_up.bias, activation, output});
   }
 
-  // A model that needs these two, or gated heads, is refused before it is loaded.
-  void NormDeltaNet(Residual&, NormWeights, const DeltaNet&, const LayerStates&, Matrix) override {
-    Require(false, "recurrent layers run on the CPU");
+  void NormDeltaNet(Residual& residual, NormWeights norm, const DeltaNet& net, const LayerStates& states,
+                    Matrix output) override {
+    const ProfilerRange range(__func__);
+    const ProductInput input = products_.ForSeveralWeights(residual, norm, output.dtype);
+    const Matrix rates{rates_.data(), DType::kF32, output.rows, net.rates->outputs};
+    products_.Multiply(input, Own(*net.rates), rates);
+    const Matrix projected = products_.Multiply(input, Own(*net.projection), net.projection->outputs);
+    const DeltaCall call{net, states, projected.data, rates_.data<float>(), output};
+    if (states.generated_runs() > 0) RecurGenerated(stream_, call);
+    if (!states.host_prompt_chunks.empty()) RecurPrompts(stream_, call, recurrence_.data<float>());
   }
-  void NormExpertsAdd(Residual&, NormWeights, const Experts&) override { Require(false, "experts run on the CPU"); }
+
+  void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts) override {
+    const ProfilerRange range(__func__);
+    experts_.Add(residual, norm, experts);
+  }
 
   void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& projection,
                    float soft_cap, Matrix output) override {
@@ -188,7 +200,7 @@ class CudaBackend final : public Backend {
     int rows = 0;
     may_replay_ = !always_general_;
     for (const WorkLimits& limits : stacks) {
-      if (limits.generated_rows == 0) continue;
+      if (limits.generated_rows == 0 || limits.heads.heads == 0) continue;
       if (always_general_ || !HasFusedAttention(limits.activations, limits.heads.head_dim)) {
         may_replay_ = false;
         continue;
@@ -201,13 +213,6 @@ class CudaBackend final : public Backend {
     if (rows > 0) decode_attention_.emplace(stream_, pool_, largest, rows);
   }
 
-  // Into a workspace.
-  Matrix Multiply(const ProductInput& input, const CudaWeight& weight) {
-    const Matrix product{product_.data(), weight.activations, input.matrix.rows, weight.outputs};
-    products_.Multiply(input, weight, product);
-    return product;
-  }
-
   std::string name_;
   Stream stream_;
   Cublas cublas_{stream_};
@@ -215,7 +220,9 @@ class CudaBackend final : public Backend {
   BufferPool pool_{DeviceAllocator()};
   Graphs graphs_;
   Products products_{stream_, cublas_};
-  Buffer product_;
+  ExpertMixer experts_{stream_, products_};
+  Buffer rates_;
+  Buffer recurrence_;
   Buffer addend_;
   bool always_general_ = false;
   bool may_replay_ = false;  // No generated row takes the general path.

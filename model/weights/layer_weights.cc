@@ -150,7 +150,11 @@ class LayerLoader {
       }
       down.push_back(part(expert, ".down_proj", names.downs, spec_.hidden));
     }
-    return {store_.LoadLinear(gate_up, spec_.hidden), store_.LoadLinear(down, shape.width)};
+    const WeightUse use = {.experts = shape.count, .chosen = shape.chosen};
+    WeightUse paired = use;
+    paired.pair_distance = shape.width;
+    return {store_.LoadLinear(gate_up, spec_.hidden, /*has_bias=*/false, paired),
+            store_.LoadLinear(down, shape.width, /*has_bias=*/false, use)};
   }
 
   Experts LoadExperts(const ExpertShape& shape) {

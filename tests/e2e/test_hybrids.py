@@ -13,7 +13,7 @@ from conftest import MODELS, ROOT
 from jobs import lines, parse
 from test_accuracy import ABSENT, HEAD, Model, assert_same_bits, both_paths, read_weights
 
-from tools.reference.accuracy import MAX_TOP_DIFFERENCE, Reference
+from tools.reference.accuracy import MAX_KL_RATIO, MAX_TOP_DIFFERENCE, Reference
 from tools.reference.quantised_folder import write_folder
 
 FAMILIES = ["qwen3_moe", "qwen3_5_text", "qwen3_5_moe_text"]
@@ -22,8 +22,6 @@ each_family = pytest.mark.parametrize("family", FAMILIES)
 
 @pytest.fixture
 def load(rote, tmp_path):
-    if rote.device != "cpu":
-        pytest.skip("these models run only on the CPU")
     return lambda family: Model(rote, MODELS / f"tiny-{family}", f"tiny-{family}", tmp_path)
 
 
@@ -49,19 +47,13 @@ def stacked_experts(weights):
     return stacked
 
 
-@each_family
-def test_a_gpu_refuses_them_by_name(rote, family):
-    if rote.device == "cpu":
-        pytest.skip("needs a GPU")
-    message = rote.error("score", "-m", MODELS / f"tiny-{family}", "--token-ids", "1,2", code=3)
-    assert family in message and "--device cpu" in message
-
-
 @both_paths
 @each_family
-def test_logits_match_transformers(load, family, path):
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_logits_match_transformers(load, family, path, dtype):
     model = load(family)
-    assert model.error(model.logits(model.folder, *path), is_16_bit=False) < 1
+    is_16_bit = dtype == "bfloat16"
+    assert model.error(model.logits(model.folder if is_16_bit else model.copy(), *path), is_16_bit) < 1
 
 
 @each_family
@@ -80,8 +72,12 @@ def test_llama_cpps_file_gives_the_logits_of_its_folder(load, family):
     if family == "qwen3_moe":
         weights = {name: tensor for name, tensor in read_weights(folder).items() if ".layers.1." not in name}
         folder = model.copy(weights, num_hidden_layers=1, mlp_only_layers=[], norm_topk_prob=True)
-    difference = model.logits(f"{model.folder}.gguf") - model.logits(folder)
-    assert np.abs(difference).max() < MAX_TOP_DIFFERENCE
+    logits = model.logits(f"{model.folder}.gguf")
+    if model.rote.device == "cpu":
+        assert np.abs(logits - model.logits(folder)).max() < MAX_TOP_DIFFERENCE
+    else:
+        reference = Reference.from_logits(model.logits(folder, "--device", "cpu"))
+        assert reference.mean_bucket_kl(logits) < MAX_KL_RATIO * model.expected["bf16_bucket_kl"]
 
 
 @pytest.mark.parametrize("family", ["qwen3_moe", "qwen3_5_moe_text"])
@@ -147,6 +143,7 @@ def test_quantised_matrices_give_what_their_values_give(load, tmp_path, family, 
 @pytest.mark.parametrize("flags", [[], ["--quantize", "q4_0"]])
 def test_same_tokens_however_batched(rote, talker, flags):
     command = [sys.executable, ROOT / "tools/bench/same_tokens.py", rote.executable, talker, "--rows", "60"]
+    command += ["--device", rote.device]
     process = subprocess.run([*command, "--", *flags], capture_output=True, text=True)
     assert process.returncode == 0, process.stdout + process.stderr
 
@@ -203,6 +200,17 @@ def test_a_chat_does_not_compute_its_earlier_turns_again(rote, talker):
     cached = rote(*chat, input=turns)
     assert cached.stdout == rote(*chat, "--no-prefix-cache", input=turns).stdout
     assert int(cached.stats()["cached_prompt_tokens"]) > 200
+
+
+def test_a_gpu_refuses_heads_that_its_kernels_cannot_hold(load):
+    model = load("qwen3_5_text")
+    if model.rote.device == "cpu":
+        pytest.skip("needs a GPU")
+    weights = read_weights(model.folder)
+    for name, tensor in weights.items():
+        if name.endswith(("in_proj_qkv.weight", "conv1d.weight")):
+            weights[name] = np.resize(tensor, (2 * 2 * 136 + 6 * 16, *tensor.shape[1:]))
+    assert "136 elements in a recurrent head" in model.refusal(model.copy(weights, linear_key_head_dim=136))
 
 
 @pytest.mark.parametrize(

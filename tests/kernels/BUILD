@@ -6,6 +6,7 @@ cc_library(
         "attention_test.cc",
         "conv2d_test.cc",
         "harness.cc",
+        "hybrid_test.cc",
         "layer.cc",
         "layer_test.cc",
         "limits_test.cc",
@@ -30,10 +31,7 @@ cc_library(
 cc_test(
     name = "cpu_ops_test",
     timeout = "long",
-    srcs = [
-        "cpu_ops_test.cc",
-        "hybrid_test.cc",
-    ],
+    srcs = ["cpu_ops_test.cc"],
     deps = [
         ":op_suite",
         "//kernels/cpu",

@@ -1,5 +1,7 @@
 // The ops of models with experts or recurrent layers.
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -31,6 +33,7 @@ std::unique_ptr<Weight> Prepare(Backend& backend, std::span<const HostMatrix> pa
 
 // With one expert for each row, a row must get the bits of that expert as a plain MLP.
 TEST_F(HybridTest, EachRowMeetsItsOwnExpertInEveryFormat) {
+  if (backend().Info().queues_work) GTEST_SKIP() << "a GPU sums an expert in another order than an MLP";
   constexpr int kRows = 70;
   constexpr int kHidden = 256;
   constexpr ExpertShape kShape = {.count = 9, .chosen = 1, .width = 256};
@@ -79,6 +82,146 @@ TEST_F(HybridTest, EachRowMeetsItsOwnExpertInEveryFormat) {
   }
 }
 
+// A layer of experts with random weights, and what it adds in double precision.
+class RandomExperts {
+ public:
+  RandomExperts(Backend& backend, const Format& format, int hidden, ExpertShape shape, int shared_width, int rows)
+      : backend_(backend), type_(backend.ActivationType(format.type)), norm_(backend, hidden, false, 1) {
+    const auto add = [&](const Format& stored_as, int outputs, int inputs, WeightUse use) {
+      matrices_.push_back(RandomMatrix(stored_as, outputs, inputs, 2 + matrices_.size()));
+      return weights_.emplace_back(backend.PrepareWeight({&matrices_.back(), 1}, type_, use)).get();
+    };
+    experts_ = {.shape = shape, .renormalises = shared_width > 0};
+    experts_.router = add(DType::kBF16, shape.count + (shared_width > 0 ? 1 : 0), hidden, {});
+    WeightUse use = {.experts = shape.count, .chosen = shape.chosen};
+    experts_.routed.down.weight = add(format, shape.count * hidden, shape.width, use);
+    use.pair_distance = shape.width;
+    experts_.routed.gate_up.weight = add(format, shape.count * 2 * shape.width, hidden, use);
+    if (shared_width > 0) {
+      experts_.shared.down.weight = add(format, hidden, shared_width, {});
+      experts_.shared.gate_up.weight = add(format, 2 * shared_width, hidden, {.pair_distance = shared_width});
+    }
+    Reserve(backend, {.activations = type_,
+                      .rows = rows,
+                      .hidden = hidden,
+                      .ffn = shared_width,
+                      .experts = shape,
+                      .quantised = IsQuantised(format.type)});
+  }
+
+  [[nodiscard]] Table Run(const Table& rows, bool generated) const {
+    const DeviceTable stream(backend_, DType::kF32, rows);
+    Residual residual = {.stream = stream.matrix(), .generated_rows = generated ? rows.rows : 0};
+    backend_.NormExpertsAdd(residual, norm_.weights(), experts_);
+    return stream.Read();
+  }
+
+  // Each element may be off by `share` of the root mean square of what is added. Nothing at a near tie.
+  [[nodiscard]] std::vector<Expected> Reference(std::span<const float> row, double share) const {
+    const ExpertShape& shape = experts_.shape;
+    const Doubles input = norm_.Reference(row);
+    const Doubles logits = Multiply(matrices_[0], input);
+    std::vector<int> order(shape.count);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, std::greater(), [&](int expert) { return logits[expert]; });
+    if (logits[order[shape.chosen - 1]] - logits[order[shape.chosen]] < 0.02) return {};
+    if (experts_.renormalises) order.resize(shape.chosen);
+    double total = 0;
+    for (const int expert : order) total += std::exp(logits[expert]);
+
+    Doubles added(row.size());
+    const auto add = [&](const HostMatrix& gate_up, const HostMatrix& down, double weight) {
+      Doubles gated = Multiply(gate_up, input);
+      for (int i = 0; i < down.cols; ++i) gated[i] *= Sigmoid(gated[i]) * gated[down.cols + i] * weight;
+      gated.resize(down.cols);
+      std::ranges::transform(Multiply(down, gated), added, added.begin(), std::plus());
+    };
+    const int hidden = static_cast<int>(row.size());
+    for (const int expert : std::span(order).first(shape.chosen)) {
+      add(matrices_[2].Rows(expert * 2 * shape.width, 2 * shape.width), matrices_[1].Rows(expert * hidden, hidden),
+          std::exp(logits[expert]) / total);
+    }
+    if (matrices_.size() > 3) add(matrices_[4], matrices_[3], Sigmoid(logits.back()));
+    const double size = std::sqrt(std::inner_product(added.begin(), added.end(), added.begin(), 0.0) / hidden);
+    std::vector<Expected> expected(hidden);
+    for (int i = 0; i < hidden; ++i) expected[i] = {row[i] + added[i], share * size + kFloatSlack * std::abs(row[i])};
+    return expected;
+  }
+
+ private:
+  Backend& backend_;
+  DType type_;
+  RandomNorm norm_;
+  std::vector<HostMatrix> matrices_;  // The router, the routed down and gate_up, and the shared ones.
+  std::vector<std::unique_ptr<Weight>> weights_;
+  Experts experts_;
+};
+
+void CheckExperts(Backend& backend, const Format& format, int hidden, ExpertShape shape, int shared_width, int rows) {
+  SCOPED_TRACE(fmt::format("{} experts in {}", shape.count, format.Name()));
+  // Five standard deviations of three matmuls whose inputs are rounded: to float32, to 8 bits or bf16, or to FP8.
+  const double share = format.type == DType::kF32 ? 1e-4 : format.type == DType::kFp8 ? 0.35 : 0.07;
+  const RandomExperts experts(backend, format, hidden, shape, shared_width, rows);
+  const Table start = RandomTable(rows, hidden, 9);
+  std::vector<std::vector<Expected>> expected(rows);
+  for (int row = 0; row < rows; row += rows / 12) expected[row] = experts.Reference(start[row], share);
+  ASSERT_GT(rows - std::ranges::count_if(expected, &std::vector<Expected>::empty), 3);
+  for (const bool generated : {false, true}) {
+    const Table all = experts.Run(start, generated);
+    ExpectClose("all rows", all, expected);
+    for (const RowRange some : {RowRange{5, 1}, {1, 2}, {7, 9}, {3, 32}, {20, 33}}) {
+      ExpectSameBits(fmt::format("{} rows", some.count), experts.Run(start.Slice(some), generated), all.Slice(some));
+    }
+  }
+}
+
+TEST_F(HybridTest, ExpertsAreRightInAnyBatch) {
+  for (const Format format : {Format(DType::kF32), {DType::kBF16}, {DType::kQ4_K}, {DType::kFp8, 128}}) {
+    CheckExperts(backend(), format, 256, {.count = 9, .chosen = 2, .width = 256}, 256, 90);
+  }
+  CheckExperts(backend(), DType::kQ5_0, 96, {.count = 40, .chosen = 3, .width = 32}, 0, 70);
+  CheckExperts(backend(), DType::kF16, 48, {.count = 5, .chosen = 4, .width = 16}, 20, 70);
+}
+
+TEST_F(HybridTest, LargeCountOfExperts) {
+  if (!backend().Info().queues_work) GTEST_SKIP() << "a CPU has no other arithmetic for larger batches";
+  for (const Format format : {Format(DType::kQ4_K), {DType::kFp8}}) {
+    CheckExperts(backend(), format, 1024, {.count = 130, .chosen = 8, .width = 256}, 256, 600);
+  }
+}
+
+// Against the same op without gates.
+TEST_F(HybridTest, GatesScaleAttention) {
+  for (const HeadShape heads : {HeadShape{6, 1, 256}, {4, 2, 64}, {2, 1, 24}}) {
+    const DType type = backend().ActivationType(DType::kBF16);
+    const PageLayout layout({700, 60, 60});
+    const DeviceStep step(backend(), layout, {.generated = {{0, 650}, {1, 9}}, .prompts = {{2, 10, 37}}});
+    const int rows = step.row_count();
+    const int width = heads.query_width();
+    Reserve(backend(), {.activations = type, .rows = rows, .generated_rows = 2, .heads = heads, .gates_heads = true});
+    const DeviceTable keys(backend(), type, RandomTable(layout.SlotCount(heads), heads.head_dim, 1, 1, type));
+    const DeviceTable values(backend(), type, RandomTable(layout.SlotCount(heads), heads.head_dim, 2, 1, type));
+    const auto attend = [&](const Table& queries) {
+      const DeviceTable input(backend(), type, queries);
+      const DeviceTable output(backend(), type, rows, width);
+      backend().PagedAttention(input.matrix(), {keys.matrix().data, values.matrix().data, heads}, {.scale = 0.2F},
+                               step.view(), output.matrix());
+      return output.Read();
+    };
+    const Table with_gates = RandomTable(rows, 2 * width, 3, 1, type);
+    Table queries(rows, width);
+    for (int row = 0; row < rows; ++row) std::copy_n(with_gates[row].begin(), width, queries[row].begin());
+    const Table plain = attend(queries);
+    std::vector<std::vector<Expected>> expected(rows);
+    for (int i = 0; i < rows * width; ++i) {
+      const double value = plain.cells[i] * Sigmoid(with_gates[i / width][width + i % width]);
+      const Expected gated = {value, (UnitRoundoff(type) + kFloatSlack) * std::abs(value)};
+      expected[i / width].push_back(gated.StoredAs(type));
+    }
+    ExpectClose("the output", attend(with_gates), expected);
+  }
+}
+
 // A layer with random weights, and its recurrence in double precision.
 class RandomDeltaNet {
  public:
@@ -99,11 +242,14 @@ class RandomDeltaNet {
     device_steps_ = ToDevice(backend, steps_.cells);
   }
 
-  Table Run(Backend& backend, const Table& rows, const Buffer& states, const std::vector<StateRun>& runs) const {
+  Table Run(Backend& backend, const Table& rows, const Buffer& states, const std::vector<StateRun>& runs,
+            size_t generated_runs) const {
+    std::vector<RowRange> chunks;
+    for (const StateRun& run : std::span(runs).subspan(generated_runs)) chunks.push_back(run.rows);
     const DeviceTable stream(backend, DType::kF32, rows);
     const DeviceTable output(backend, DType::kF32, rows.rows, shape_.value_width());
     const Buffer device_runs = ToDevice(backend, runs);
-    Residual residual = {.stream = stream.matrix()};
+    Residual residual = {.stream = stream.matrix(), .generated_rows = chunks.empty() ? rows.rows : chunks[0].first};
     const DeltaNet net = {shape_,
                           projection_weight_.get(),
                           rates_weight_.get(),
@@ -111,9 +257,10 @@ class RandomDeltaNet {
                           device_steps_.data<float>(),
                           device_steps_.data<float>() + shape_.value_heads,
                           head_norm_.weights()};
-    backend.NormDeltaNet(residual, norm_.weights(), net,
-                         {states.data<float>(), shape_.state_floats(), {device_runs.data<StateRun>(), runs.size()}},
-                         output.matrix());
+    backend.NormDeltaNet(
+        residual, norm_.weights(), net,
+        {states.data<float>(), shape_.state_floats(), {device_runs.data<StateRun>(), runs.size()}, chunks},
+        output.matrix());
     return output.Read();
   }
 
@@ -190,18 +337,40 @@ TEST_F(HybridTest, DeltaNetIsRightAndGoesOnFromAnyState) {
     const RandomDeltaNet net(backend(), shape);
     const Table rows = RandomTable(kRows, RandomDeltaNet::kHidden, 7);
     const Buffer states = ToDevice(backend(), std::vector<float>(3 * shape.state_floats(), NAN));
-    const Table whole = net.Run(backend(), rows, states, {{{0, kRows}, {.to = 2}}});
-    ExpectClose("one run", whole, net.Reference(rows));
+    const auto expected = net.Reference(rows);
+    std::vector<Table> wholes;
+    for (const bool generated : {true, false}) {
+      const Table& whole = wholes.emplace_back(net.Run(backend(), rows, states, {{{0, kRows}, {.to = 2}}}, generated));
+      ExpectClose("one run", whole, expected);
+      const auto expect_same = [&](RowRange range, StateSlots slots) {
+        const std::vector<StateRun> runs = {{}, {{0, range.count}, slots}};
+        ExpectSameBits("a part", net.Run(backend(), rows.Slice(range), states, runs, 1 + generated),
+                       whole.Slice(range));
+      };
+      expect_same({0, 2}, {.to = 0});
+      expect_same({2, 17}, {0, 1});
+      expect_same({19, 1}, {1, 1});
+      expect_same({2, 38}, {0, 2});  // Slot 0 was only read.
+      expect_same({20, 20}, {1, 0});
+    }
 
-    const auto expect_same = [&](RowRange range, StateSlots slots) {
-      ExpectSameBits("a part", net.Run(backend(), rows.Slice(range), states, {{{0, range.count}, slots}, {}}),
-                     whole.Slice(range));
-    };
-    expect_same({0, 2}, {.to = 0});
-    expect_same({2, 17}, {0, 1});
-    expect_same({19, 1}, {1, 1});
-    expect_same({2, 38}, {0, 2});  // Slot 0 was only read.
-    expect_same({20, 20}, {1, 0});
+    // Three sequences with the same tokens share a step, and then each goes on in the other role.
+    Table joined(0, rows.cols);
+    std::vector<StateRun> runs;
+    for (const int count : {3, 35, 1}) {
+      runs.push_back({{joined.rows, count}, {.to = static_cast<int>(runs.size())}});
+      std::ranges::copy(rows.Slice({0, count}).cells, std::back_inserter(joined.cells));
+      joined.rows += count;
+    }
+    const Table together = net.Run(backend(), joined, states, runs, 1);
+    for (const auto& [range, slots] : runs) {
+      const bool generated = slots.to == 0;
+      ExpectSameBits("a run", together.Slice(range), wholes[generated ? 0 : 1].Slice({0, range.count}));
+      const RowRange rest = {range.count, kRows - range.count};
+      ExpectClose("the rest",
+                  net.Run(backend(), rows.Slice(rest), states, {{{0, rest.count}, {slots.to, slots.to}}}, !generated),
+                  {expected.begin() + rest.first, expected.end()});
+    }
   }
 }
 

@@ -9,7 +9,6 @@ import argparse
 import copy
 import importlib
 import json
-import math
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -24,7 +23,7 @@ import transformers
 from tools.reference.expected_logits import scores, write
 from tools.reference.family_models import COMMON, PLAIN, Keys
 from tools.reference.judge import DATA, random_token_ids
-from tools.reference.random_checkpoint import random_tensor
+from tools.reference.random_checkpoint import qwen3_5_adds_one, random_hybrid_tensor, random_qwen3_5_tensor
 from tools.reference.tiny_models import check_that_mistakes_show
 
 SCORED_TOKENS = 200  # transformers takes them in chunks of 64.
@@ -67,25 +66,12 @@ FAMILIES: dict[str, tuple[Keys, list[Keys]]] = {
 FIRST_LAYER: Keys = {"num_hidden_layers": 1, "mlp_only_layers": [], "norm_topk_prob": True}
 
 
-def adds_one(name: str, family: str) -> bool:
-    return family.startswith("qwen3_5") and name.endswith("norm.weight") and "linear_attn" not in name
-
-
-def random_parameter(name: str, shape: tuple[int, ...], family: str) -> torch.Tensor:
-    rows = math.prod(shape[:-1])
-    tensor = random_tensor(name, shape if name.endswith("norm.weight") else (rows, shape[-1]), seed=0).reshape(shape)
-    if name.endswith(("A_log", "dt_bias")):  # Some heads forget within a few tokens, and some remember for long.
-        return 3 * tensor - 1.5
-    if name.endswith("mlp.gate.weight"):  # Near ties, which a 16-bit run turns, then concern experts of little weight.
-        return 3 * tensor
-    return tensor - int(adds_one(name, family))
-
-
 def build_model(family: str, keys: Keys) -> Any:
     config = transformers.AutoConfig.for_model(family, **copy.deepcopy(SHAPE | keys))
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    draw = random_qwen3_5_tensor if family.startswith("qwen3_5") else random_hybrid_tensor
     for name, parameter in model.named_parameters():
-        parameter.data = random_parameter(name, tuple(parameter.shape), family).to(torch.bfloat16).float()
+        parameter.data = draw(name, tuple(parameter.shape), 0).to(torch.bfloat16).float()
     return model.eval()
 
 
@@ -97,7 +83,8 @@ def mistaken_models(family: str) -> Iterator[tuple[str, Any]]:
     for name, _ in build_model(family, keys).named_parameters():
         if name.endswith(steering):
             model = build_model(family, keys)
-            model.get_parameter(name).data.fill_(int(name.endswith("norm.weight") and not adds_one(name, family)))
+            adds_one = family.startswith("qwen3_5") and qwen3_5_adds_one(name)
+            model.get_parameter(name).data.fill_(int(name.endswith("norm.weight") and not adds_one))
             yield f"{name} ignored", model
 
 

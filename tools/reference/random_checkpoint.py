@@ -1,4 +1,4 @@
-"""Writes a Llama folder with random weights and no tokenizer, at a shape from tools/bench/shapes.json.
+"""Writes a Llama or dense Qwen3.5 folder with random weights and no tokenizer, at a shape from tools/bench/shapes.json.
 
     python -m tools.reference.random_checkpoint llama-1b FOLDER [--dtype bf16|f16|f32]
 
@@ -6,10 +6,12 @@ Weights are drawn on the GPU if there is one, so a seed gives the same weights o
 """
 
 import argparse
+import copy
 import json
 import math
 import struct
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from typing import Any
 import torch
 
 Shapes = dict[str, tuple[int, ...]]
+Draw = Callable[[str, tuple[int, ...], int, str], torch.Tensor]
 
 SHAPES_FILE = Path(__file__).resolve().parents[1] / "bench" / "shapes.json"
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
@@ -42,6 +45,25 @@ def random_tensor(name: str, shape: tuple[int, ...], seed: int, device: str = "c
             tensor[::2] *= -1  # Or a model with tied embeddings would predict its last token over and over.
         return tensor
     return tensor.normal_(0, GAINS.get(module, 1) / math.sqrt(shape[1]), generator=generator)
+
+
+def random_hybrid_tensor(name: str, shape: tuple[int, ...], seed: int, device: str = "cpu") -> torch.Tensor:
+    """The same for a model with experts or recurrent layers."""
+    flat = shape if name.endswith("norm.weight") else (math.prod(shape[:-1]), shape[-1])
+    tensor = random_tensor(name, flat, seed, device).reshape(shape)
+    if name.endswith(("A_log", "dt_bias")):  # Some heads forget within a few tokens, and some remember for long.
+        return 3 * tensor - 1.5
+    if name.endswith("mlp.gate.weight"):  # Near ties, which a 16-bit run turns, then concern experts of little weight.
+        return 3 * tensor
+    return tensor
+
+
+def qwen3_5_adds_one(name: str) -> bool:
+    return name.endswith("norm.weight") and "linear_attn" not in name
+
+
+def random_qwen3_5_tensor(name: str, shape: tuple[int, ...], seed: int, device: str = "cpu") -> torch.Tensor:
+    return random_hybrid_tensor(name, shape, seed, device) - int(qwen3_5_adds_one(name))
 
 
 def llama_config(shape: dict[str, Any], dtype: str) -> dict[str, Any]:
@@ -96,6 +118,26 @@ def llama_tensors(shape: dict[str, Any]) -> Shapes:
     return tensors
 
 
+def qwen3_5_config(shape: dict[str, Any], dtype: str) -> dict[str, Any]:
+    config = llama_config(shape, dtype)
+    config["rope_parameters"] |= {"partial_rotary_factor": 0.25}
+    return config | {
+        "architectures": ["Qwen3_5ForCausalLM"],
+        "model_type": "qwen3_5_text",
+        "layer_types": ["full_attention" if i % 4 == 3 else "linear_attention" for i in range(shape["layers"])],
+        "linear_num_value_heads": shape["value_heads"],
+    }
+
+
+def tensors_of(config: dict[str, Any]) -> Shapes:
+    """As transformers names them. Tied weights count once."""
+    from transformers import AutoConfig, AutoModelForCausalLM  # Slow, and Llama does without.
+
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**copy.deepcopy(config)))
+    return {name: tuple(parameter.shape) for name, parameter in model.named_parameters()}
+
+
 def split_into_files(tensors: Shapes) -> dict[str, Shapes]:
     shards: list[Shapes] = []
     for name, shape in tensors.items():
@@ -119,34 +161,37 @@ def safetensors_header(tensors: Shapes, dtype: str) -> bytes:
     return struct.pack("<Q", len(text)) + text
 
 
-def write_file(path: Path, tensors: Shapes, dtype: str, seed: int) -> None:
+def write_file(path: Path, tensors: Shapes, dtype: str, draw: Draw, seed: int) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     staging = torch.empty(STAGING_BYTES, dtype=torch.uint8, pin_memory=device == "cuda")
     with path.open("wb") as file:
         file.write(safetensors_header(tensors, dtype))
         for name, shape in tensors.items():
-            tensor = random_tensor(name, shape, seed, device).to(DTYPES[dtype])
+            tensor = draw(name, shape, seed, device).to(DTYPES[dtype])
             for piece in tensor.flatten().view(torch.uint8).split(STAGING_BYTES):
                 file.write(staging[: len(piece)].copy_(piece).numpy())
 
 
 def write_checkpoint(shape: dict[str, Any], folder: Path, dtype: str, seed: int) -> None:
-    files = split_into_files(llama_tensors(shape))
+    is_hybrid = "value_heads" in shape
+    config = (qwen3_5_config if is_hybrid else llama_config)(shape, dtype)
+    draw = random_qwen3_5_tensor if is_hybrid else random_tensor
+    files = split_into_files(tensors_of(config) if is_hybrid else llama_tensors(shape))
     folder.mkdir(parents=True, exist_ok=True)
     if torch.cuda.is_available():
         torch.cuda.init()  # Before the threads race to do it.
     with ThreadPoolExecutor(WRITERS) as pool:
-        for job in [pool.submit(write_file, folder / name, tensors, dtype, seed) for name, tensors in files.items()]:
+        for job in [pool.submit(write_file, folder / name, part, dtype, draw, seed) for name, part in files.items()]:
             job.result()
     if len(files) > 1:
         weight_map = {tensor: name for name, tensors in files.items() for tensor in tensors}
         (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
     # Last, so that an interrupted run leaves no model.
-    (folder / "config.json").write_text(json.dumps(llama_config(shape, dtype), indent=2) + "\n")
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
 
 
 def main() -> None:
-    shapes = {name: shape for name, shape in json.loads(SHAPES_FILE.read_text()).items() if "value_heads" not in shape}
+    shapes = {name: shape for name, shape in json.loads(SHAPES_FILE.read_text()).items() if "experts" not in shape}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shape", choices=shapes)
     parser.add_argument("folder", type=Path)

@@ -14,6 +14,18 @@ struct AttentionCall {
   const TokenRow* rows = nullptr;
   const int32_t* pages = nullptr;
   void* output = nullptr;
+
+  // Both count a row's elements through its heads.
+  template <typename T>
+  __device__ const T* Query(int row, int element) const {
+    return static_cast<const T*>(queries.data) + int64_t{row} * queries.cols + element;
+  }
+  // What an output is multiplied by.
+  template <typename T>
+  __device__ float Gate(int row, int element) const {
+    const int width = kv.shape.query_width();
+    return queries.cols == width ? 1 : __fdividef(1, 1 + __expf(-static_cast<float>(*Query<T>(row, width + element))));
+  }
 };
 
 inline bool HasFusedAttention(DType dtype, int head_dim) {

@@ -48,11 +48,14 @@ __device__ Merged MergePartials(const float* partials, int count, int stride, in
   return merged;
 }
 
+// For the block's row, from that element of it.
 template <typename T>
-__device__ void StoreOutput(const Merged& merged, T* to) {
+__device__ void StoreOutput(const AttentionCall& call, const Merged& merged, int element) {
   const float factor = 1 / merged.weight;
-  *reinterpret_cast<uint2*>(to) = {PackPair<T>(merged.sums.x * factor, merged.sums.y * factor),
-                                   PackPair<T>(merged.sums.z * factor, merged.sums.w * factor)};
+  const auto gated = [&](float sum, int i) { return sum * factor * call.Gate<T>(blockIdx.x, element + i); };
+  T* to = static_cast<T*>(call.output) + int64_t{blockIdx.x} * call.kv.shape.query_width() + element;
+  *reinterpret_cast<uint2*>(to) = {PackPair<T>(gated(merged.sums.x, 0), gated(merged.sums.y, 1)),
+                                   PackPair<T>(gated(merged.sums.z, 2), gated(merged.sums.w, 3))};
 }
 
 template <typename T, int kHeadDim>
@@ -98,7 +101,7 @@ __global__ void __launch_bounds__(kWarps<kHeadDim>* kWarpSize)
   const int head_in_group = blockIdx.y / shape.kv_heads * kTileHeads;
   const int heads = min(kTileHeads, shape.group() - head_in_group);
   const int64_t first_head = int64_t{blockIdx.x} * shape.heads + kv_head * shape.group() + head_in_group;
-  T* output = static_cast<T*>(call.output) + first_head * kHeadDim;
+  const int first_element = (kv_head * shape.group() + head_in_group) * kHeadDim;
   T* stages = reinterpret_cast<T*>(shared) + warp * kWarpElements<kHeadDim>;
   const auto for_each_four_columns = [&](const auto& function) {
     for (int i = threadIdx.x * 4; i < heads * kHeadDim; i += kWarpCount * kWarpSize * 4)
@@ -129,8 +132,7 @@ __global__ void __launch_bounds__(kWarps<kHeadDim>* kWarpSize)
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int head = lane / 4 + 8 * half;
-      tile.LoadQuery(
-          half, head < heads ? static_cast<const T*>(call.queries.data) + (first_head + head) * kHeadDim : nullptr);
+      tile.LoadQuery(half, head < heads ? call.Query<T>(blockIdx.x, first_element + head * kHeadDim) : nullptr);
     }
     const VisibleKeys visible[2] = {keys, keys};
     for (int turn = 0; page_at(turn) <= last_page; ++turn) {
@@ -150,7 +152,7 @@ __global__ void __launch_bounds__(kWarps<kHeadDim>* kWarpSize)
       const Merged merged =
           MergePartials<kHeadDim>(reinterpret_cast<const float*>(shared) + head * kPartial, kWarpCount,
                                   kWarpElements<kHeadDim> * sizeof(T) / sizeof(float), column);
-      if (splits == 1) return StoreOutput(merged, output + head * kHeadDim + column);
+      if (splits == 1) return StoreOutput<T>(call, merged, first_element + head * kHeadDim + column);
       float* partial = split_partials + ((first_head + head) * kSplits + split) * kPartial;
       *reinterpret_cast<float4*>(partial + column) = merged.sums;
       if (column == 0) *reinterpret_cast<float2*>(partial + kHeadDim) = {merged.max_score, merged.weight};
@@ -165,7 +167,8 @@ __global__ void __launch_bounds__(kWarps<kHeadDim>* kWarpSize)
     if (threadIdx.x == 0) *finished = 0;
     for_each_four_columns([&](int head, int column) {
       const float* partials = split_partials + (first_head + head) * kSplits * kPartial;
-      StoreOutput(MergePartials<kHeadDim>(partials, splits, kPartial, column), output + head * kHeadDim + column);
+      StoreOutput<T>(call, MergePartials<kHeadDim>(partials, splits, kPartial, column),
+                     first_element + head * kHeadDim + column);
     });
   }
 }

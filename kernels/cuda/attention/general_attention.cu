@@ -21,14 +21,13 @@ struct SoftmaxState {
 // In kernels whose grid is (kTileTokens · group, KV heads), a block has one query.
 struct BlockQuery {
   int token;
-  int64_t index;   // In the tile's buffers.
-  int64_t offset;  // In the step's queries and output.
+  int64_t index;  // In the tile's buffers.
+  int start;      // In its row of the step's queries and output.
 
   __device__ BlockQuery(HeadShape shape, RowRange tile)
       : token(blockIdx.x / shape.group()),
         index(int64_t{blockIdx.y} * gridDim.x + blockIdx.x),
-        offset((int64_t{tile.first + token} * shape.heads + blockIdx.y * shape.group() + blockIdx.x % shape.group()) *
-               shape.head_dim) {}
+        start((blockIdx.y * shape.group() + blockIdx.x % shape.group()) * shape.head_dim) {}
 };
 
 template <typename T>
@@ -36,7 +35,7 @@ __global__ void StartTileKernel(AttentionCall call, RowRange tile, float* querie
   FollowLastKernel();
   const int head_dim = call.kv.shape.head_dim;
   const BlockQuery query(call.kv.shape, tile);
-  const T* source = static_cast<const T*>(call.queries.data) + query.offset;
+  const T* source = call.Query<T>(tile.first + query.token, query.start);
   for (int i = threadIdx.x; i < head_dim; i += kThreads) {
     queries[query.index * head_dim + i] = query.token < tile.count ? static_cast<float>(source[i]) : 0;
     sums[query.index * head_dim + i] = 0;
@@ -93,9 +92,11 @@ __global__ void FinishTileKernel(AttentionCall call, RowRange tile, const float*
   const int head_dim = call.kv.shape.head_dim;
   const BlockQuery query(call.kv.shape, tile);
   if (query.token >= tile.count) return;
-  T* output = static_cast<T*>(call.output) + query.offset;
+  const int row = tile.first + query.token;
+  T* output = static_cast<T*>(call.output) + int64_t{row} * call.kv.shape.query_width() + query.start;
   for (int i = threadIdx.x; i < head_dim; i += kThreads) {
-    output[i] = static_cast<T>(sums[query.index * head_dim + i] / states[query.index].weight);
+    output[i] = static_cast<T>(sums[query.index * head_dim + i] / states[query.index].weight *
+                               call.Gate<T>(row, query.start + i));
   }
 }
 

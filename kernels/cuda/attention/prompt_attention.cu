@@ -60,14 +60,12 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kHeadDim <= 64 ? 2 : 1)
 
   const int lane_query = first_query + warp * 16 + lane / 4;
   const VisibleKeys visible[2] = {visible_to(lane_query, 1), visible_to(lane_query + 8, 1)};
-  const auto offset_of = [&](int query) {
-    return (int64_t{row_of(query)} * shape.heads + kv_head * group + query % group) * kHeadDim;
-  };
+  const auto start_of = [&](int query) { return (kv_head * group + query % group) * kHeadDim; };
   AttentionTile<T, kHeadDim> tile;
   tile.Reset();
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    tile.LoadQuery(half, static_cast<const T*>(call.queries.data) + offset_of(lane_query + 8 * half));
+    tile.LoadQuery(half, call.Query<T>(row_of(lane_query + 8 * half), start_of(lane_query + 8 * half)));
   }
 
   for (int key_block = block_keys.first / kKeys; key_block * kKeys <= block_keys.last; ++key_block) {
@@ -90,10 +88,18 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kHeadDim <= 64 ? 2 : 1)
   for (int half = 0; half < 2; ++half) {
     const float factor = 1 / tile.TotalWeight(half);
     if (lane_query + 8 * half >= chunk_queries) continue;
-    auto* pairs = reinterpret_cast<uint32_t*>(static_cast<T*>(call.output) + offset_of(lane_query + 8 * half));
+    const int row = row_of(lane_query + 8 * half);
+    const int start = start_of(lane_query + 8 * half) + lane % 4 * 2;
+    T* output = static_cast<T*>(call.output) + int64_t{row} * shape.query_width() + start;
+    if (call.queries.cols > shape.query_width()) {
+#pragma unroll
+      for (int i = 0; i < kHeadDim / 4; ++i)
+        tile.sums[i / 2][2 * half + i % 2] *= call.Gate<T>(row, start + i / 2 * 8 + i % 2);
+    }
 #pragma unroll
     for (int i = 0; i < kHeadDim / 8; ++i) {
-      pairs[i * 4 + lane % 4] = PackPair<T>(tile.sums[i][2 * half] * factor, tile.sums[i][2 * half + 1] * factor);
+      *reinterpret_cast<uint32_t*>(output + i * 8) =
+          PackPair<T>(tile.sums[i][2 * half] * factor, tile.sums[i][2 * half + 1] * factor);
     }
   }
 }

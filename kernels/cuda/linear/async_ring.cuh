@@ -73,7 +73,8 @@ struct AsyncRing {
   __device__ __forceinline__ static void Run(const WarpWork<kTokens>& work, float (&totals)[kTokens / 8][4]) {
     const PipelinedJob& job = work.job;
     if (!work.has_tile()) return;
-    TokenCopier<typename Storage::Token, kTokens> copier(job, work.tokens, work.member, work.first_piece);
+    TokenCopier<typename Storage::Token, kTokens> copier(job, {work.first_input, work.tokens.count}, work.member,
+                                                         work.first_piece);
     const int lead = job.stages - 1;
     work.template WithReader<Storage>(work.first_piece + (job.weights_lead ? lead : 0), [&](auto reader) {
       const auto fill = [&](int piece, std::byte* stage, bool with_weights) {

@@ -74,7 +74,7 @@ struct BulkRing {
   __device__ __forceinline__ static void CopyWeights(const WarpWork<kTokens>& work, int piece, int stage) {
     const PipelinedJob& job = work.job;
     const Segment& segment = work.group.segment;
-    const int first_tile = work.group.first;
+    const int first_tile = work.first_stored_tile;
     const int slab_start = (first_tile / kSlabTiles + Lane()) * kSlabTiles;
     const int first = max(slab_start, first_tile);
     const int count = min(slab_start + kSlabTiles, first_tile + work.group.count) - first;
@@ -97,7 +97,7 @@ struct BulkRing {
       if (at.lap > 0 || !job.weights_lead) CopyWeights(work, piece, at.stage);
       if (Lane() < 2 && !work.is_raw()) {
         BulkCopyPanel(work.ring() + at.stage * job.stage_bytes + Lane() * job.token_rows * kPanelBytes,
-                      job.token_panels, work.tokens.first, 2 * piece + Lane(), BarriersOf(work).filled[at.stage],
+                      job.token_panels, work.first_input, 2 * piece + Lane(), BarriersOf(work).filled[at.stage],
                       CachePolicy(/*is_last_use=*/false));
       }
       __syncwarp();

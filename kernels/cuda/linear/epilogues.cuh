@@ -138,7 +138,7 @@ struct AnyEpilogue {
   __device__ __forceinline__ void Visit(const Function& function) const {
     if (gated.targets.output.data != nullptr) return function(gated);
     if constexpr (kMayRotate) {
-      if (rope.targets.queries != nullptr) return function(rope);
+      if (rope.targets.queries.data != nullptr) return function(rope);
     }
     function(plain);
   }

@@ -12,6 +12,19 @@ inline constexpr int kRowPieceBytes = 256;  // What a piece has of a token, or o
 inline constexpr int kStepBytes = 32;       // Of a token, in one mma.
 inline constexpr int kFp8BandRows = 32;     // In one TMA copy.
 
+// Consecutive tokens that meet one expert. Those after the last that is needed are empty.
+struct ExpertRun {
+  int32_t expert = 0;
+  RowRange places;
+};
+
+// They were written before the stream's last fence.
+struct ExpertRuns {
+  const ExpertRun* runs = nullptr;
+  int count = 0;
+  int most_places = 0;  // In one: 8, 16 or 32.
+};
+
 // A matmul's input, in the type and the column order that the weight wants.
 struct Tokens {
   const void* data = nullptr;
@@ -19,7 +32,8 @@ struct Tokens {
   const float* scales = nullptr;  // Of each FP8 token.
   // A raw token is a single one that every block prepares for itself. If there is a norm it is float32, and else bf16.
   bool is_raw = false;
-  NormWeights norm = {};  // An RMSNorm.
+  NormWeights norm = {};    // An RMSNorm.
+  ExpertRuns experts = {};  // If there are any, a single token stands for that of every place.
 };
 
 // Any storage, on any card. A raw token needs a norm, and a weight that is not FP8.
@@ -37,6 +51,9 @@ void Fp8Matmul(Stream& stream, const Tokens& tokens, const CudaWeight& weight, c
 // which has no time to copy as well.
 void InOrderMatmul(Stream& stream, const Tokens& tokens, const CudaWeight& weight, const LinearTargets& targets);
 bool SuitsInOrderMatmul(int tokens, int inputs);
+
+// Experts that tensor cores cannot take: in float32, or with rows that are not a multiple of 16 bytes.
+void PlainExpertMatmul(Stream& stream, const Tokens& tokens, Matrix weight, Matrix output);
 
 }  // namespace rote::cuda
 

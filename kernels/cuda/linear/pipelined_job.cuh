@@ -53,6 +53,13 @@ struct WarpWork {
       : job(of), group(FindGroup(job, blockIdx.y)), shared(shared_memory) {
     tokens.first = blockIdx.x * kTokens;
     tokens.count = min(kTokens, job.tokens.count - tokens.first);
+    first_stored_tile = group.first;
+    if (job.tokens.experts.count > 0) {
+      const ExpertRun run = job.tokens.experts.runs[blockIdx.x];
+      tokens = run.places;
+      first_stored_tile += run.expert * group.segment.tiles;
+    }
+    first_input = job.tokens.count > 1 ? tokens.first : 0;
     // The shuffle shows the compiler that a warp's loops do not diverge.
     const int warp = __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarpSize), 0);
     const int spare = warp - job.teams * job.team_warps;
@@ -73,7 +80,7 @@ struct WarpWork {
 
   template <typename Storage, typename Function>
   __device__ __forceinline__ void WithReader(int piece, const Function& function) const {
-    const int tile = group.first + min(member, group.count - 1);
+    const int tile = first_stored_tile + min(member, group.count - 1);
     Storage::WithReader(group.segment, [&](auto type) {
       function(typename decltype(type)::type(job.weight, group.segment, tile, piece));
     });
@@ -95,7 +102,9 @@ struct WarpWork {
   const PipelinedJob& job;
   TileGroup group;
   std::byte* shared;
-  RowRange tokens;
+  RowRange tokens;  // As the epilogue counts them.
+  int first_input;
+  int first_stored_tile;
   int team;
   int member;
   int first_piece;

@@ -18,7 +18,7 @@ constexpr int kMostTokens = 64;
 constexpr int MostWarps(int tokens) { return tokens == kMostTokens ? 12 : kMostWarps; }
 
 // The teams, which pipelined_job.cuh describes, multiply. Then their sums meet in shared memory, and all threads run
-// the epilogue. Grid: (groups of tokens, groups of tiles).
+// the epilogue. Grid: (groups of tokens or runs of experts, groups of tiles).
 template <typename Ring, typename Storage, int kTokens>
 __global__ void __launch_bounds__(MostWarps(kTokens) * kWarpSize, kTokens == 8 ? 2 : 1)
     PipelinedKernel(const __grid_constant__ PipelinedJob job,
@@ -27,6 +27,7 @@ __global__ void __launch_bounds__(MostWarps(kTokens) * kWarpSize, kTokens == 8 ?
   extern __shared__ __align__(1024) std::byte shared[];
   if (!job.holds_next_back) LetNextKernelStart();
   const WarpWork<kTokens> work(job, shared);
+  if (work.tokens.count == 0) return;  // The first run is never empty, so a block waits for the last kernel.
   Ring::template Lead<Storage>(work);
   PrefetchNorm(job.tokens, job.weight.cols);
 
@@ -76,7 +77,7 @@ __global__ void __launch_bounds__(MostWarps(kTokens) * kWarpSize, kTokens == 8 ?
         const float2 of_team = sums_of(team, token)[item % pairs];
         sums = {sums.x + of_team.x, sums.y + of_team.y};
       }
-      const float unit = kIsFp8 ? job.tokens.scales[work.tokens.first + token] : Storage::kUnit;
+      const float unit = kIsFp8 ? job.tokens.scales[work.first_input + token] : Storage::kUnit;
       epilogue.Finish(prepared, {sums.x * unit, sums.y * unit});
     }
   });
@@ -96,12 +97,12 @@ class Planner {
         weight_(job.weight),
         job_(job),
         tokens_(tokens),
-        token_groups_(CeilDiv(job.tokens.count, tokens)),
-        tiles_each_(CeilDiv(weight_.tiles() * token_groups_, card.multiprocessors)) {
-    job.teams = tiles_each_ >= kMostWarps / 2 ? 1 : weight_.slices;
+        token_groups_(has_experts() ? job.tokens.experts.count : CeilDiv(job.tokens.count, tokens)),
+        tiles_each_(CeilDiv(weight_.CountGroups(1) * token_groups_, card.multiprocessors)) {
+    job.teams = tiles_each_ >= kMostWarps / 2 || (has_experts() && tokens > 8) ? 1 : weight_.slices;
     job.token_rows = tokens > 8 ? tokens : std::min(tokens, job.tokens.count);
     job.token_bytes = job.tokens.is_raw ? 0 : job.token_rows * Ring::kTokenBytes;
-    job.reads_once = token_groups_ == 1;
+    job.reads_once = has_experts() ? tokens == 8 : token_groups_ == 1;
     job.weights_lead = job.tokens.is_raw || card.starts_early;
     job.early_items = std::holds_alternative<QkvTargets>(targets) ? std::min(32 * job.tokens.count, 256) : 0;
     // Attention waits on memory's latency, which the weights of the kernel after its projection would lengthen.
@@ -111,10 +112,11 @@ class Planner {
 
   // Nothing if the tokens leave too little shared memory for the tiles.
   std::optional<LaunchShape> Plan() {
-    const int wanted = std::clamp(tiles_each_, 1, MostWarps(tokens_) / job_.teams - Ring::kProducers);
+    const int wanted = std::min(
+        {tiles_each_, MostWarps(tokens_) / job_.teams - Ring::kProducers, has_experts() ? kMostWarps / 2 : kMostWarps});
     int most = std::min(wanted, FittingTiles(3));
     if (most < std::min(wanted, kMostWarps / 2)) most = std::min(wanted, FittingTiles(2));
-    if (most < std::min(wanted, 2) && tokens_ > 8) return std::nullopt;
+    if (most < std::min(wanted, 2) && tokens_ > 8 && !has_experts()) return std::nullopt;
     job_.team_warps = CeilDiv(tiles_each_, CeilDiv(tiles_each_, std::max(most, 1)));
     PlanRing();
 
@@ -126,11 +128,13 @@ class Planner {
     job_.early_items = std::min(job_.early_items, threads);
     const int groups = CutSegments();
     const int bytes = job_.early_start + early_bytes();
-    return LaunchShape{dim3(token_groups_, groups), threads,
-                       static_cast<size_t>(groups < card_.multiprocessors ? bytes : std::max(bytes, share_))};
+    return LaunchShape{
+        dim3(token_groups_, groups), threads,
+        static_cast<size_t>(groups < card_.multiprocessors || has_experts() ? bytes : std::max(bytes, share_))};
   }
 
  private:
+  bool has_experts() const { return job_.tokens.experts.count > 0; }
   int raw_bytes() const { return job_.tokens.is_raw ? weight_.pieces * kRowPieceBytes : 0; }
   int barrier_bytes() const { return sizeof(RingBarriers) * job_.teams * Ring::kProducers; }
   int early_bytes() const { return sizeof(PreparedPair) * job_.early_items; }
@@ -143,7 +147,7 @@ class Planner {
     int bytes = whole;
     if (card_.starts_early && tokens_ <= 16)
       bytes = is_minor && tokens_ == 8 ? card_.SharedFraction(1, 3) : card_.SharedFraction(2, 3);
-    if (tiles_each_ > kMostWarps && tokens_ == 8)
+    if (has_experts() || (tiles_each_ > kMostWarps && tokens_ == 8))
       bytes = card_.SharedFraction(1, 2);  // Blocks come in waves, which should overlap.
     return (whole < 128 << 10 ? whole : bytes) - kStaticSharedBytes;
   }
@@ -189,8 +193,8 @@ class Planner {
 template <typename Ring, typename Storage, int kTokens = kMostTokens>
 void Launch(Stream& stream, PipelinedJob job, const LinearTargets& targets) {
   std::optional<LaunchShape> shape;
-  if (kTokens == 8 || job.tokens.count > kTokens / 2)
-    shape = Planner<Ring>(stream.card(), kTokens, targets, job).Plan();
+  const int count = job.tokens.experts.count > 0 ? job.tokens.experts.most_places : job.tokens.count;
+  if (kTokens == 8 || count > kTokens / 2) shape = Planner<Ring>(stream.card(), kTokens, targets, job).Plan();
   if constexpr (kTokens > 8) {
     if (!shape) return Launch<Ring, Storage, kTokens / 2>(stream, job, targets);
   }

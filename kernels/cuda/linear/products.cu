@@ -22,10 +22,17 @@ void Products::Reserve(BufferPool& pool, const WorkLimits& limits) {
   const size_t picked_rows = size_t{1} * RoundUp(limits.sampled_rows, kRowTile) * limits.joined_rows;
   const size_t element = SizeOf(limits.activations);
   Grow(pool, normalised_, element * std::max(rows, picked_rows) * limits.hidden);
+  const DeltaShape& delta = limits.delta_net;
+  const ExpertShape& experts = limits.experts;
+  const int qkv_width = limits.heads.qkv_width() + (limits.gates_heads ? limits.heads.query_width() : 0);
+  const int outputs =
+      std::max({qkv_width, 2 * limits.ffn, delta.channels() + delta.value_width(), 2 * experts.chosen * experts.width});
+  Grow(pool, product_, element * rows * outputs);
   if (!limits.quantised) return;
-  const size_t widest = std::max({limits.hidden, limits.ffn, limits.heads.query_width()});
-  Grow(pool, reformed_, element * std::max(rows * widest, picked_rows * limits.hidden));
-  Grow(pool, token_scales_, sizeof(float) * std::max(rows, picked_rows));
+  const int inputs = std::max({limits.hidden, limits.ffn, limits.heads.query_width(), delta.value_width(),
+                               experts.chosen * std::max(limits.hidden, experts.width)});
+  Grow(pool, reformed_, element * std::max(rows * inputs, picked_rows * limits.hidden));
+  Grow(pool, token_scales_, sizeof(float) * std::max(rows * std::max(experts.chosen, 1), picked_rows));
 }
 
 int Products::OwnRows(const ProductInput& input, const CudaWeight& weight) const {
@@ -33,13 +40,13 @@ int Products::OwnRows(const ProductInput& input, const CudaWeight& weight) const
   // cuBLAS takes no blocks of scales with a scale for each token.
   if (weight.storage == Storage::kPacked || weight.view.has_blocks) return rows;
   const bool is_fp8 = weight.storage == Storage::kFp8;
-  if (CublasSumsInOrder(stream_->card(), weight.row_major())) {
+  if (input.experts.count == 0 && CublasSumsInOrder(stream_->card(), weight.row_major())) {
     return (is_fp8 ? rows <= kMostFp8Tokens : SuitsInOrderMatmul(rows, weight.inputs)) ? rows : 0;
   }
   if (is_fp8) return rows;
   if (weight.activations == DType::kF32 || weight.inputs % 8 != 0) return 0;
   // The two round differently, so a token's role decides which it meets.
-  return input.generated_rows;
+  return input.experts.count > 0 ? rows : input.generated_rows;
 }
 
 bool Products::CanFuse(const ProductInput& input, const CudaWeight& weight) const {
@@ -58,12 +65,18 @@ Matrix Products::Normalise(Residual& residual, const int32_t* picked_rows, int r
   return output;
 }
 
+ProductInput Products::ForSeveralWeights(Residual& residual, NormWeights norm, DType dtype) {
+  const int rows = residual.stream.rows;
+  if (rows == 1) return {residual, norm};  // Most weights take it raw.
+  return {Normalise(residual, nullptr, rows, norm, dtype), residual.generated_rows};
+}
+
 // Every block repeats the work on a raw token, which pays only for one.
 bool Products::SuitsRawToken(const ProductInput& input, const CudaWeight& weight) const {
   constexpr int kMostInputs = 20 * 1024;  // Which leaves room for a ring.
   if (input.matrix.rows > 1 || weight.inputs > kMostInputs || weight.column_order != nullptr) return false;
   const bool is_fp8 = weight.storage == Storage::kFp8;
-  if (is_fp8 && !stream_->card().is_hopper) return false;
+  if (is_fp8 && (!stream_->card().is_hopper || input.experts.count > 0)) return false;
   if (input.residual == nullptr) return is_fp8;
   return input.residual->addend == nullptr && input.norm.shift == nullptr;
 }
@@ -90,6 +103,7 @@ Tokens Products::Form(const ProductInput& input, const CudaWeight& weight) {
 
 void Products::Launch(const Tokens& tokens, const CudaWeight& weight, const LinearTargets& targets) {
   const Card& card = stream_->card();
+  if (tokens.experts.count > 0) return PipelinedMatmul(*stream_, tokens, weight, targets);
   if (weight.storage == Storage::kFp8 && card.is_hopper) return Fp8Matmul(*stream_, tokens, weight, targets);
   if (weight.storage == Storage::kPacked && !tokens.is_raw && !std::holds_alternative<QkvTargets>(targets) &&
       SuitsWarpgroups(card, tokens.count, weight.view)) {
@@ -102,13 +116,17 @@ void Products::Launch(const Tokens& tokens, const CudaWeight& weight, const Line
 }
 
 void Products::Fuse(const ProductInput& input, const CudaWeight& weight, const LinearTargets& targets) {
-  if (!SuitsRawToken(input, weight)) return Launch(Form(input, weight), weight, targets);
-  Launch({.data = input.matrix.data, .count = 1, .is_raw = true, .norm = input.norm}, weight, targets);
+  const Tokens raw{.data = input.matrix.data, .count = 1, .is_raw = true, .norm = input.norm};
+  Tokens tokens = SuitsRawToken(input, weight) ? raw : Form(input, weight);
+  tokens.experts = input.experts;
+  Launch(tokens, weight, targets);
 }
 
 void Products::Multiply(const ProductInput& input, const CudaWeight& weight, Matrix output, bool accumulate) {
   if (CanFuse(input, weight)) return Fuse(input, weight, PlainTargets{.output = output, .add = accumulate});
   Tokens tokens = Form(input, weight);
+  tokens.experts = input.experts;
+  if (input.experts.count > 0) return PlainExpertMatmul(*stream_, tokens, weight.row_major(), output);
   const int own_rows = OwnRows(input, weight);
   // cuBLAS starts at a whole tile of rows, and ours overwrites those that it should have left.
   const Matrix matrix = weight.row_major();
@@ -119,6 +137,22 @@ void Products::Multiply(const ProductInput& input, const CudaWeight& weight, Mat
                         matrix, rest, accumulate, {tokens.scales, weight.view.scales});
   tokens.count = own_rows;
   if (own_rows > 0) Launch(tokens, weight, PlainTargets{output});
+}
+
+Matrix Products::Multiply(const ProductInput& input, const CudaWeight& weight, int outputs) {
+  const int rows = std::max(input.matrix.rows, input.matrix.rows == 1 ? input.experts.count : 0);
+  const Matrix product{product_.data(), weight.activations, rows, outputs};
+  Multiply(input, weight, product);
+  return product;
+}
+
+void Products::Gate(const ProductInput& input, const CudaWeight& weight, const GatedTargets& targets) {
+  const int width = targets.output.cols;
+  const int outputs = input.experts.count > 0 ? 2 * width : weight.outputs;
+  if (outputs == 2 * width && weight.view.pairs.distance == width && CanFuse(input, weight)) {
+    return Fuse(input, weight, targets);
+  }
+  GatedActivation(*stream_, Multiply(input, weight, outputs), targets);
 }
 
 }  // namespace rote::cuda

@@ -16,6 +16,7 @@ struct ProductInput {
   int generated_rows;
   Residual* residual = nullptr;
   NormWeights norm = {};
+  ExpertRuns experts = {};
 };
 
 // Chooses the kernel for each product, and brings the input into the form that it wants.
@@ -33,6 +34,15 @@ class Products {
   [[nodiscard]] bool CanAccumulate(const CudaWeight& weight) const;
   void Multiply(const ProductInput& input, const CudaWeight& weight, Matrix output, bool accumulate = false);
 
+  // Into a workspace, in the activation type.
+  Matrix Multiply(const ProductInput& input, const CudaWeight& weight, int outputs);
+
+  // A product with GatedActivation, fused if it can be.
+  void Gate(const ProductInput& input, const CudaWeight& weight, const GatedTargets& targets);
+
+  // The normalised residual, for more than one product.
+  ProductInput ForSeveralWeights(Residual& residual, NormWeights norm, DType dtype);
+
   // AddRmsNorm into a workspace.
   Matrix Normalise(Residual& residual, const int32_t* picked_rows, int rows, NormWeights norm, DType dtype);
 
@@ -46,6 +56,7 @@ class Products {
   Stream* stream_;
   Cublas* cublas_;
   Buffer normalised_;
+  Buffer product_;
   Buffer reformed_;
   Buffer token_scales_;
 };

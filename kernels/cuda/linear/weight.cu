@@ -57,8 +57,8 @@ class WeightLoader {
   }
 
   // Returns false if the parts cannot be packed.
-  bool LoadPacked() {
-    if (!PlanSegments()) return false;
+  bool LoadPacked(int most_segments) {
+    if (!PlanSegments() || view_.segment_count > most_segments) return false;
     weight_.storage = Storage::kPacked;
     view_.pieces = CeilDiv(view_.cols, kPieceColumns);
     const auto slab_bytes = [&](const Segment& segment) { return segment.Offset(kSlabTiles, 0, view_.pieces); };
@@ -174,11 +174,15 @@ std::unique_ptr<CudaWeight> LoadWeight(const Card& card, BufferPool& pool, Trans
   const bool is_scattered_table = use.is_table && !parts.front().column_order.empty();
   if (activations == DType::kBF16 && is_fp8 && card.has_fp8 && !use.is_table) {
     loader.LoadFp8();
-  } else if (activations != DType::kBF16 || is_scattered_table || !loader.LoadPacked()) {
+  } else if (activations != DType::kBF16 || is_scattered_table ||
+             !loader.LoadPacked(use.experts > 0 ? 1 : WeightView::kMostSegments)) {
     loader.LoadDense();
   }
 
-  if (weight->storage == Storage::kFp8 && card.is_hopper) {
+  if (use.experts > 0) {
+    view.segments[0].tiles /= use.experts;
+    view.slices = SlicesFor(card, view.segments[0].tiles * use.chosen, view.pieces);
+  } else if (weight->storage == Storage::kFp8 && card.is_hopper) {
     weight->fp8_bands = MapPanels(view.segments[0].data, view.rows, view.cols, kFp8BandRows);
     if (view.pairs.distance % kFp8BandRows != 0 && kFp8BandRows % view.pairs.distance != 0) view.pairs = {};
   } else if (weight->storage != Storage::kDense || !CublasSumsInOrder(card, weight->row_major())) {

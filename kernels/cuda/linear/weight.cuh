@@ -35,7 +35,7 @@ enum class Storage : uint8_t {
 struct Segment {
   const std::byte* data = nullptr;
   int first_tile = 0;
-  int tiles = 0;
+  int tiles = 0;  // Of experts, which have one segment, each one's.
   // Of packed storage:
   int layout = 0;       // In kPackedLayouts.
   int piece_bytes = 0;  // Of one tile.

@@ -19,9 +19,6 @@ void AddRmsNorm(Stream& stream, const Residual& residual, const int32_t* picked_
 // In place, on a float32 matrix: x = norm(x + bias). The bias may be null.
 void PostNorm(Stream& stream, Matrix matrix, const float* bias, NormWeights norm);
 
-// In place: adds the bias, which may be null, and normalises each query and key head.
-void HeadNorm(Stream& stream, Matrix qkv, const float* bias, const HeadTransform& transform, HeadShape shape);
-
 // Where a QKV projection's results go.
 struct QkvTargets {
   const float* bias = nullptr;
@@ -29,10 +26,12 @@ struct QkvTargets {
   const TokenRow* rows = nullptr;
   const int32_t* pages = nullptr;
   PagedKv kv;
-  void* queries = nullptr;
+  Matrix queries;
 };
 
 void RopeStore(Stream& stream, Matrix qkv, const QkvTargets& targets);
+// The same for heads that have norms, or gates.
+void NormHeadsRopeStore(Stream& stream, Matrix qkv, const HeadTransform& transform, const QkvTargets& targets);
 
 // Where an MLP's first projection goes.
 struct GatedTargets {

@@ -28,7 +28,9 @@ __device__ PairTarget<T> LocatePair(const QkvTargets& targets, int row, int pair
   const auto* cos_sin = reinterpret_cast<const float2*>(targets.cos_sin);
   if (cos_sin != nullptr) cos_sin += int64_t{token.rope_offset + token.position} * half + within;
   if (head < shape.heads) {
-    return {static_cast<T*>(targets.queries) + (int64_t{row} * shape.heads + head) * shape.head_dim + within, cos_sin};
+    return {
+        static_cast<T*>(targets.queries.data) + int64_t{row} * targets.queries.cols + head * shape.head_dim + within,
+        cos_sin};
   }
   if (token.is_padding()) return {};
   const int kv_head = (head - shape.heads) % shape.kv_heads;

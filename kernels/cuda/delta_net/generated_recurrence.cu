@@ -1,0 +1,133 @@
+#include "kernels/cuda/delta_net/delta_call.cuh"
+
+namespace rote::cuda {
+namespace {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kWarpKeys = kDeltaHead / kWarps;
+
+using Floats = Pack<float, 4>;
+
+// A block takes one value head through one run, with the state in registers: warp w has 16 of its rows, and lane i
+// columns 4i to 4i + 3. Threads 0-127 also convolve a channel of q and of v, and the others one of k. With
+//   change = strength · (v - decay · Sᵀk)    the new state's    Sᵀq = decay · Sᵀq + (k · q) change
+// so one pass over the old state gives both sums. Grid: (value heads, runs).
+template <typename T>
+__global__ void __launch_bounds__(kThreads, 2) GeneratedKernel(const __grid_constant__ DeltaCall call) {
+  __shared__ Floats convolved[3][kWarpSize];
+  __shared__ Floats partial_sums[2][kWarps][kWarpSize];
+  LetNextKernelStart();
+  const DeltaShape& shape = call.shape();
+  const StateRun run = call.states.runs.data()[blockIdx.y];
+  if (run.rows.count == 0) return WaitForLastKernel();
+  const int head = blockIdx.x;
+  const int warp = threadIdx.x / kWarpSize;
+  const int column = threadIdx.x % kDeltaHead;
+
+  // Earlier steps wrote the state, so it may be read early.
+  const float* old_state = call.HeadState(run.slots.from, head);
+  const auto place_of = [&](int i) {
+    const int key = warp * kWarpKeys + i;
+    return key < shape.key_dim && 4 * Lane() < shape.state_columns() ? key * shape.state_columns() + 4 * Lane() : -1;
+  };
+  Floats state[kWarpKeys] = {};
+#pragma unroll
+  for (int i = 0; i < kWarpKeys; ++i) {
+    if (old_state != nullptr && place_of(i) >= 0) state[i] = Floats::Load(old_state + place_of(i));
+  }
+  const auto for_own_parts = [&](const auto& function) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int index = threadIdx.x / kDeltaHead + 2 * i;
+      if (index < 3) function(i, index, call.PartOf(head, index));
+    }
+  };
+  Convolver convolvers[2];
+  for_own_parts([&](int i, int, DeltaCall::Part part) {
+    if (column >= part.width) return;
+    convolvers[i].LoadTaps(call, part.first_channel + column);
+    convolvers[i].LoadHistory(call, old_state, part.history_start + column);
+  });
+  WaitForLastKernel();
+
+#pragma unroll 1
+  for (int row = run.rows.first; row < run.rows.first + run.rows.count; ++row) {
+    const GatedHeadNorm<T> norm(call, row, head);
+    const auto [strength, decay] = call.Rates(row, head);
+    for_own_parts([&](int i, int index, DeltaCall::Part part) {
+      const float input = column < part.width ? call.Projected<T>(row, part.first_channel + column) : 0;
+      convolved[index][column / 4].at[column % 4] = convolvers[i].Next(input);
+    });
+    __syncthreads();
+
+    const Floats values = convolved[2][Lane()];
+    const auto dot = [&](int first, int second) {
+      float sum = 0;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sum = fmaf(convolved[first][Lane()].at[i], convolved[second][Lane()].at[i], sum);
+      return WarpReduce(sum, Sum{});
+    };
+    const float query_factor = call.UnitFactor(dot(0, 0), /*is_query=*/true);
+    const float key_factor = call.UnitFactor(dot(1, 1), /*is_query=*/false);
+    const float key_by_query = dot(0, 1) * key_factor * query_factor;
+    // Lane i keeps one of its warp's keys for the update, as the next token overwrites them.
+    const float own_key = convolved[1][warp * kWarpKeys / 4 + Lane() % kWarpKeys / 4].at[Lane() % 4] * key_factor;
+#pragma unroll
+    for (int index = 0; index < 2; ++index) {
+      Floats sums = {};
+#pragma unroll
+      for (int i = 0; i < kWarpKeys; ++i) {
+        const float weight = convolved[index][(warp * kWarpKeys + i) / 4].at[i % 4];
+#pragma unroll
+        for (int j = 0; j < 4; ++j) sums.at[j] = fmaf(state[i].at[j], weight, sums.at[j]);
+      }
+      partial_sums[index][warp][Lane()] = sums;
+    }
+    __syncthreads();
+
+    const auto total = [&](int index) {
+      Floats sums = {};
+#pragma unroll
+      for (int i = 0; i < kWarps; ++i) {
+        const Floats of_warp = partial_sums[index][i][Lane()];
+#pragma unroll
+        for (int j = 0; j < 4; ++j) sums.at[j] += of_warp.at[j];
+      }
+      return sums;
+    };
+    Floats changes = total(1);
+#pragma unroll
+    for (int j = 0; j < 4; ++j) changes.at[j] = strength * fmaf(-decay * key_factor, changes.at[j], values.at[j]);
+    if (warp == 0) {
+      Floats read = total(0);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) read.at[j] = fmaf(decay * query_factor, read.at[j], key_by_query * changes.at[j]);
+      norm.Store(read);
+    }
+#pragma unroll
+    for (int i = 0; i < kWarpKeys; ++i) {
+      const float key = __shfl_sync(kWholeWarp, own_key, i);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) state[i].at[j] = fmaf(key, changes.at[j], decay * state[i].at[j]);
+    }
+  }
+
+  float* new_state = call.HeadState(run.slots.to, head);
+#pragma unroll
+  for (int i = 0; i < kWarpKeys; ++i) {
+    if (place_of(i) >= 0) state[i].Store(new_state + place_of(i));
+  }
+  for_own_parts([&](int i, int, DeltaCall::Part part) {
+    if (column < part.width) convolvers[i].StoreHistory(call, new_state, part.history_start + column);
+  });
+}
+
+}  // namespace
+
+void RecurGenerated(Stream& stream, const DeltaCall& call) {
+  const dim3 grid(call.net.shape.value_heads, call.states.generated_runs());
+  WithType(call.output.dtype, [&]<typename T>(T) { stream.Launch(GeneratedKernel<T>, {grid, kThreads}, call); });
+}
+
+}  // namespace rote::cuda
