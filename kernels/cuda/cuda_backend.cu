@@ -156,8 +156,9 @@ class CudaBackend final : public Backend {
     const ProfilerRange range(__func__);
     const ProductInput input = products_.ForSeveralWeights(residual, norm, output.dtype);
     const Matrix rates{rates_.data(), DType::kF32, output.rows, net.rates->outputs};
-    products_.Multiply(input, Own(*net.rates), rates);
-    const Matrix projected = products_.Multiply(input, Own(*net.projection), net.projection->outputs);
+    const Matrix projected =
+        products_.Multiply(input.As(Company::kFirst), Own(*net.projection), net.projection->outputs);
+    products_.Multiply(input.As(Company::kSecond), Own(*net.rates), rates);
     const DeltaCall call{net, states, projected.data, rates_.data<float>(), output};
     if (states.generated_runs() > 0) RecurGenerated(stream_, call);
     if (!states.host_prompt_chunks.empty()) RecurPrompts(stream_, call, recurrence_.data<float>());

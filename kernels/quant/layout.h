@@ -10,6 +10,8 @@ namespace rote {
 
 inline constexpr int kGroupElements = 32;
 inline constexpr int kPieceColumns = 128;  // A GPU pads packed rows to a multiple of this.
+inline constexpr int kTileRows = 16;       // That a GPU multiplies at once, in one layout.
+inline constexpr int kMostSegments = 4;    // Runs of rows with one layout, in a packed weight on a GPU.
 
 // What a code stands for before it is scaled: itself, an entry of a table of 16, or an 8-bit float.
 enum class Levels : uint8_t { kIntegers, kTable, kE4M3 };
@@ -59,11 +61,11 @@ inline constexpr int kGroupQuads = kGroupElements / 4;
 
 // A quad is four codes, a byte each. Eight quads fill one word for each of their bits: the low planes of quads 0, 1, …
 // lie side by side in the bytes of the first words, and the high planes likewise in the rest.
-template <int kCodeBits>
-constexpr std::array<uint32_t, kCodeBits> PackQuads(const std::array<uint32_t, kGroupQuads>& quads) {
+template <int kCodeBits, typename Word>
+constexpr std::array<Word, kCodeBits> PackQuads(const std::array<Word, kGroupQuads>& quads) {
   constexpr int kLow = PackedLayout{kCodeBits}.low_bits();
   constexpr int kHigh = kCodeBits - kLow;
-  std::array<uint32_t, kCodeBits> words = {};
+  std::array<Word, kCodeBits> words = {};
   for (int quad = 0; quad < kGroupQuads; ++quad) {
     words[quad * kLow / 8] |= (quads[quad] & kEachByte * ((1U << kLow) - 1)) << quad * kLow % 8;
     if constexpr (kHigh > 0) {

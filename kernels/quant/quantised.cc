@@ -57,6 +57,22 @@ size_t BytesOnGpu(const HostMatrix& matrix) {
   return static_cast<size_t>(matrix.rows) * kPackedLayouts[LayoutOf(matrix)].bytes(RoundUp(matrix.cols, kPieceColumns));
 }
 
+bool ShareLayout(const HostMatrix& first, const HostMatrix& second) {
+  return LayoutOf(first) == LayoutOf(second) && FormatOf(first.dtype).levels == FormatOf(second.dtype).levels;
+}
+
+bool PackOnGpu(std::span<const HostMatrix> parts, bool are_experts) {
+  if (!std::ranges::all_of(parts, IsQuantised, &HostMatrix::dtype)) return false;
+  int segments = 1;
+  int first_row = 0;
+  for (size_t i = 1; i < parts.size(); ++i) {
+    first_row += parts[i - 1].rows;
+    if (ShareLayout(parts[i - 1], parts[i])) continue;
+    if (are_experts || first_row % kTileRows != 0 || ++segments > kMostSegments) return false;
+  }
+  return true;
+}
+
 int Unpack(const HostMatrix& quantised, int row, int first_column,
            std::array<QuantisedGroup, kMaxBlockGroups>& groups) {
   const BlockFormat& format = FormatOf(quantised.dtype);

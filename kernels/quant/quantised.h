@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "kernels/quant/layout.h"
@@ -45,6 +46,12 @@ int LayoutOf(const HostMatrix& quantised, int widest_span = kPieceColumns);
 // What a matrix takes in a back end.
 size_t BytesOnCpu(const HostMatrix& matrix);
 size_t BytesOnGpu(const HostMatrix& matrix);
+
+// Whether two quantised matrices decode alike once they are packed.
+bool ShareLayout(const HostMatrix& first, const HostMatrix& second);
+
+// Whether a GPU can keep these stacked parts packed, rather than widen all of them to 16 bits. Experts need one layout.
+bool PackOnGpu(std::span<const HostMatrix> parts, bool are_experts);
 
 // Unpacks the groups of a row from `first_column`, which starts a block, up to kMaxBlockGroups or the row's end.
 // Returns how many.

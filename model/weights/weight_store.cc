@@ -26,6 +26,17 @@ void CheckQuantisable(const std::string& name, const HostMatrix& tensor, DType d
   }
 }
 
+// What a GPU takes beyond the parts' own sizes, where it cannot keep them packed together.
+size_t WidenedBytes(std::span<const HostMatrix> parts, WeightUse use) {
+  if (PackOnGpu(parts, use.experts > 0)) return 0;
+  size_t more = 0;
+  for (const HostMatrix& part : parts) {
+    const size_t widened = part.rows * BytesOf(DType::kBF16, part.cols);
+    if (IsQuantised(part.dtype)) more += widened - std::min(widened, BytesOnGpu(part));
+  }
+  return more;
+}
+
 }  // namespace
 
 size_t WeightSummary::bytes() const {
@@ -79,11 +90,13 @@ HostMatrix WeightStore::FindMatrix(const Part& part, int inputs, std::optional<Q
 const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs, WeightUse use,
                                       std::optional<Quantisation> quantisation) {
   std::vector<HostMatrix> matrices;
+  std::vector<HostMatrix> outlines;
   const Part* first_quantised = nullptr;
   std::span<const int32_t> column_order;
   for (const Part& part : parts) {
     const HostMatrix stored = FindMatrix(part, inputs, quantisation);
     last_type_ = quantisation ? quantisation->dtype : stored.dtype;
+    for (const Rows& rows : OrderOf(part)) outlines.emplace_back(stored).rows = rows.count;
     if (backend_ == nullptr) continue;
     if (IsQuantised(stored.dtype) && first_quantised == nullptr) {
       first_quantised = &part;
@@ -95,6 +108,7 @@ const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs
     }
     for (const Rows& rows : OrderOf(part)) matrices.push_back(stored.Rows(rows.first, rows.count, rows.step));
   }
+  summary_.bytes_on_gpu += WidenedBytes(outlines, use);
   if (backend_ == nullptr) return nullptr;
   if (quantisation) matrices = {Quantise(matrices, *quantisation)};
   return weights_.emplace_back(backend_->PrepareWeight(matrices, activations_, use)).get();

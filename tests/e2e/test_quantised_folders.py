@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import safetensors
 from checkpoints import update_json
 from test_accuracy import DATA, assert_same_bits, both_paths
 
@@ -70,6 +71,24 @@ def test_zero_points_that_are_off_by_one_fail(make):
     model = make("gptq-v2")
     model.configure(checkpoint_format="gptq")
     assert error(model.logits(), model.name, model.rote.device) > 1
+
+
+def test_info_counts_what_a_gpu_widens(rote, make, tiny_llama):
+    """Queries, keys and values are one matrix there, so with unquantised values they take what three such take."""
+    stored = dict(safetensors.deserialize((tiny_llama / "model.safetensors").read_bytes()))
+
+    def memory(model, kinds):
+        for name, tensor in stored.items():
+            if name.endswith(tuple(f".{kind}_proj.weight" for kind in kinds)):
+                prefix = name.removesuffix("weight")
+                model.tensors = {key: part for key, part in model.tensors.items() if not key.startswith(prefix)}
+                model.tensors[name] = ("BF16", np.frombuffer(tensor["data"], np.uint16).reshape(tensor["shape"]))
+        write_safetensors(model.folder, model.tensors)
+        info = dict(line.split(": ", 1) for line in rote("info", "-m", model.folder).stdout.splitlines())
+        return info["memory_on_gpu"]
+
+    model = make("awq")
+    assert memory(model, "") != memory(model, "v") == memory(model, "qkv")
 
 
 def test_ignoring_act_order_fails(make):

@@ -16,6 +16,8 @@ WORK = {
     "head-256": ("tiny-gemma2", []),
     "general": ("tiny-llama-odd", []),
     "quantised": ("tiny-qwen3", ["--quantize", "q4_0"]),
+    "hybrid": ("tiny-qwen3_5_moe_text", []),
+    "packed-experts": ("tiny-qwen3_5_moe_text", ["--quantize", "q4_0"]),
     "fp8": ("tiny-qwen3", ["--quantize", "fp8"]),
 }
 

@@ -24,21 +24,24 @@ class Work:
     answer: tuple[int, int]
     temperature: float = 0
     top_p: float = 1
+    shared: int = 0  # The tokens of a prefix that all prompts have.
 
 
 WORKS = {
     "decode1": Work(1, (256, 256), (256, 256)),
     "job": Work(2048, (128, 128), (128, 128)),
     "mixed": Work(1000, (50, 1500), (20, 500), temperature=0.8, top_p=0.95),
+    "label": Work(4000, (100, 100), (4, 4), shared=1500),
 }
 
 
 def rows_of(name: str) -> str:
     work, lengths, tokens = WORKS[name], random.Random(name), random.Random(f"{name} 0")
     settings = {"ignore_eos": True, "temperature": work.temperature, "top_p": work.top_p, "top_k": 0}
+    prefix = tokens.choices(TOKEN_IDS, k=work.shared)
     lines = []
     for _ in range(work.rows):
-        prompt = tokens.choices(TOKEN_IDS, k=lengths.randint(*work.prompt))
+        prompt = prefix + tokens.choices(TOKEN_IDS, k=lengths.randint(*work.prompt))
         lines.append(json.dumps({"prompt_token_ids": prompt, "max_tokens": lengths.randint(*work.answer)} | settings))
     return "\n".join(lines) + "\n"
 
@@ -67,7 +70,9 @@ def main() -> None:
             run = subprocess.run([*command, *shlex.split(args.flags)], capture_output=True, text=True)
         if run.returncode != 0:
             raise SystemExit(run.stderr)
-        print(f"{name}: {name_values(run.stderr)['output_tokens_per_second']}", flush=True)
+        stats = name_values(run.stderr)
+        cached = f" ({stats['cached_prompt_tokens']} prompt tokens from the cache)" if WORKS[name].shared else ""
+        print(f"{name}: {stats['output_tokens_per_second']}{cached}", flush=True)
 
 
 if __name__ == "__main__":

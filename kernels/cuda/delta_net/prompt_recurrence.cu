@@ -92,13 +92,19 @@ struct StagedToken {
 // A warp copies a token at a time.
 __device__ inline void StageTokens(const Workspace& workspace, RowRange rows, int head, StagedToken* stage) {
   constexpr int kValueLanes = kBlockColumns / 4;
-  for (int token = threadIdx.x / kWarpSize; token < min(rows.count, kStageTokens); token += kWarps) {
-    const int row = rows.first + token;
-    CopyAsync16(&stage[token].query[Lane()], workspace.Head(row, head, 0) + 4 * Lane());
-    CopyAsync16(&stage[token].key[Lane()], workspace.Head(row, head, 1) + 4 * Lane());
-    const float* values = workspace.Head(row, head, 2) + blockIdx.x * kBlockColumns;
-    if (Lane() < kValueLanes) CopyAsync16(&stage[token].values[2 * Lane()], values + 4 * Lane());
-    if (Lane() == kValueLanes) CopyAsync16(&stage[token].rates, workspace.Rates(row, head));
+  const float* query = workspace.Head(rows.first, head, 0) + 4 * Lane();
+  const float* key = workspace.Head(rows.first, head, 1) + 4 * Lane();
+  const float* other = Lane() < kValueLanes
+                           ? workspace.Head(rows.first, head, 2) + blockIdx.x * kBlockColumns + 4 * Lane()
+                           : workspace.Rates(rows.first, head);
+#pragma unroll
+  for (int i = 0, token = threadIdx.x / kWarpSize; i < kStageTokens / kWarps; ++i, token += kWarps) {
+    if (token >= rows.count) break;
+    const int start = token * PromptRecurrenceFloats(workspace.shape);
+    CopyAsync16(&stage[token].query[Lane()], query + start);
+    CopyAsync16(&stage[token].key[Lane()], key + start);
+    // The rates follow the values.
+    if (Lane() <= kValueLanes) CopyAsync16(reinterpret_cast<Floats*>(stage[token].values) + Lane(), other + start);
   }
   EndCopyGroup();
 }
@@ -117,10 +123,22 @@ __device__ void UpdateHistory(const DeltaCall& call, const StateRun& run, int he
   }
 }
 
+template <int kCount>
+__device__ __forceinline__ void AddOverColumnLanes(float2 (&sums)[kCount]) {
+#pragma unroll
+  for (int distance = kColumnLanes / 2; distance > 0; distance /= 2) {
+#pragma unroll
+    for (float2& sum : sums) {
+      sum = {sum.x + __shfl_xor_sync(kWholeWarp, sum.x, distance),
+             sum.y + __shfl_xor_sync(kWholeWarp, sum.y, distance)};
+    }
+  }
+}
+
 // A state's columns are independent. Eight lanes keep two in registers, lane j their rows 32i + 4j to 32i + 4j + 3, and
 // write Sᵀq over each token's v. Grid: (groups of columns, value heads, runs).
 template <typename T>
-__global__ void __launch_bounds__(kThreads) ScanKernel(const __grid_constant__ DeltaCall call, Workspace workspace) {
+__global__ void __launch_bounds__(kThreads, 3) ScanKernel(const __grid_constant__ DeltaCall call, Workspace workspace) {
   extern __shared__ __align__(128) std::byte shared[];
   FollowLastKernel();
   auto* stages = reinterpret_cast<StagedToken*>(shared);  // [2, kStageTokens]
@@ -142,46 +160,59 @@ __global__ void __launch_bounds__(kThreads) ScanKernel(const __grid_constant__ D
   for (int i = 0; i < kLaneKeys; ++i) {
     if (old_state != nullptr && place_of(i) >= 0) state[i] = old_state[place_of(i)];
   }
-  const auto read = [&](const Floats(&vector)[kLaneKeys / 4]) -> float2 {
+  using Vector = Floats[kLaneKeys / 4];
+  const auto read = [&](const Vector& vector) -> float2 {
     float2 sums[2] = {};
 #pragma unroll
     for (int i = 0; i < kLaneKeys; ++i) {
       const float weight = vector[i / 4].at[i % 4];
       sums[i % 2] = {fmaf(state[i].x, weight, sums[i % 2].x), fmaf(state[i].y, weight, sums[i % 2].y)};
     }
-    return {WarpReduce<kColumnLanes>(sums[0].x + sums[1].x, Sum{}),
-            WarpReduce<kColumnLanes>(sums[0].y + sums[1].y, Sum{})};
+    return {sums[0].x + sums[1].x, sums[0].y + sums[1].y};
+  };
+  const auto load = [&](const Floats* from, Vector& vector) {
+#pragma unroll
+    for (int j = 0; j < kLaneKeys / 4; ++j) vector[j] = from[j * kColumnLanes + share];
   };
 
-  float* output = workspace.Head(run.rows.first, head, 2) + column;
+  // A token's query meets the same state as the next token's key, so the two share one wait for the lanes' sums.
+  Vector last_query = {};
+  const int stride = PromptRecurrenceFloats(shape) / 2;
+  auto* output = reinterpret_cast<float2*>(workspace.Head(run.rows.first, head, 2) + column);
   for (int first = 0, turn = 0; first < run.rows.count; first += kStageTokens, turn ^= 1) {
     WaitForCopyGroups<0>();
     __syncthreads();
     const int next = first + kStageTokens;
     StageTokens(workspace, {run.rows.first + next, run.rows.count - next}, head, stages + (turn ^ 1) * kStageTokens);
-#pragma unroll 4
-    for (int i = 0; i < min(kStageTokens, run.rows.count - first); ++i, output += PromptRecurrenceFloats(shape)) {
+    const auto take = [&](int i) {
       const StagedToken& token = stages[turn * kStageTokens + i];
-      Floats key[kLaneKeys / 4], query[kLaneKeys / 4];
-#pragma unroll
-      for (int j = 0; j < kLaneKeys / 4; ++j) {
-        key[j] = token.key[j * kColumnLanes + share];
-        query[j] = token.query[j * kColumnLanes + share];
-      }
+      Vector key;
+      load(token.key, key);
+      float2 sums[] = {read(key), read(last_query)};
+      AddOverColumnLanes(sums);
+      if (share == 0 && first + i > 0) output[int64_t{first + i - 1} * stride] = sums[1];
+      load(token.query, last_query);
       const float strength = token.rates.at[0];
       const float decay = token.rates.at[1];
-      const float2 remembered = read(key);
-      const float2 change{strength * fmaf(-decay, remembered.x, token.values[pair].x),
-                          strength * fmaf(-decay, remembered.y, token.values[pair].y)};
+      const float2 change{strength * fmaf(-decay, sums[0].x, token.values[pair].x),
+                          strength * fmaf(-decay, sums[0].y, token.values[pair].y)};
 #pragma unroll
       for (int j = 0; j < kLaneKeys; ++j) {
         const float weight = key[j / 4].at[j % 4];
         state[j] = {fmaf(weight, change.x, decay * state[j].x), fmaf(weight, change.y, decay * state[j].y)};
       }
-      const float2 result = read(query);
-      if (share == 0) *reinterpret_cast<float2*>(output) = result;
+    };
+    if (next <= run.rows.count) {
+#pragma unroll 8
+      for (int i = 0; i < kStageTokens; ++i) take(i);
+    } else {
+#pragma unroll 1
+      for (int i = 0; i < run.rows.count - first; ++i) take(i);
     }
   }
+  float2 last_sums[] = {read(last_query)};
+  AddOverColumnLanes(last_sums);
+  if (share == 0) output[int64_t{run.rows.count - 1} * stride] = last_sums[0];
 
   auto* new_state = reinterpret_cast<float2*>(call.HeadState(run.slots.to, head));
 #pragma unroll

@@ -7,7 +7,7 @@ namespace rote::cuda {
 namespace {
 
 constexpr int kShortestRun = 8;
-constexpr int kLongestRun = 32;
+constexpr int kLongestRun = 128;
 
 // Each expert may have one run that is not full.
 int MostRuns(const ExpertShape& shape, int tokens, int run_places) {
@@ -43,7 +43,12 @@ void ExpertMixer::Add(Residual& residual, NormWeights norm, const Experts& exper
   const DType type = router.activations;
   const ProductInput normalised = products_->ForSeveralWeights(residual, norm, type);
 
-  const int run_places = std::clamp<int>(std::bit_ceil<unsigned>(2 * places / shape.count), kShortestRun, kLongestRun);
+  const CudaWeight& gate_up = Own(*experts.routed.gate_up.weight);
+  const CudaWeight& down = Own(*experts.routed.down.weight);
+  const int longest =
+      products_->TakesLongRuns(gate_up) && products_->TakesLongRuns(down) ? kLongestRun : kMostPipelinedPlaces;
+  const int run_places =
+      std::clamp<int>(std::bit_ceil<unsigned>(3 * places / (2 * shape.count)), kShortestRun, longest);
   const Routing routing{.shape = shape,
                         .renormalises = experts.renormalises,
                         .logits = {logits_.data(), DType::kF32, tokens, router.outputs},
@@ -51,14 +56,18 @@ void ExpertMixer::Add(Residual& residual, NormWeights norm, const Experts& exper
                         .runs = runs_.data<ExpertRun>(),
                         .most_runs = MostRuns(shape, tokens, run_places),
                         .most_run_places = run_places};
-  products_->Multiply(normalised, router, routing.logits);
-  Route(*stream_, routing);
-
-  if (const Weight* down = experts.shared.down.weight; down != nullptr) {
-    const Matrix gated{gated_.data(), type, tokens, down->inputs};
-    products_->Gate(normalised, Own(*experts.shared.gate_up.weight), {nullptr, experts.activation, gated});
-    products_->Multiply({gated, generated}, Own(*down), {shared_output_.data(), DType::kF32, tokens, hidden});
+  const Weight* shared_down = experts.shared.down.weight;
+  const Matrix shared_gated{gated_.data(), type, tokens, shared_down != nullptr ? shared_down->inputs : 0};
+  const Matrix shared{shared_down != nullptr ? shared_output_.data() : nullptr, DType::kF32, tokens, hidden};
+  if (shared_down != nullptr) {
+    products_->Gate(normalised.As(Company::kFirst), Own(*experts.shared.gate_up.weight),
+                    {nullptr, experts.activation, shared_gated});
   }
+  products_->Multiply(normalised.As(shared_down != nullptr ? Company::kSecond : Company::kAlone), router,
+                      routing.logits);
+  Route(*stream_, routing);
+  // Meanwhile the chosen experts' weights arrive.
+  if (shared_down != nullptr) products_->Multiply({shared_gated, generated}, Own(*shared_down), shared);
 
   ProductInput input = normalised;
   if (tokens > 1) {
@@ -67,13 +76,12 @@ void ExpertMixer::Add(Residual& residual, NormWeights norm, const Experts& exper
   }
   input.experts = {routing.runs, routing.most_runs, run_places};
   const Matrix gated{gated_.data(), type, places, shape.width};
-  products_->Gate(input, Own(*experts.routed.gate_up.weight), {nullptr, experts.activation, gated});
+  products_->Gate(input, gate_up, {nullptr, experts.activation, gated});
   ProductInput activated(gated, /*generated=*/0);
   activated.experts = input.experts;
-  products_->Multiply(activated, Own(*experts.routed.down.weight), {outputs_.data(), DType::kF32, places, hidden});
+  products_->Multiply(activated, down, {outputs_.data(), DType::kF32, places, hidden});
 
-  const float* shared = experts.shared.down.weight != nullptr ? shared_output_.data<float>() : nullptr;
-  CombineExperts(*stream_, routing, outputs_.data<float>(), shared, residual.stream);
+  CombineExperts(*stream_, routing, outputs_.data<float>(), shared.row<float>(0), residual.stream);
 }
 
 }  // namespace rote::cuda

@@ -315,7 +315,7 @@ __global__ void __launch_bounds__((kTokens <= kFewTokens ? 4 : 3) * kWarpgroupTh
   if constexpr (kHasWgmma) {
     extern __shared__ __align__(1024) std::byte ring[];
     __shared__ RingBarriers barriers;
-    LetNextKernelStart();
+    if (job.input.company != Company::kFirst) LetNextKernelStart();
     if (static_cast<int>(threadIdx.x) < job.stages) {
       barriers.filled[threadIdx.x].Init(job.is_raw() ? 1 : 2);
       barriers.drained[threadIdx.x].Init(job.warpgroups * kWarpgroupThreads / kWarpSize);
@@ -334,6 +334,7 @@ __global__ void __launch_bounds__((kTokens <= kFewTokens ? 4 : 3) * kWarpgroupTh
       start(consumes);
       PrefetchNorm(job.input, job.weight.cols);
       WaitForLastKernel();
+      LetNextKernelStart();
       const float raw_scale = job.is_raw() ? StageRawToken(job, ring + job.stages * job.stage_bytes()) : 1;
       if (consumes) consumer.Run(raw_scale);
       if (!consumes && Lane() == 0) producer.Run();
@@ -341,11 +342,13 @@ __global__ void __launch_bounds__((kTokens <= kFewTokens ? 4 : 3) * kWarpgroupTh
       if constexpr (kTokens == kMostTokens) TakeRegisters<224>();
       start(true);
       WaitForLastKernel();
+      LetNextKernelStart();
       consumer.Run(1);
     } else {
       if constexpr (kTokens == kMostTokens) GiveUpRegisters<56>();
       start(false);
       WaitForLastKernel();
+      LetNextKernelStart();
       if (Lane() == 0) producer.Run();
     }
   } else {
@@ -408,6 +411,7 @@ void Fp8Matmul(Stream& stream, const Tokens& input, const CudaWeight& weight, co
     stream.Launch(KernelFor<Epilogue, kRotates ? kFewTokens : kMostTokens>(tokens, job.weight.has_blocks), shape, job,
                   epilogue);
   });
+  if (input.company == Company::kFirst) stream.NoteThatLastWaitsFirst();
 }
 
 }  // namespace rote::cuda

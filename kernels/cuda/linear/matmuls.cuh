@@ -18,12 +18,17 @@ struct ExpertRun {
   RowRange places;
 };
 
+inline constexpr int kMostPipelinedPlaces = 32;
+
 // They were written before the stream's last fence.
 struct ExpertRuns {
   const ExpertRun* runs = nullptr;
   int count = 0;
-  int most_places = 0;  // In one: 8, 16 or 32.
+  int most_places = 0;  // In one: a power of two from 8 to 32, or to 128 for WarpgroupMatmul.
 };
+
+// Of two products of one input, the small second can run beside the first.
+enum class Company : uint8_t { kAlone, kFirst, kSecond };
 
 // A matmul's input, in the type and the column order that the weight wants.
 struct Tokens {
@@ -34,6 +39,7 @@ struct Tokens {
   bool is_raw = false;
   NormWeights norm = {};    // An RMSNorm.
   ExpertRuns experts = {};  // If there are any, a single token stands for that of every place.
+  Company company = Company::kAlone;
 };
 
 // Any storage, on any card. A raw token needs a norm, and a weight that is not FP8.

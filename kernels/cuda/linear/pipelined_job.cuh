@@ -12,7 +12,7 @@ struct PipelinedJob {
   CUtensorMap token_panels;  // For TMA.
   WeightView weight;
   Tokens tokens;
-  int groups[WeightView::kMostSegments];  // Into how many each segment is cut, evenly.
+  int groups[kMostSegments];  // Into how many each segment is cut, evenly.
   int teams;
   int team_warps;
   int stages;
@@ -24,8 +24,9 @@ struct PipelinedJob {
   int barrier_start;  // In shared memory.
   int early_start;    // Likewise, of the epilogue's items that are prepared early.
   int early_items;
-  bool weights_lead;     // They fill the ring while the last kernel still runs.
-  bool reads_once;       // No other block wants this one's weights.
+  bool weights_lead;  // They fill the ring while the last kernel still runs.
+  bool reads_once;    // No other block wants this one's weights.
+  bool runs_beside_last;
   bool holds_next_back;  // The next kernel may not start before the last has ended.
 
   __host__ __device__ int raw_start() const { return teams * ring_bytes; }

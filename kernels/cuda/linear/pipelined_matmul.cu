@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(MostWarps(kTokens) * kWarpSize, kTokens == 8 ?
     any_epilogue.Visit([&](const auto& epilogue) { early_items[threadIdx.x] = prepare(epilogue, threadIdx.x); });
   }
 
-  WaitForLastKernel();
+  if (!job.runs_beside_last) WaitForLastKernel();
   LetNextKernelStart();
   if constexpr (!kIsFp8) {
     if (work.is_raw()) {
@@ -81,6 +81,7 @@ __global__ void __launch_bounds__(MostWarps(kTokens) * kWarpSize, kTokens == 8 ?
       epilogue.Finish(prepared, {sums.x * unit, sums.y * unit});
     }
   });
+  if (job.runs_beside_last) WaitForLastKernel();
 }
 
 bool Adds(const LinearTargets& targets) {
@@ -106,8 +107,12 @@ class Planner {
     job.weights_lead = job.tokens.is_raw || card.starts_early;
     job.early_items = std::holds_alternative<QkvTargets>(targets) ? std::min(32 * job.tokens.count, 256) : 0;
     // Attention waits on memory's latency, which the weights of the kernel after its projection would lengthen.
-    job.holds_next_back = Adds(targets) && weight_.cols <= 2 * weight_.rows;
-    share_ = SharedBytes(Adds(targets) && (job.tokens.count == 1 || job.holds_next_back));
+    const bool follows_attention = Adds(targets) && weight_.cols <= 2 * weight_.rows;
+    job.holds_next_back = follows_attention || job.tokens.company == Company::kFirst;
+    const bool is_small = follows_attention || job.runs_beside_last;
+    share_ = SharedBytes(is_small || (Adds(targets) && job.tokens.count == 1));
+    // A long stream of weights needs a deep ring.
+    if (!is_small && job.teams > 1 && FittingTiles(4) < tiles_each_) share_ = SharedBytes(/*is_minor=*/false);
   }
 
   // Nothing if the tokens leave too little shared memory for the tiles.
@@ -203,6 +208,7 @@ void Launch(Stream& stream, PipelinedJob job, const LinearTargets& targets) {
     job.token_panels = MapPanels(job.tokens.data, job.tokens.count, row_bytes, job.token_rows);
   }
   stream.Launch(PipelinedKernel<Ring, Storage, kTokens>, *shape, job, {targets, job.weight.pairs});
+  if (job.holds_next_back) stream.NoteThatLastWaitsFirst();
 }
 
 }  // namespace
@@ -216,7 +222,8 @@ void PipelinedMatmul(Stream& stream, const Tokens& tokens, const CudaWeight& wei
   const bool is_packed = weight.storage == Storage::kPacked;
   const PipelinedJob job{.weight = weight.view,
                          .tokens = tokens,
-                         .slot_bytes = is_packed ? weight.view.widest_piece_bytes() : kTileRows * kRowStride};
+                         .slot_bytes = is_packed ? weight.view.widest_piece_bytes() : kTileRows * kRowStride,
+                         .runs_beside_last = tokens.company == Company::kSecond && stream.last_waits_first()};
   if (is_packed && stream.card().is_hopper) return Launch<BulkRing, PackedStorage, 32>(stream, job, targets);
   if (is_packed) return Launch<AsyncRing, PackedStorage>(stream, job, targets);
   if (weight.storage == Storage::kFp8) return Launch<AsyncRing, RowMajorStorage<__nv_fp8_e4m3>>(stream, job, targets);

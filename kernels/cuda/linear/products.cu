@@ -37,25 +37,24 @@ void Products::Reserve(BufferPool& pool, const WorkLimits& limits) {
 
 int Products::OwnRows(const ProductInput& input, const CudaWeight& weight) const {
   const int rows = input.matrix.rows;
-  // cuBLAS takes no blocks of scales with a scale for each token.
-  if (weight.storage == Storage::kPacked || weight.view.has_blocks) return rows;
-  const bool is_fp8 = weight.storage == Storage::kFp8;
-  if (input.experts.count == 0 && CublasSumsInOrder(stream_->card(), weight.row_major())) {
-    return (is_fp8 ? rows <= kMostFp8Tokens : SuitsInOrderMatmul(rows, weight.inputs)) ? rows : 0;
-  }
-  if (is_fp8) return rows;
-  if (weight.activations == DType::kF32 || weight.inputs % 8 != 0) return 0;
-  // The two round differently, so a token's role decides which it meets.
-  return input.experts.count > 0 ? rows : input.generated_rows;
+  if (weight.cublas_share == CublasShare::kNone) return rows;
+  if (weight.cublas_share == CublasShare::kPrompts) return input.generated_rows;
+  if (weight.cublas_share == CublasShare::kAll) return 0;
+  return (weight.storage == Storage::kFp8 ? rows <= kMostFp8Tokens : SuitsInOrderMatmul(rows, weight.inputs)) ? rows
+                                                                                                              : 0;
 }
 
 bool Products::CanFuse(const ProductInput& input, const CudaWeight& weight) const {
   return OwnRows(input, weight) == input.matrix.rows;
 }
 
+bool Products::TakesLongRuns(const CudaWeight& experts) const {
+  return stream_->card().is_hopper && experts.storage == Storage::kPacked &&
+         experts.view.segments[0].tiles % kSlabTiles == 0;
+}
+
 bool Products::CanAccumulate(const CudaWeight& weight) const {
-  return weight.storage == Storage::kDense &&
-         (weight.activations == DType::kF32 || CublasSumsInOrder(stream_->card(), weight.row_major()));
+  return weight.storage == Storage::kDense && weight.cublas_share != CublasShare::kPrompts;
 }
 
 Matrix Products::Normalise(Residual& residual, const int32_t* picked_rows, int rows, NormWeights norm, DType dtype) {
@@ -103,15 +102,19 @@ Tokens Products::Form(const ProductInput& input, const CudaWeight& weight) {
 
 void Products::Launch(const Tokens& tokens, const CudaWeight& weight, const LinearTargets& targets) {
   const Card& card = stream_->card();
-  if (tokens.experts.count > 0) return PipelinedMatmul(*stream_, tokens, weight, targets);
+  if (tokens.experts.count > 0) {
+    const bool is_large = tokens.experts.most_places > kMostPipelinedPlaces ||
+                          tokens.experts.count * weight.view.CountGroups(2 * kSlabTiles) >= 4 * card.multiprocessors;
+    if (is_large && tokens.count > 1 && TakesLongRuns(weight))
+      return WarpgroupMatmul(*stream_, tokens, weight.view, targets);
+    return PipelinedMatmul(*stream_, tokens, weight, targets);
+  }
   if (weight.storage == Storage::kFp8 && card.is_hopper) return Fp8Matmul(*stream_, tokens, weight, targets);
   if (weight.storage == Storage::kPacked && !tokens.is_raw && !std::holds_alternative<QkvTargets>(targets) &&
       SuitsWarpgroups(card, tokens.count, weight.view)) {
     return WarpgroupMatmul(*stream_, tokens, weight.view, targets);
   }
-  if (CublasSumsInOrder(card, weight.row_major()) && weight.storage == Storage::kDense) {
-    return InOrderMatmul(*stream_, tokens, weight, targets);
-  }
+  if (weight.cublas_share == CublasShare::kLargeSteps) return InOrderMatmul(*stream_, tokens, weight, targets);
   PipelinedMatmul(*stream_, tokens, weight, targets);
 }
 
@@ -119,6 +122,7 @@ void Products::Fuse(const ProductInput& input, const CudaWeight& weight, const L
   const Tokens raw{.data = input.matrix.data, .count = 1, .is_raw = true, .norm = input.norm};
   Tokens tokens = SuitsRawToken(input, weight) ? raw : Form(input, weight);
   tokens.experts = input.experts;
+  tokens.company = input.company;
   Launch(tokens, weight, targets);
 }
 

@@ -17,6 +17,13 @@ struct ProductInput {
   Residual* residual = nullptr;
   NormWeights norm = {};
   ExpertRuns experts = {};
+  Company company = Company::kAlone;
+
+  [[nodiscard]] ProductInput As(Company role) const {
+    ProductInput copy = *this;
+    copy.company = role;
+    return copy;
+  }
 };
 
 // Chooses the kernel for each product, and brings the input into the form that it wants.
@@ -29,6 +36,9 @@ class Products {
   // Whether a kernel of ours takes all these rows, so that any epilogue can follow. Fuse needs that.
   [[nodiscard]] bool CanFuse(const ProductInput& input, const CudaWeight& weight) const;
   void Fuse(const ProductInput& input, const CudaWeight& weight, const LinearTargets& targets);
+
+  // Whether a run of these experts may have more than kMostPipelinedPlaces.
+  [[nodiscard]] bool TakesLongRuns(const CudaWeight& experts) const;
 
   // Whether Multiply can add to its output.
   [[nodiscard]] bool CanAccumulate(const CudaWeight& weight) const;
@@ -47,7 +57,7 @@ class Products {
   Matrix Normalise(Residual& residual, const int32_t* picked_rows, int rows, NormWeights norm, DType dtype);
 
  private:
-  // How many of the first rows a kernel of ours takes. cuBLAS takes the rest.
+  // How many of the first rows a kernel of ours takes. cuBLAS takes the rest, or PlainExpertMatmul those of experts.
   [[nodiscard]] int OwnRows(const ProductInput& input, const CudaWeight& weight) const;
   [[nodiscard]] bool SuitsRawToken(const ProductInput& input, const CudaWeight& weight) const;
   Tokens Form(const ProductInput& input, const CudaWeight& weight);

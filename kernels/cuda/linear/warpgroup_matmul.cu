@@ -24,8 +24,9 @@ struct Job {
   CUtensorMap token_panels;
   WeightView weight;
   Segment segment;
+  ExpertRuns experts;
   int token_count;
-  int token_groups;
+  int token_groups;  // Or runs of experts.
   int stages;
 
   __host__ __device__ int tile_groups() const { return CeilDiv(segment.tiles, kTaskTiles); }
@@ -41,17 +42,36 @@ constexpr int StageBytes(int tokens, int piece_bytes) {
 }
 
 struct Task {
-  int tile_group;
-  int token_group;
+  int first_tile;    // As the epilogue counts them in the segment.
+  int expert_start;  // The tiles that are stored before its expert's.
+  RowRange tokens;   // None if there is no such task, nor any later one.
 };
 
 // Tasks that run at the same time share a few groups of tokens, which so stay in the L2 cache.
-__device__ inline Task FindTask(const Job& job, int index) {
+template <int kTokens>
+__device__ Task FindTask(const Job& job, int index) {
+  if (index >= job.tasks()) return {};
+  if (job.experts.count > 0) {
+    const ExpertRun run = job.experts.runs[index / job.tile_groups()];
+    return {index % job.tile_groups() * kTaskTiles, run.expert * job.segment.tiles, run.places};
+  }
   constexpr int kGroupsAtOnce = 8;
   const int first = index / (kGroupsAtOnce * job.tile_groups()) * kGroupsAtOnce;
   const int count = min(kGroupsAtOnce, job.token_groups - first);
   index -= first * job.tile_groups();
-  return {index / count, first + index % count};
+  const int first_token = (first + index % count) * kTokens;
+  return {index / count * kTaskTiles, 0, {first_token, job.token_count - first_token}};
+}
+
+// Calls `function` with each of the block's tasks. The next is looked up meanwhile.
+template <int kTokens, typename Function>
+__device__ __forceinline__ void ForEachTask(const Job& job, const Function& function) {
+  int index = blockIdx.x;
+  for (Task task = FindTask<kTokens>(job, index); task.tokens.count > 0;) {
+    const Task next = FindTask<kTokens>(job, index += gridDim.x);
+    function(task);
+    task = next;
+  }
 }
 
 // One thread of each of four warps calls this, for one of a stage's four copies.
@@ -62,11 +82,12 @@ __device__ __forceinline__ void Produce(const Job& job, RingBarriers& barriers, 
   const bool copies_tokens = threadIdx.x / kWarpSize < 2;
   const int half = threadIdx.x / kWarpSize % 2;
   if (copies_tokens) job.WaitForTokens();
-  const uint64_t policy = CachePolicy(/*is_last_use=*/!copies_tokens && job.token_groups == 1);
+  const uint64_t policy =
+      CachePolicy(/*is_last_use=*/!copies_tokens && (job.experts.count > 0 ? kTokens == 32 : job.token_groups == 1));
   RingPlace at;
-  for (int index = blockIdx.x; index < job.tasks(); index += gridDim.x) {
-    const Task task = FindTask(job, index);
-    const int slab = min(kSlabs * task.tile_group + half, (job.segment.tiles - 1) / kSlabTiles);
+  ForEachTask<kTokens>(job, [&](const Task& task) {
+    const int tile = min(task.first_tile + half * kSlabTiles, job.segment.tiles - 1);
+    const int slab = (task.expert_start + tile) / kSlabTiles;
     const std::byte* pieces = job.segment.data + int64_t{slab} * job.weight.pieces * kSlabBytes;
     for (int piece = 0; piece < job.weight.pieces; ++piece, at.Advance(job.stages)) {
       if (at.lap > 0) barriers.drained[at.stage].Wait(at.lap - 1);
@@ -74,14 +95,14 @@ __device__ __forceinline__ void Produce(const Job& job, RingBarriers& barriers, 
       std::byte* stage = ring + at.stage * StageBytes(kTokens, kPieceBytes);
       filled.ArriveExpecting(copies_tokens ? kTokenPanelBytes : kSlabBytes);
       if (copies_tokens) {
-        BulkCopyPanel(stage + half * kTokenPanelBytes, job.token_panels, task.token_group * kTokens, 2 * piece + half,
-                      filled, policy);
+        BulkCopyPanel(stage + half * kTokenPanelBytes, job.token_panels, task.tokens.first, 2 * piece + half, filled,
+                      policy);
       } else {
         BulkCopy(stage + 2 * kTokenPanelBytes + half * kSlabBytes, pieces + piece * kSlabBytes, kSlabBytes, filled,
                  policy);
       }
     }
-  }
+  });
 }
 
 template <int kTokens, int kLayout>
@@ -94,28 +115,27 @@ class Consumer {
         pieces_(Opaque(ring + kTokens * kRowPieceBytes + warp() * Piece::kBytes)) {}
 
   __device__ __forceinline__ void Run(const AnyEpilogue<__nv_bfloat16>& any_epilogue) {
-    for (int index = blockIdx.x; index < job_.tasks(); index += gridDim.x) {
+    ForEachTask<kTokens>(job_, [&](const Task& task) {
       Sums totals = {};
 #pragma unroll 1
       for (int slice = 0; slice < job_.weight.slices; ++slice) {
         AddSlice(job_.weight.FirstPiece(slice + 1) - job_.weight.FirstPiece(slice), totals);
       }
-      const Task task = FindTask(job_, index);
-      const int tile = task.tile_group * kTaskTiles + warp();
-      if (tile >= job_.segment.tiles) continue;
+      const int tile = task.first_tile + warp();
+      if (tile >= job_.segment.tiles) return;
       const int pair = (job_.segment.first_tile + tile) * kTilePairs + Lane() / 4;
-      const int first_token = task.token_group * kTokens + Lane() % 4 * 2;
+      const int first_token = task.tokens.first + Lane() % 4 * 2;
       any_epilogue.template Visit</*kMayRotate=*/false>([&](const auto& epilogue) {
         epilogue.FinishTokens(first_token, pair, [&](const auto& finish) {
 #pragma unroll
           for (int i = 0; i < kTokens / 4; ++i) {
             const int later = i / 2 * 8 + i % 2;
             finish(later, {totals[i / 2][i % 2] * kPackedUnit, totals[i / 2][i % 2 + 2] * kPackedUnit},
-                   later < job_.token_count - first_token);
+                   later < task.tokens.count - Lane() % 4 * 2);
           }
         });
       });
-    }
+    });
   }
 
  private:
@@ -215,24 +235,29 @@ auto KernelFor(int tokens, int layout) {
 
 void WarpgroupMatmul(Stream& stream, const Tokens& tokens, const WeightView& weight, const LinearTargets& targets) {
   const Card& card = stream.card();
+  const bool has_experts = tokens.experts.count > 0;
+  const auto token_groups = [&](int size) { return has_experts ? tokens.experts.count : CeilDiv(tokens.count, size); };
   // Each segment after the first may have a block that is not fully used.
   const auto turns = [&](int size) {
-    return CeilDiv(CeilDiv(tokens.count, size) * weight.CountGroups(kTaskTiles),
-                   card.multiprocessors - (weight.segment_count - 1));
+    return CeilDiv(token_groups(size) * weight.CountGroups(kTaskTiles),
+                   std::max(card.multiprocessors - (weight.segment_count - 1), 1));
   };
   constexpr int kDecodingCost = 40;  // In tokens.
-  const int size = std::ranges::min({128, 64, 32}, {}, [&](int each) { return turns(each) * (each + kDecodingCost); });
+  const auto cost = [&](int size) { return turns(size) * (size + kDecodingCost); };
+  const int size = has_experts ? std::max(tokens.experts.most_places, 32) : std::ranges::min({128, 64, 32}, {}, cost);
   Job job{.token_panels = MapPanels(tokens.data, tokens.count, sizeof(__nv_bfloat16) * weight.cols, size),
           .weight = weight,
+          .experts = tokens.experts,
           .token_count = tokens.count,
-          .token_groups = CeilDiv(tokens.count, size)};
+          .token_groups = token_groups(size)};
   for (const Segment& segment : weight.used_segments()) {
     const int stage_bytes = StageBytes(size, segment.piece_bytes);
     job.segment = segment;
     job.stages =
         std::min(RingBarriers::kMostStages,
                  (card.max_shared_bytes - kStaticSharedBytes - static_cast<int>(sizeof(RingBarriers))) / stage_bytes);
-    const LaunchShape shape{dim3(CeilDiv(job.tasks(), turns(size))), (1 + kSlabs) * kWarpgroupThreads,
+    const int blocks = has_experts ? card.multiprocessors : CeilDiv(job.tasks(), turns(size));
+    const LaunchShape shape{dim3(blocks), (1 + kSlabs) * kWarpgroupThreads,
                             job.stages * stage_bytes + sizeof(RingBarriers)};
     stream.Launch(KernelFor(size, segment.layout), shape, job, {targets, weight.pairs});
   }

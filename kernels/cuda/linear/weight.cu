@@ -56,9 +56,8 @@ class WeightLoader {
     view_.scales = reinterpret_cast<const float*>(UploadRows(sizeof(float) * count, write_scales));
   }
 
-  // Returns false if the parts cannot be packed.
-  bool LoadPacked(int most_segments) {
-    if (!PlanSegments() || view_.segment_count > most_segments) return false;
+  void LoadPacked() {
+    PlanSegments();
     weight_.storage = Storage::kPacked;
     view_.pieces = CeilDiv(view_.cols, kPieceColumns);
     const auto slab_bytes = [&](const Segment& segment) { return segment.Offset(kSlabTiles, 0, view_.pieces); };
@@ -80,7 +79,6 @@ class WeightLoader {
       transfers_.Upload(device_order, std::as_bytes(order));
       weight_.column_order = reinterpret_cast<const int32_t*>(device_order);
     }
-    return true;
   }
 
  private:
@@ -104,28 +102,22 @@ class WeightLoader {
     view_.segments[0].tiles = view_.tiles();
   }
 
-  bool PlanSegments() {
-    view_.segment_count = 0;
-    const LevelTable* last_levels = nullptr;
+  void PlanSegments() {
     for (size_t part = 0; part < parts_.size(); ++part) {
-      if (!IsQuantised(parts_[part].dtype)) return false;
+      if (part > 0 && ShareLayout(parts_[part - 1], parts_[part])) continue;
       const int layout = LayoutOf(parts_[part]);
       const LevelTable* levels = FormatOf(parts_[part].dtype).levels;
-      Segment* next = view_.segments + view_.segment_count;
-      if (part > 0 && layout == next[-1].layout && levels == last_levels) continue;
       const int first_row = stacked_.first_row(part);
-      if (view_.segment_count++ == WeightView::kMostSegments || first_row % kTileRows != 0) return false;
+      Segment* next = view_.segments + view_.segment_count++;
       if (first_row % (2 * view_.pairs.distance) != 0) view_.pairs = {};
       *next = {.first_tile = first_row / kTileRows,
                .tiles = view_.tiles() - first_row / kTileRows,
                .layout = layout,
                .piece_bytes = 2 * BandPieceBytes(kPackedLayouts[layout])};
       if (part > 0) next[-1].tiles -= next->tiles;
-      last_levels = levels;
       if (levels == nullptr) continue;
       std::ranges::transform(*levels, reinterpret_cast<uint8_t*>(&next->levels), [](int level) { return level + 128; });
     }
-    return true;
   }
 
   void PackSlab(const Segment& segment, int slab, std::byte* to) const {
@@ -148,6 +140,18 @@ class WeightLoader {
   CudaWeight& weight_;
   WeightView& view_;
 };
+
+CublasShare ShareOfCublas(const Card& card, const CudaWeight& weight, WeightUse use) {
+  // It takes no blocks of scales with a scale for each token.
+  if (weight.storage == Storage::kPacked || weight.view.has_blocks) return CublasShare::kNone;
+  const bool is_dense = weight.storage == Storage::kDense;
+  if (is_dense && (weight.activations == DType::kF32 || weight.inputs % 8 != 0)) return CublasShare::kAll;
+  // It is slow with an odd number of outputs, and very few need a split-K.
+  if (use.experts > 0 || weight.outputs % 8 != 0 || (is_dense && 8 * weight.outputs <= weight.inputs))
+    return CublasShare::kNone;
+  if (CublasSumsInOrder(card, weight.row_major())) return CublasShare::kLargeSteps;
+  return is_dense ? CublasShare::kPrompts : CublasShare::kNone;
+}
 
 }  // namespace
 
@@ -174,18 +178,20 @@ std::unique_ptr<CudaWeight> LoadWeight(const Card& card, BufferPool& pool, Trans
   const bool is_scattered_table = use.is_table && !parts.front().column_order.empty();
   if (activations == DType::kBF16 && is_fp8 && card.has_fp8 && !use.is_table) {
     loader.LoadFp8();
-  } else if (activations != DType::kBF16 || is_scattered_table ||
-             !loader.LoadPacked(use.experts > 0 ? 1 : WeightView::kMostSegments)) {
+  } else if (activations == DType::kBF16 && !is_scattered_table && PackOnGpu(parts, use.experts > 0)) {
+    loader.LoadPacked();
+  } else {
     loader.LoadDense();
   }
 
+  weight->cublas_share = ShareOfCublas(card, *weight, use);
   if (use.experts > 0) {
     view.segments[0].tiles /= use.experts;
     view.slices = SlicesFor(card, view.segments[0].tiles * use.chosen, view.pieces);
   } else if (weight->storage == Storage::kFp8 && card.is_hopper) {
     weight->fp8_bands = MapPanels(view.segments[0].data, view.rows, view.cols, kFp8BandRows);
     if (view.pairs.distance % kFp8BandRows != 0 && kFp8BandRows % view.pairs.distance != 0) view.pairs = {};
-  } else if (weight->storage != Storage::kDense || !CublasSumsInOrder(card, weight->row_major())) {
+  } else if (weight->cublas_share != CublasShare::kLargeSteps) {
     view.slices = SlicesFor(card, view.tiles(), view.pieces);
   }
   return weight;

@@ -5,13 +5,13 @@
 
 #include "kernels/backend.h"
 #include "kernels/cuda/runtime/transfers.cuh"
+#include "kernels/quant/layout.h"
 
 // A weight on the device. In the matmuls a "row" is always a weight's, and a row of their input is a "token".
 namespace rote::cuda {
 
 // A tile is the 16 rows of a tensor-core operand: the first rows of 8 consecutive pairs, and then their second rows.
-inline constexpr int kTilePairs = 8;
-inline constexpr int kTileRows = 2 * kTilePairs;
+inline constexpr int kTilePairs = kTileRows / 2;
 inline constexpr int kSlabTiles = 4;  // What a warpgroup multiplies.
 
 // A lane ends up with the sums of one pair of rows, so rows whose sums an epilogue needs together are paired. The rows
@@ -23,6 +23,14 @@ struct RowPairs {
     const int first = pair + pair / distance * distance;
     return {first, first + distance};
   }
+};
+
+// Which tokens cuBLAS takes.
+enum class CublasShare : uint8_t {
+  kNone,
+  kLargeSteps,  // It has our kernel's bits.
+  kPrompts,     // The two round differently, so a token's role decides.
+  kAll,
 };
 
 enum class Storage : uint8_t {
@@ -49,8 +57,6 @@ struct Segment {
 
 // What a kernel needs of a weight.
 struct WeightView {
-  static constexpr int kMostSegments = 3;
-
   int rows = 0;
   int cols = 0;
   RowPairs pairs;
@@ -75,6 +81,7 @@ struct WeightView {
 struct CudaWeight : Weight {
   CUtensorMap fp8_bands;  // On Hopper.
   Storage storage = Storage::kDense;
+  CublasShare cublas_share = CublasShare::kNone;
   DType activations = DType::kF32;
   WeightView view;
   const int32_t* column_order = nullptr;  // As in HostMatrix.
@@ -88,7 +95,7 @@ struct CudaWeight : Weight {
 
 inline const CudaWeight& Own(const Weight& weight) { return static_cast<const CudaWeight&>(weight); }
 
-// Quantised parts stay quantised unless they are mixed with dense ones, or change layout too often or mid-tile.
+// Quantised parts stay quantised where PackOnGpu says so.
 std::unique_ptr<CudaWeight> LoadWeight(const Card& card, BufferPool& pool, Transfers& transfers,
                                        std::span<const HostMatrix> parts, DType activations, WeightUse use);
 

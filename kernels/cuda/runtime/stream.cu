@@ -88,7 +88,7 @@ void Stream::LaunchErased(const void* kernel, const LaunchShape& shape, void** a
                                   .stream = handle(),
                                   .attrs = &start_early,
                                   .numAttrs = card_.starts_early && !fenced_ ? 1U : 0U};
-  fenced_ = false;
+  fenced_ = last_waits_first_ = false;
   Check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
 }
 

@@ -64,12 +64,18 @@ class Stream {
   // Keeps the next kernel from starting early, so that it and all after it may read what is queued so far at any time.
   void Fence() { fenced_ = true; }
 
+  // Says that the kernel just launched lets the next start only after its own wait. That one may then do all its work
+  // before it waits, if it needs nothing from this one.
+  void NoteThatLastWaitsFirst() { last_waits_first_ = true; }
+  [[nodiscard]] bool last_waits_first() const { return last_waits_first_; }
+
  private:
   void LaunchErased(const void* kernel, const LaunchShape& shape, void** arguments);
 
   int device_;
   Card card_;
   bool fenced_ = true;
+  bool last_waits_first_ = false;
   Owned<cudaStream_t> handle_{nullptr, cudaStreamDestroy};
   std::unordered_set<const void*> configured_kernels_;
 };

@@ -55,7 +55,7 @@ void StagingRing::FinishDownloads() {
 }
 
 Transfers::Transfers(Stream& stream) : stream_(&stream), uploads_(8, 256 << 10), downloads_(4, 512 << 10) {
-  const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, 12);
+  const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, 16);
   constexpr size_t kSlotBytes = 2176 << 10;
   for (int i = 0; i < threads; ++i) loaders_.emplace_back(2, kSlotBytes);
 }
