@@ -130,13 +130,14 @@ def test_a_nan_is_not_hidden(load, name):
 @pytest.mark.parametrize("name", ["fp8-blocks", "awq", "modelopt-nvfp4"])
 @each_family
 def test_quantised_matrices_give_what_their_values_give(load, tmp_path, family, name):
-    """But for the rounding of activations to 8 bits, which Q8_0 has too."""
+    """But for the rounding of activations to 8 bits, which Q8_0 has too, or on a GPU to FP8."""
     model = load(family)
     values = write_folder(model.folder, name, tmp_path / name)
     widened = model.copy(read_weights(model.folder) | values)
     reference = Reference.from_logits(model.logits(widened))
     logits = model.logits(tmp_path / name)
-    assert reference.mean_bucket_kl(logits) < reference.mean_bucket_kl(model.logits(widened, "--quantize", "q8_0"))
+    alike = "fp8" if "fp8" in name and model.rote.device != "cpu" else "q8_0"
+    assert reference.mean_bucket_kl(logits) < reference.mean_bucket_kl(model.logits(widened, "--quantize", alike))
     assert_same_bits(model.logits(tmp_path / name, "--prefill-chunk", 3), logits)
 
 

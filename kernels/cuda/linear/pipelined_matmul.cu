@@ -121,7 +121,12 @@ class Planner {
         {tiles_each_, MostWarps(tokens_) / job_.teams - Ring::kProducers, has_experts() ? kMostWarps / 2 : kMostWarps});
     int most = std::min(wanted, FittingTiles(3));
     if (most < std::min(wanted, kMostWarps / 2)) most = std::min(wanted, FittingTiles(2));
-    if (most < std::min(wanted, 2) && tokens_ > 8 && !has_experts()) return std::nullopt;
+    if (most < std::min(wanted, 2) && tokens_ > 8 && !has_experts()) {
+      // One team is better than reading wide rows again for each smaller group of tokens.
+      if (job_.teams == 1 || job_.slot_bytes < kTileRows * kRowStride) return std::nullopt;
+      job_.teams = 1;
+      return Plan();
+    }
     job_.team_warps = CeilDiv(tiles_each_, CeilDiv(tiles_each_, std::max(most, 1)));
     PlanRing();
 

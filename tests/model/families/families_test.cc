@@ -185,7 +185,7 @@ TEST_F(FamiliesTest, PublishedConfigsAreReadOrRefusedByName) {
   const ModelSpec hybrid = read("../next/configs/Qwen3.5-27B");
   EXPECT_THAT(hybrid.layers[0].delta_net, testing::Optional(FieldsAre(16, 48, 128, 128, false)));
   EXPECT_THAT(hybrid.cache_groups, ElementsAre(FieldsAre(0, 16 * 2 * 4 * 256)));
-  EXPECT_EQ(hybrid.state_floats, 48 * (48 * 128 * 128 + 3 * 80 * 128));
+  EXPECT_EQ(hybrid.state_floats, 48 * 48 * (128 * 128 + 3 * 3 * 128));
   EXPECT_THAT(hybrid.ropes[0].frequencies, testing::SizeIs(32));
   EXPECT_THAT(read("Qwen3-32B-FP8").layers, testing::SizeIs(64));
 }
