@@ -35,7 +35,8 @@ SchedulerLimits StepLimits(const LoadedModel& loaded, const EngineOptions& optio
   const int max_batch = options.max_batch > 0 ? options.max_batch : DefaultsOf(loaded.backend(), job).max_batch;
   const int chunk = PrefillChunk(options, loaded.backend(), job);
   const auto sequences = static_cast<int>(std::clamp<int64_t>(job.requests.value_or(max_batch), 1, max_batch));
-  const auto prompt_rows = static_cast<int>(std::min<int64_t>(chunk, int64_t{sequences} * job.longest_request));
+  auto prompt_rows = static_cast<int>(std::min<int64_t>(chunk, int64_t{sequences} * job.longest_request));
+  if (loaded.model().spec.state_floats > 0) prompt_rows = RoundUp(prompt_rows, kDeltaChunk);
   const int scored_rows = job.scores_prompts ? std::max(prompt_rows, LongestUnsplitSpan(loaded.model())) : kSpareRows;
   return {.sequences = sequences,
           .prompt_rows = prompt_rows,
@@ -61,6 +62,7 @@ CacheNeeds CacheNeedsOf(const SchedulerLimits& limits, const EngineOptions& opti
   if (!job.requests) tokens = std::min(tokens, std::max(int64_t{2048} * limits.sequences, 4 * longest));
   return {.sequences = limits.sequences,
           .longest_piece = LongestPiece(limits),
+          .longest_sequence = job.longest_request,
           .tokens = options.kv_tokens > 0 ? options.kv_tokens : tokens,
           .may_shrink = options.kv_tokens == 0};
 }

@@ -15,8 +15,12 @@ namespace rote {
 
 inline constexpr int kConvolutionTaps = 4;
 inline constexpr int kConvolutionHistory = kConvolutionTaps - 1;
+// A prompt's runs come before any of generated tokens, and start at multiples of this. A back end may take that many
+// tokens at once.
+inline constexpr int kDeltaChunk = kPageTokens;
 
 struct DeltaShape {
+  static constexpr int kMostDeferredUpdates = 3;
   static constexpr int kStateColumnMultiple = 64;
   static constexpr int kLargestHeadOnGpu = 128;
 
@@ -42,8 +46,13 @@ struct DeltaShape {
   [[nodiscard]] ROTE_HOST_DEVICE int64_t head_floats() const { return int64_t{key_dim} * state_columns(); }
   // Those of one value head's q, k and v.
   [[nodiscard]] ROTE_HOST_DEVICE int history_channels() const { return 2 * key_dim + value_dim; }
+  [[nodiscard]] ROTE_HOST_DEVICE int history_floats() const {
+    return RoundUp(kConvolutionHistory * history_channels(), kStateColumnMultiple);
+  }
+  // Of one token's update to S: the change, the key and the decay.
+  [[nodiscard]] ROTE_HOST_DEVICE int update_floats() const { return RoundUp(state_columns() + key_dim + 1, 4); }
   [[nodiscard]] ROTE_HOST_DEVICE int64_t floats_per_head() const {
-    return head_floats() + RoundUp(kConvolutionHistory * history_channels(), kStateColumnMultiple);
+    return head_floats() + history_floats() + RoundUp(kMostDeferredUpdates * update_floats() + 1, kStateColumnMultiple);
   }
   // What one sequence keeps, arranged as the back end likes.
   [[nodiscard]] ROTE_HOST_DEVICE int64_t state_floats() const { return value_heads * floats_per_head(); }

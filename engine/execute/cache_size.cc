@@ -27,13 +27,20 @@ CacheSize WithPages(int pages, const LoadedModel& loaded, const CacheNeeds& need
   return size;
 }
 
-// They take at most half the room. With fewer than it wants, the scheduler runs fewer sequences at once.
-int CountStates(size_t state_bytes, int sequences, size_t room) {
+int PagesOf(int64_t tokens) {
+  return static_cast<int>(std::min<int64_t>(CeilDiv<int64_t>(tokens, kPageTokens), kMostPages));
+}
+
+// They take what the longest sequence's pages leave, within a half and three quarters of the room. With fewer than it
+// wants, the scheduler runs fewer sequences at once.
+int CountStates(size_t state_bytes, size_t room, const LoadedModel& loaded, const CacheNeeds& needs) {
   constexpr size_t kIdleSnapshots = 16;
   if (state_bytes == 0) return 0;
+  const int pages = PagesOf(needs.may_shrink ? needs.longest_sequence : needs.tokens);
+  room -= std::clamp(WithPages(pages, loaded, needs).bytes, room / 4, room / 2);
   // A sequence that is trying labels holds two.
-  const size_t wanted = 2 * static_cast<size_t>(sequences) + kIdleSnapshots;
-  return static_cast<int>(std::clamp<size_t>(room / 2 / state_bytes, StateGroup::kFewestSlots, wanted));
+  const size_t wanted = 2 * static_cast<size_t>(needs.sequences) + kIdleSnapshots;
+  return static_cast<int>(std::clamp<size_t>(room / state_bytes, StateGroup::kFewestSlots, wanted));
 }
 
 }  // namespace
@@ -41,11 +48,11 @@ int CountStates(size_t state_bytes, int sequences, size_t room) {
 CacheSize SizeCache(const LoadedModel& loaded, const CacheNeeds& needs) {
   const DeviceInfo device = loaded.backend().Info();
   // The rest is for the back end's libraries and graphs or, on the CPU, for the weights' page cache.
-  size_t room = device.free_bytes / 10 * 9;
+  size_t room = device.free_bytes - std::min(device.free_bytes / 10, size_t{2} << 30);
   if (device.kind == "cpu") room = std::min(room, device.total_bytes - loaded.model().weights.bytes_on_cpu) / 2;
 
   const size_t state_bytes = sizeof(float) * loaded.model().spec.state_floats;
-  const int states = CountStates(state_bytes, needs.sequences, room);
+  const int states = CountStates(state_bytes, room, loaded, needs);
   if (states * state_bytes > device.free_bytes) {
     throw OutOfMemoryError(fmt::format("the recurrent states need {}, and the device has {} free beside the model",
                                        FormatBytes(states * state_bytes), FormatBytes(device.free_bytes)));
@@ -53,7 +60,7 @@ CacheSize SizeCache(const LoadedModel& loaded, const CacheNeeds& needs) {
   room -= std::min(room, states * state_bytes);
 
   const auto wanted = CeilDiv<int64_t>(needs.tokens, kPageTokens);
-  int pages = static_cast<int>(std::min<int64_t>(wanted, kMostPages));
+  int pages = PagesOf(needs.tokens);
   if (needs.may_shrink) {
     const auto fits = [&](int count) { return WithPages(count, loaded, needs).bytes <= room; };
     const auto counts = std::views::iota(1, pages + 1);

@@ -9,8 +9,9 @@
 namespace rote {
 
 struct CacheNeeds {
-  int sequences = 0;        // Running at once.
-  int longest_piece = 0;    // The tokens of one sequence in a step.
+  int sequences = 0;      // Running at once.
+  int longest_piece = 0;  // The tokens of one sequence in a step.
+  int longest_sequence = 0;
   int64_t tokens = 0;       // Of all sequences together.
   bool may_shrink = false;  // Takes fewer tokens if the device has no room for them all.
 };

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "kernels/delta_net.h"
 #include "kernels/error.h"
 #include "kernels/step.h"
 
@@ -26,7 +27,9 @@ std::span<const Prefix> Scheduler::Sequence::skippable() const {
 Scheduler::Scheduler(const SchedulerLimits& limits, std::vector<std::unique_ptr<CacheGroup>> paged_groups,
                      std::unique_ptr<StateGroup> states)
     : limits_(limits), groups_(std::move(paged_groups)), paged_groups_(groups_.size()), states_(states.get()) {
-  if (states != nullptr) groups_.push_back(std::move(states));
+  if (states == nullptr) return;
+  groups_.push_back(std::move(states));
+  Require(limits.prompt_rows >= kDeltaChunk && limits.sampled_rows >= kDeltaChunk, "a step has room for a chunk");
 }
 
 SequenceId Scheduler::Add(std::vector<int32_t> prompt, std::vector<ImageSpan> images, const Course& course) {
@@ -226,7 +229,8 @@ int Scheduler::PromptPieceLength(const Sequence& sequence, int rows_left) const 
   const int unscored = std::max(sequence.course.first_scored - sequence.computed, 0);
   const int most = std::min({sequence.prompt_length - sequence.computed, sequence.tokens_to_next_stop(),
                              unscored + limits_.sampled_rows - samples_planned_});
-  const int count = std::min(most, rows_left);
+  int count = std::min(most, rows_left);
+  if (states_ != nullptr && sequence.computed + count < sequence.prompt_length) count -= count % kDeltaChunk;
   const ImageSpan* span = SpanAcross(sequence.images, sequence.computed + count);
   if (span == nullptr) return count;
   // The span waits for the next step, unless it would not fit in any.

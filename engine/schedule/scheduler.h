@@ -42,7 +42,7 @@ struct SchedulerCounters {
 // order, which is why a page can be handed on while a step that uses it is still in flight.
 class Scheduler {
  public:
-  // `states` is null if the model has no recurrent layers. It is the last group.
+  // `states` is null if the model has no recurrent layers. It is the last group, and no image may see itself.
   Scheduler(const SchedulerLimits& limits, std::vector<std::unique_ptr<CacheGroup>> paged_groups,
             std::unique_ptr<StateGroup> states = nullptr);
 

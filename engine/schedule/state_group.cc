@@ -41,7 +41,7 @@ int StateGroup::LongestResumable(std::span<const Prefix> prefixes) const {
 
 int StateGroup::SlotsToStart(std::span<const Prefix> resumable, int /*length*/, int running) const {
   const bool wakes_snapshot = !resumable.empty() && !pool_.IsUsed(*pool_.Find(resumable.back()));
-  return (wakes_snapshot ? 2 : 1) + SpareSlots(running);
+  return (wakes_snapshot ? 2 : 1) + SpareSlots(running, has_branched_);
 }
 
 Holding StateGroup::Share(std::span<const Prefix> resumable) {
@@ -70,6 +70,7 @@ void StateGroup::Snapshot(Holding& holding, const Prefix& prefix) {
 
 void StateGroup::Checkpoint(Holding& holding, int length) {
   holding.first = length;
+  has_branched_ |= length > 0;
   Set(holding, kCheckpoint, length > 0 ? holding.slots[kPresent] : kNone);
   if (length > 0) Set(holding, kNext, kNone);
 }

@@ -20,8 +20,8 @@ class StateGroup final : public CacheGroup {
 
   explicit StateGroup(PagePool pool) : pool_(std::move(pool)) {}
 
-  // With so many slots, that many sequences are admitted.
-  static int SlotsFor(int sequences) { return sequences + 1 + SpareSlots(sequences); }
+  // With so many slots, that many sequences are admitted, unless some have branched.
+  static int SlotsFor(int sequences) { return sequences + 1 + SpareSlots(sequences, /*branches=*/false); }
 
   [[nodiscard]] int available() const override { return pool_.available(); }
   [[nodiscard]] bool Fits(int /*length*/) const override { return true; }
@@ -51,13 +51,14 @@ class StateGroup final : public CacheGroup {
   enum Use : uint8_t { kPresent, kNext, kCheckpoint, kUses };
 
   // For the checkpoints and snapshots of those that run.
-  static int SpareSlots(int running) { return CeilDiv(running, 4); }
+  static int SpareSlots(int running, bool branches) { return CeilDiv(running, branches ? 4 : 32); }
 
   // Each use of a slot counts as one of its users.
   void Set(Holding& holding, Use use, int32_t slot);
 
   PagePool pool_;
   std::vector<int32_t> spent_;
+  bool has_branched_ = false;
 };
 
 }  // namespace rote

@@ -67,7 +67,7 @@ class CudaBackend final : public Backend {
       experts_.Reserve(pool_, limits);
       if (const DeltaShape& delta = limits.delta_net; delta.value_heads > 0) {
         Grow(pool_, rates_, sizeof(float) * rows * 2 * delta.value_heads);
-        Grow(pool_, recurrence_, sizeof(float) * limits.rows * PromptRecurrenceFloats(delta));
+        Grow(pool_, recurrence_, limits.rows * ChunkedRowBytes(delta));
       }
       if (limits.heads.heads == 0) continue;
       if (limits.general_attention || !HasFusedAttention(limits.activations, limits.heads.head_dim)) {
@@ -160,8 +160,9 @@ class CudaBackend final : public Backend {
         products_.Multiply(input.As(Company::kFirst), Own(*net.projection), net.projection->outputs);
     products_.Multiply(input.As(Company::kSecond), Own(*net.rates), rates);
     const DeltaCall call{net, states, projected.data, rates_.data<float>(), output};
-    if (states.generated_runs() > 0) RecurGenerated(stream_, call);
-    if (!states.host_prompt_chunks.empty()) RecurPrompts(stream_, call, recurrence_.data<float>());
+    if (output.dtype == DType::kF32) return RecurPlainly(stream_, call, static_cast<int>(states.runs.size()));
+    if (states.generated_runs() > 0) RecurPlainly(stream_, call, states.generated_runs());
+    if (!states.host_prompt_chunks.empty()) RecurInChunks(stream_, call, recurrence_.data<std::byte>());
   }
 
   void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts) override {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "engine/schedule/paged_group.h"
+#include "kernels/delta_net.h"
 #include "kernels/sampling.h"
 
 namespace rote {
@@ -321,6 +322,7 @@ class Simulation {
     }
     auto entry = plan.tokens.begin();
     for (const StepPiece& piece : plan.pieces) {
+      ASSERT_TRUE(piece.role == Role::kGenerated || piece.first_position % kDeltaChunk == 0);
       const auto [from, to] = piece.state;
       ASSERT_TRUE(from == to || !writers.contains(from)) << "a state is read as another piece writes it";
       uint64_t state = from == StateSlots::kNone ? 0 : states_.at(from);
@@ -444,7 +446,7 @@ class Simulation {
 };
 
 // The tokens decide where spans start, so prompts that share text share spans, though not always the image or its end.
-std::vector<ImageSpan> RandomSpans(Random& random, std::span<const int32_t> prompt) {
+std::vector<ImageSpan> RandomSpans(Random& random, const Setting& setting, std::span<const int32_t> prompt) {
   std::vector<ImageSpan> spans;
   const int length = static_cast<int>(prompt.size());
   for (int first = 0; first < length; ++first) {
@@ -452,7 +454,7 @@ std::vector<ImageSpan> RandomSpans(Random& random, std::span<const int32_t> prom
     spans.push_back({.first = first,
                      .count = std::min(1 + prompt[first] % kLongestSpan, length - first),
                      .digest = {0, 0, 0, random.OneIn(6) ? 1U : 0U},
-                     .sees_itself = prompt[first] % 3 != 0});
+                     .sees_itself = setting.states == 0 && prompt[first] % 3 != 0});
     first = spans.back().end() - 1;
   }
   return spans;
@@ -470,7 +472,8 @@ Job RandomJob(Random& random, const Setting& setting, bool has_images, std::vect
 
   const int max_tokens = std::min(random.Between(1, 4 * kPageTokens), kv_tokens + 1 - static_cast<int>(prompt.size()));
   const int stop_after = random.OneIn(2) ? max_tokens : random.Between(1, max_tokens);
-  Job job(prompt, max_tokens, stop_after, setting, has_images ? RandomSpans(random, prompt) : std::vector<ImageSpan>());
+  Job job(prompt, max_tokens, stop_after, setting,
+          has_images ? RandomSpans(random, setting, prompt) : std::vector<ImageSpan>());
   if (random.OneIn(4)) job.next_scored = random.Between(0, job.next_scored);
   prompt.insert(prompt.end(), job.answer.begin(), job.answer.end());
   texts.push_back(std::move(prompt));
@@ -502,7 +505,11 @@ void RunRandomJobs(bool overlap, bool has_windows, bool has_states = false) {
     Random random(seed);
     Setting setting = RandomSetting(random, has_windows);
     setting.limits.takes_turns = seed % 3 != 0;
-    if (has_states) setting.states = random.Between(StateGroup::kFewestSlots, 3 * setting.limits.sequences);
+    if (has_states) {
+      setting.states = random.Between(StateGroup::kFewestSlots, 3 * setting.limits.sequences);
+      setting.limits.prompt_rows = std::max(setting.limits.prompt_rows, kDeltaChunk);
+      setting.limits.sampled_rows = std::max(setting.limits.sampled_rows, kDeltaChunk);
+    }
     Simulation simulation(setting, overlap, totals);
     std::vector<std::vector<int32_t>> texts = {random.Extend({}, 3),
                                                random.Extend({}, (has_windows ? 12 : 3) * kPageTokens)};
@@ -529,7 +536,7 @@ void RunRandomJobs(bool overlap, bool has_windows, bool has_states = false) {
   EXPECT_GT(counters.cached_tokens, 10000);
   EXPECT_GT(totals.replayed_pieces, 100);
   EXPECT_EQ(totals.pages_shared_as_written > 10, !has_states);
-  EXPECT_GT(totals.oversized_spans, 100);
+  EXPECT_EQ(totals.oversized_spans > 100, !has_states);
   EXPECT_GT(totals.split_causal_spans, 100);
   EXPECT_GT(totals.branches, 1000);
   EXPECT_GT(totals.scored_prompt_tokens, 10000);
@@ -608,6 +615,7 @@ TEST_P(SchedulerTest, APrefixThatAllRowsShareIsComputedOnce) {
 Setting HybridSetting(int sequences, int prompt_rows) {
   Setting setting = PlainSetting(sequences, prompt_rows, 400);
   setting.states = StateGroup::SlotsFor(sequences) + 1;
+  setting.limits.sampled_rows += kDeltaChunk;
   return setting;
 }
 
@@ -615,7 +623,7 @@ TEST_P(SchedulerTest, ASnapshotMakesASharedPrefixCostOnePass) {
   constexpr int kRows = 20;
   constexpr int kPrefix = 5 * kPageTokens;
   for (const int sequences : {1, 4, kRows}) {
-    for (const int prompt_rows : {1, 17, 4096}) {
+    for (const int prompt_rows : {16, 37, 4096}) {
       for (const int own : {1, 40}) {
         SCOPED_TRACE(testing::Message() << sequences << " sequences, " << prompt_rows << " prompt rows, " << own);
         Totals totals;
@@ -649,7 +657,7 @@ TEST_P(SchedulerTest, AChatsNextTurnResumesNearTheEndOfTheLastPrompt) {
 TEST(StateGroupTest, BranchesOfARecurrentSequenceGoBackToTheirRootOnly) {
   std::vector<std::unique_ptr<CacheGroup>> groups;
   groups.push_back(std::make_unique<PagedGroup>(0, 64, PagePool(16, /*frugal=*/false)));
-  Scheduler scheduler({.sequences = 1, .prompt_rows = 64, .generated_rows = 8, .sampled_rows = 8}, std::move(groups),
+  Scheduler scheduler({.sequences = 1, .prompt_rows = 64, .generated_rows = 8, .sampled_rows = 16}, std::move(groups),
                       std::make_unique<StateGroup>(PagePool(StateGroup::kFewestSlots, /*frugal=*/false)));
   const auto run = [&] {
     std::vector<int32_t> computed;

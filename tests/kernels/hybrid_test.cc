@@ -227,17 +227,18 @@ class RandomDeltaNet {
  public:
   static constexpr int kHidden = 40;
 
-  RandomDeltaNet(Backend& backend, const DeltaShape& shape)
+  RandomDeltaNet(Backend& backend, const DeltaShape& shape, DType weights)
       : shape_(shape),
+        type_(backend.ActivationType(weights)),
         norm_(backend, kHidden, false, 1),
         head_norm_(backend, shape.value_dim, false, 2),
-        projection_(RandomMatrix(DType::kF32, shape.channels() + shape.value_width(), kHidden, 3)),
-        rates_(RandomMatrix(DType::kF32, 2 * shape.value_heads, kHidden, 4)),
+        projection_(RandomMatrix(weights, shape.channels() + shape.value_width(), kHidden, 3)),
+        rates_(RandomMatrix(weights, 2 * shape.value_heads, kHidden, 4)),
         taps_(RandomTable(kConvolutionTaps, shape.channels(), 5)),
         steps_(RandomTable(2, shape.value_heads, 6)) {
     for (float& rate : steps_[0]) rate = -std::exp(2 * rate - 2);
-    projection_weight_ = Prepare(backend, {&projection_, 1});
-    rates_weight_ = Prepare(backend, {&rates_, 1});
+    projection_weight_ = backend.PrepareWeight({&projection_, 1}, type_, {});
+    rates_weight_ = backend.PrepareWeight({&rates_, 1}, type_, {});
     device_taps_ = ToDevice(backend, taps_.cells);
     device_steps_ = ToDevice(backend, steps_.cells);
   }
@@ -247,7 +248,7 @@ class RandomDeltaNet {
     std::vector<RowRange> chunks;
     for (const StateRun& run : std::span(runs).subspan(generated_runs)) chunks.push_back(run.rows);
     const DeviceTable stream(backend, DType::kF32, rows);
-    const DeviceTable output(backend, DType::kF32, rows.rows, shape_.value_width());
+    const DeviceTable output(backend, type_, rows.rows, shape_.value_width());
     const Buffer device_runs = ToDevice(backend, runs);
     Residual residual = {.stream = stream.matrix(), .generated_rows = chunks.empty() ? rows.rows : chunks[0].first};
     const DeltaNet net = {shape_,
@@ -290,7 +291,11 @@ class RandomDeltaNet {
         }
         for (const double normalised : head_norm_.Reference(read)) {
           const double gate = projected.back()[shape_.channels() + outputs[row].size()];
-          outputs[row].push_back({normalised * gate * Sigmoid(gate), 2e-5});
+          const double output = normalised * gate * Sigmoid(gate);
+          // A few dozen roundings of numbers near 1 lead to each output.
+          const double slack =
+              type_ == DType::kF32 ? 2e-5 : (type_ == DType::kF16 ? 0.01 : 0.08) * (1 + std::abs(output));
+          outputs[row].push_back({output, slack});
         }
       }
     }
@@ -318,6 +323,7 @@ class RandomDeltaNet {
   }
 
   DeltaShape shape_;
+  DType type_;
   RandomNorm norm_;
   RandomNorm head_norm_;
   HostMatrix projection_;
@@ -330,48 +336,60 @@ class RandomDeltaNet {
   Buffer device_steps_;
 };
 
-TEST_F(HybridTest, DeltaNetIsRightAndGoesOnFromAnyState) {
-  constexpr int kRows = 40;
-  for (const DeltaShape& shape : {DeltaShape{2, 4, 128, 128}, {2, 6, 20, 70, true}, {1, 1, 3, 5}}) {
-    Reserve(backend(), {.rows = kRows, .hidden = RandomDeltaNet::kHidden, .delta_net = shape});
-    const RandomDeltaNet net(backend(), shape);
-    const Table rows = RandomTable(kRows, RandomDeltaNet::kHidden, 7);
-    const Buffer states = ToDevice(backend(), std::vector<float>(3 * shape.state_floats(), NAN));
-    const auto expected = net.Reference(rows);
-    std::vector<Table> wholes;
-    for (const bool generated : {true, false}) {
-      const Table& whole = wholes.emplace_back(net.Run(backend(), rows, states, {{{0, kRows}, {.to = 2}}}, generated));
-      ExpectClose("one run", whole, expected);
-      const auto expect_same = [&](RowRange range, StateSlots slots) {
-        const std::vector<StateRun> runs = {{}, {{0, range.count}, slots}};
-        ExpectSameBits("a part", net.Run(backend(), rows.Slice(range), states, runs, 1 + generated),
-                       whole.Slice(range));
-      };
-      expect_same({0, 2}, {.to = 0});
-      expect_same({2, 17}, {0, 1});
-      expect_same({19, 1}, {1, 1});
-      expect_same({2, 38}, {0, 2});  // Slot 0 was only read.
-      expect_same({20, 20}, {1, 0});
-    }
-
-    // Three sequences with the same tokens share a step, and then each goes on in the other role.
-    Table joined(0, rows.cols);
-    std::vector<StateRun> runs;
-    for (const int count : {3, 35, 1}) {
-      runs.push_back({{joined.rows, count}, {.to = static_cast<int>(runs.size())}});
-      std::ranges::copy(rows.Slice({0, count}).cells, std::back_inserter(joined.cells));
-      joined.rows += count;
-    }
-    const Table together = net.Run(backend(), joined, states, runs, 1);
-    for (const auto& [range, slots] : runs) {
-      const bool generated = slots.to == 0;
-      ExpectSameBits("a run", together.Slice(range), wholes[generated ? 0 : 1].Slice({0, range.count}));
-      const RowRange rest = {range.count, kRows - range.count};
-      ExpectClose("the rest",
-                  net.Run(backend(), rows.Slice(rest), states, {{{0, rest.count}, {slots.to, slots.to}}}, !generated),
-                  {expected.begin() + rest.first, expected.end()});
-    }
+void CheckDeltaNet(Backend& backend, const DeltaShape& shape, DType weights) {
+  SCOPED_TRACE(fmt::format("heads of {} in {}", shape.key_dim, NameOf(weights)));
+  constexpr int kRows = 56;
+  Reserve(backend, {.activations = backend.ActivationType(weights),
+                    .rows = kRows,
+                    .hidden = RandomDeltaNet::kHidden,
+                    .delta_net = shape});
+  const RandomDeltaNet net(backend, shape, weights);
+  const Table rows = RandomTable(kRows, RandomDeltaNet::kHidden, 7);
+  const Buffer states = ToDevice(backend, std::vector<float>(3 * shape.state_floats(), NAN));
+  const auto expected = net.Reference(rows);
+  std::vector<Table> wholes;
+  for (const bool generated : {true, false}) {
+    const Table& whole = wholes.emplace_back(net.Run(backend, rows, states, {{{0, kRows}, {.to = 2}}}, generated));
+    ExpectClose("one run", whole, expected);
+    const auto expect_same = [&](RowRange range, StateSlots slots) {
+      const std::vector<StateRun> runs = {{}, {{0, range.count}, slots}};
+      ExpectSameBits("a part", net.Run(backend, rows.Slice(range), states, runs, 1 + generated), whole.Slice(range));
+    };
+    expect_same({0, 16}, {.to = 0});
+    expect_same({16, 32}, {0, 1});
+    expect_same({48, 3}, {1, 1});
+    expect_same({16, 40}, {0, 2});  // Slot 0 was only read.
+    if (!generated) continue;
+    // A GPU defers the updates of lone tokens.
+    for (int row = 16; row < 22; ++row) expect_same({row, 1}, {0, 0});
+    expect_same({22, 1}, {0, 1});
+    expect_same({23, 5}, {1, 1});
+    expect_same({22, 2}, {0, 0});
+    expect_same({24, 1}, {0, 0});
   }
+
+  // Three sequences with the same tokens share a step, and then each generates.
+  Table joined(0, rows.cols);
+  std::vector<StateRun> runs;
+  for (const int count : {3, 35, 1}) {
+    runs.push_back({{joined.rows, count}, {.to = static_cast<int>(runs.size())}});
+    std::ranges::copy(rows.Slice({0, count}).cells, std::back_inserter(joined.cells));
+    joined.rows += count;
+  }
+  const Table together = net.Run(backend, joined, states, runs, 1);
+  for (const auto& [range, slots] : runs) {
+    ExpectSameBits("a run", together.Slice(range), wholes[slots.to == 0 ? 0 : 1].Slice({0, range.count}));
+    const RowRange rest = {range.count, kRows - range.count};
+    ExpectClose("the rest", net.Run(backend, rows.Slice(rest), states, {{{0, rest.count}, {slots.to, slots.to}}}, 1),
+                {expected.begin() + rest.first, expected.end()});
+  }
+}
+
+TEST_F(HybridTest, DeltaNetIsRightAndGoesOnFromAnyState) {
+  for (const DeltaShape& shape : {DeltaShape{2, 4, 128, 128}, {2, 6, 20, 70, true}}) {
+    for (const DType weights : {DType::kF32, DType::kBF16, DType::kF16}) CheckDeltaNet(backend(), shape, weights);
+  }
+  CheckDeltaNet(backend(), {1, 1, 3, 5}, DType::kF32);
 }
 
 }  // namespace

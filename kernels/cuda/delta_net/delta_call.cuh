@@ -9,7 +9,7 @@
 //
 // A value head's part of a state is its matrix [key_dim, state_columns], and then the convolution's last inputs for its
 // q, k and v, [kConvolutionHistory, history_channels]. Heads that share q and k each keep them, so that no block reads
-// what another writes.
+// what another writes. Last come the updates that the matrix still lacks, and their count.
 namespace rote::cuda {
 
 inline constexpr int kDeltaHead = DeltaShape::kLargestHeadOnGpu;
@@ -26,6 +26,13 @@ struct DeltaCall {
   // Null for a sequence that starts here.
   __device__ float* HeadState(int32_t slot, int head) const {
     return slot == StateSlots::kNone ? nullptr : states.at(slot) + head * shape().floats_per_head();
+  }
+
+  __device__ float* DeferredUpdate(float* head_state, int index) const {
+    return head_state + shape().head_floats() + shape().history_floats() + index * shape().update_floats();
+  }
+  __device__ int& DeferredCount(float* head_state) const {
+    return *reinterpret_cast<int*>(DeferredUpdate(head_state, DeltaShape::kMostDeferredUpdates));
   }
 
   // Of a value head: index 0 is its q, 1 its k and 2 its v.
@@ -47,12 +54,12 @@ struct DeltaCall {
     return static_cast<float>(static_cast<const T*>(projected)[row * width + channel]);
   }
 
-  // The strength and the decay.
+  // The strength, and the logarithm of the decay.
   __device__ float2 Rates(int row, int head) const {
     const float* of_row = rates + row * 2 * shape().value_heads;
     const float step = of_row[shape().value_heads + head] + net.step_bias[head];
     const float softplus = fmaxf(step, 0) + log1pf(expf(-fabsf(step)));
-    return {1 / (1 + expf(-of_row[head])), expf(net.decay_rates[head] * softplus)};
+    return {1 / (1 + expf(-of_row[head])), net.decay_rates[head] * softplus};
   }
 
   // What brings q or k, whose squares add up to this, to its length.
@@ -129,14 +136,12 @@ class GatedHeadNorm {
   float scales_[4];
 };
 
-// For the runs of generated tokens, which come first.
-void RecurGenerated(Stream& stream, const DeltaCall& call);
+// Token by token in float32, for the first `runs` runs.
+void RecurPlainly(Stream& stream, const DeltaCall& call, int runs);
 
-// For the others. The workspace has PromptRecurrenceFloats for each row.
-void RecurPrompts(Stream& stream, const DeltaCall& call, float* workspace);
-__host__ __device__ inline int PromptRecurrenceFloats(const DeltaShape& shape) {
-  return (2 * shape.key_heads + shape.value_heads) * kDeltaHead + 4 * shape.value_heads;
-}
+// On tensor cores, for the prompts' runs of a 16-bit model. The workspace has ChunkedRowBytes for each row.
+void RecurInChunks(Stream& stream, const DeltaCall& call, std::byte* workspace);
+size_t ChunkedRowBytes(const DeltaShape& shape);
 
 }  // namespace rote::cuda
 
