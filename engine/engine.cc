@@ -13,8 +13,13 @@ namespace {
 
 // The most prompt tokens that must be in one step.
 int LongestUnsplitSpan(const Model& model) {
-  if (model.connector == nullptr || !model.connector->spec().tokens_see_each_other) return 1;
-  return model.connector->spec().tokens_per_tile;
+  if (!model.takes_images() || !model.images.connector->spec().tokens_see_each_other) return 1;
+  return model.images.connector->spec().most_tile_tokens;
+}
+
+int TileTokens(const Model& model, const JobSize& job) {
+  if (!model.takes_images()) return 0;
+  return std::min({job.tile_tokens, job.longest_request, model.images.connector->spec().most_tile_tokens});
 }
 
 struct StepDefaults {
@@ -91,6 +96,10 @@ int PrefillChunk(const EngineOptions& options, const Backend& backend, const Job
   return options.prefill_chunk > 0 ? options.prefill_chunk : DefaultsOf(backend, job).prefill_chunk;
 }
 
+int LargestTile(const PromptTiles& tiles) {
+  return tiles.spans.empty() ? 0 : std::ranges::max(tiles.spans, {}, &ImageSpan::count).count;
+}
+
 int LongestLength(const Request& request, int context) {
   const int label = request.constraint != nullptr ? request.constraint->most_label_tokens() : 0;
   return static_cast<int>(std::min<int64_t>(std::ssize(request.prompt) + request.max_tokens + label, context));
@@ -99,9 +108,10 @@ int LongestLength(const Request& request, int context) {
 Engine::Engine(LoadedModel& loaded, const EngineOptions& options, const JobSize& job)
     : loaded_(&loaded),
       longest_request_(job.longest_request),
+      tile_tokens_(TileTokens(loaded.model(), job)),
       short_length_(loaded.model().spec.ropes.front().short_length),
       limits_(StepLimits(loaded, options, job)),
-      executor_(loaded, WithWholeSpans(limits_, loaded.model()), job.longest_request,
+      executor_(loaded, WithWholeSpans(limits_, loaded.model()), job.longest_request, tile_tokens_,
                 CacheNeedsOf(WithWholeSpans(limits_, loaded.model()), options, job), options.general_attention),
       scheduler_(limits_, CacheGroups(loaded, cache(), LongestPiece(WithWholeSpans(limits_, loaded.model()))),
                  States(cache())) {}
@@ -128,6 +138,7 @@ SequenceId Engine::Submit(std::unique_ptr<Responder> responder, PromptTiles tile
         fmt::format("the prompt has {} tokens and the KV cache holds {}; raise --kv-tokens or free memory", length,
                     cache().tokens));
   }
+  if (LargestTile(tiles) > tile_tokens_) throw OutOfMemoryError("the job started with no room for such an image");
   const SequenceId id =
       scheduler_.Add(std::move(turn.tokens), tiles.spans, CourseOf(length, turn.first_scored, turn.grows_to));
   active_.emplace(id, Active{std::move(responder), std::move(on_done), std::move(tiles), turn.grows_to});

@@ -2,6 +2,7 @@
 #define ROTE_ENGINE_ENGINE_H_
 
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -29,7 +30,10 @@ struct JobSize {
   std::optional<int64_t> requests;  // Unfinished at once, if that is known.
   int longest_request = 0;          // At most the context.
   bool scores_prompts = false;      // Every prompt token needs logits, so a step gets room for a whole chunk of them.
+  int tile_tokens = std::numeric_limits<int>::max();  // Of one tile of an image. 0 if there are none.
 };
+
+int LargestTile(const PromptTiles& tiles);
 
 // How long a request's sequence can get, with a label that is scored though max_tokens has no room for it.
 int LongestLength(const Request& request, int context);
@@ -59,7 +63,7 @@ class Engine {
   // The loaded model must outlive the engine. Throws OutOfMemoryError.
   Engine(LoadedModel& loaded, const EngineOptions& options, const JobSize& job);
 
-  // Each throws OutOfMemoryError if the prompt is larger than the whole KV cache.
+  // Each throws OutOfMemoryError if the prompt is larger than the whole KV cache, or a tile than the job's.
   SequenceId Submit(const Request& request, Listener listener);
   SequenceId Submit(std::unique_ptr<Responder> responder, PromptTiles tiles, DoneListener on_done);
   // Runs an idle engine for one responder alone.
@@ -93,6 +97,7 @@ class Engine {
 
   LoadedModel* loaded_;
   int longest_request_;
+  int tile_tokens_;
   int short_length_;  // As in RopeSpec.
   SchedulerLimits limits_;
   Executor executor_;

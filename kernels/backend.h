@@ -30,7 +30,8 @@ struct Weight {
 
 // What the ops will do with a weight, so that a back end can arrange it for them.
 struct WeightUse {
-  bool is_table = false;  // It may be given to Embed, as well as to products.
+  bool is_table = false;       // It may be given to Embed, as well as to products.
+  bool stays_on_host = false;  // A table that only Embed reads, and so need not take a device's memory.
   // If not 0, outputs this far apart are used together: the halves of a rotated head, or a gate and its up.
   int pair_distance = 0;
   // If not 0, it is that many experts' matrices in turn, and a token meets `chosen` of them.
@@ -47,12 +48,33 @@ struct Linear {
 // RMSNorm: y = x · rsqrt(mean(x²) + epsilon) · scale. With a shift it is LayerNorm: the mean is taken off x first, and
 // the shift is added last.
 struct NormWeights {
-  const float* scale = nullptr;  // [width]. Null where an optional norm is absent.
+  const float* scale = nullptr;  // [width]. Null for no norm, which leaves x as it is.
   float epsilon = 0;
   const float* shift = nullptr;  // [width], or null.
 };
 
-enum class Activation : uint8_t { kSilu, kGeluTanh };
+enum class Activation : uint8_t {
+  kSilu,
+  kGeluTanh,
+  kGeluErf,      // Only where there is no up.
+  kClampedSilu,  // g · sigmoid(kClampedSlope · g) · (u + 1), with gate g at most kClampLimit and up u within it.
+};
+inline constexpr float kClampLimit = 7;
+inline constexpr float kClampedSlope = 1.702F;
+
+struct Gating {
+  Activation activation = Activation::kSilu;
+  const float* ups = nullptr;  // If not null, each row's ups, for a weight that has none.
+  int up_stride = 0;           // From one row's to the next.
+};
+
+// How a branch's output y joins a sum: sum = kept · sum + norm(y). With `kept` 0 the sum is not read.
+struct Joining {
+  NormWeights norm;
+  float kept = 1;
+
+  [[nodiscard]] bool only_adds() const { return norm.scale == nullptr && kept == 1; }
+};
 
 // The residual stream. LinearAdd may leave its product in `addend` for the next op's norm to add as it reads.
 struct Residual {
@@ -68,12 +90,14 @@ struct HeadTransform {
   const float* cos_sin = nullptr;  // [positions, head_dim / 2, 2], or null.
   NormWeights query_norm;
   NormWeights key_norm;
+  NormWeights value_norm;  // Only beside the other two.
 };
 
 struct AttentionSettings {
-  float scale = 1;     // Applied to the scores.
-  int window = 0;      // 0: none.
-  float soft_cap = 0;  // If not 0, a scaled score s becomes soft_cap · tanh(s / soft_cap).
+  float scale = 1;               // Applied to the scores.
+  int window = 0;                // 0: none.
+  float soft_cap = 0;            // If not 0, a scaled score s becomes soft_cap · tanh(s / soft_cap).
+  const float* sinks = nullptr;  // [heads], or null. One more score in each head's softmax, unscaled and with no value.
 };
 
 struct DeltaNet {
@@ -108,9 +132,22 @@ struct Experts {
   ExpertShape shape;
   bool renormalises = false;  // The chosen experts' weights are scaled to add up to 1.
   Activation activation = Activation::kSilu;
-  const Weight* router = nullptr;  // With a shared expert it has one more output, whose sigmoid is that one's weight.
-  Mlp routed;                      // Each expert's matrix in turn, without biases.
-  Mlp shared;                      // Null if there is none.
+  Linear router;                  // With a shared expert it has one more output, whose sigmoid is that one's weight.
+  NormWeights router_norm;        // If there is one, the router meets it in place of the experts' own.
+  const float* scales = nullptr;  // [count], or null. Each multiplies its expert's weight.
+  Mlp routed;                     // Each expert's matrix in turn, and likewise any biases.
+  Mlp shared;                     // Null if there is none. It has no biases, and nor has the router beside it.
+};
+
+// A weighted sum of a table's rows.
+struct RowBlend {
+  static constexpr int kTerms = 4;
+
+  struct Term {
+    int32_t row = 0;
+    float weight = 0;
+  };
+  Term terms[kTerms];  // NOLINT(modernize-avoid-c-arrays): kernels read it.
 };
 
 struct Convolution {
@@ -130,7 +167,6 @@ struct WorkLimits {
   int rows = 0;                     // In a step.
   int generated_rows = 0;           // In a step.
   int sampled_rows = 0;             // In the output of one NormProject, or in one Sample.
-  int joined_rows = 1;              // The residual rows that NormProject joins into one.
   int hidden = 0;
   int ffn = 0;
   int vocab = 0;
@@ -191,9 +227,13 @@ class Backend {
   virtual void Embed(const Weight& table, const int32_t* tokens, const int32_t* sampled, float scale,
                      Residual& residual) = 0;
 
+  // Sets each row of `output` (float32) to its blend of a float32 table that is as wide.
+  virtual void Blend(const float* table, const RowBlend* blends, Matrix output) = 0;
+
   // Projects the normalised residual to queries, keys and values (in that order in the weight), transforms the first
   // two, and stores the last two in the cache. `queries` is [rows, heads · head_dim], or twice as wide if the weight
-  // ends with a gate for each of attention's outputs, which then follow the queries.
+  // ends with a gate for each of attention's outputs, which then follow the queries. With head norms the weight may
+  // have queries alone, and then nothing is stored.
   virtual void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, const HeadTransform& transform,
                                 const StepView& step, const PagedKv& kv, Matrix queries) = 0;
 
@@ -205,20 +245,25 @@ class Backend {
   virtual void NormDeltaNet(Residual& residual, NormWeights norm, const DeltaNet& net, const LayerStates& states,
                             Matrix output) = 0;
 
-  // residual += input Wᵀ + bias, which is normalised first if there is a `post_norm`.
-  virtual void LinearAdd(Matrix input, Linear linear, NormWeights post_norm, Residual& residual) = 0;
+  // Joins input Wᵀ + bias to the residual.
+  virtual void LinearAdd(Matrix input, Linear linear, Joining joining, Residual& residual) = 0;
+
+  // Takes any addend into the residual's stream, which may then be read as it is.
+  virtual void Settle(Residual& residual) = 0;
+
+  // Both are float32, and they may be one matrix.
+  virtual void Join(Matrix branch, Joining joining, Matrix sums) = 0;
 
   // output = activation(gate) · up, where gate and up (the weight's two halves) project the normalised residual. A
   // weight with only as many outputs as `output` has no up.
-  virtual void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Activation activation,
-                               Matrix output) = 0;
+  virtual void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Gating gating, Matrix output) = 0;
 
-  // residual += the weighted sum of the experts' outputs for the normalised residual.
-  virtual void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts) = 0;
+  // Joins the weighted sum of the experts' outputs for the normalised residual to `sums`, which may be its stream.
+  virtual void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts, Joining joining,
+                              Matrix sums) = 0;
 
   // Row i of `output` (float32) projects the normalised residual row picked_rows[i] (row i if that is null), under a
-  // soft cap unless that is 0. A weight that is n times as wide as the residual takes n picked rows, joined, for each
-  // output row. The weight meets every row in one arithmetic. The residual is spent afterwards.
+  // soft cap unless that is 0. The weight meets every row in one arithmetic. Picking rows spends the residual.
   virtual void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& weight,
                            float soft_cap, Matrix output) = 0;
 

@@ -7,10 +7,18 @@ cc_library(
 )
 
 cc_library(
+    name = "rope_table",
+    srcs = ["rope_table.cc"],
+    hdrs = ["rope_table.h"],
+    deps = [":spec"],
+)
+
+cc_library(
     name = "decoder",
     srcs = ["decoder.cc"],
     hdrs = ["decoder.h"],
     deps = [
+        ":rope_table",
         ":spec",
         "//kernels",
         "//model/weights",
@@ -22,10 +30,12 @@ cc_library(
     srcs = [
         "fingerprint.cc",
         "model.cc",
+        "thinking_marks.cc",
     ],
     hdrs = [
         "fingerprint.h",
         "model.h",
+        "thinking_marks.h",
     ],
     deps = [
         ":decoder",

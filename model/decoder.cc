@@ -1,29 +1,12 @@
 #include "model/decoder.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "kernels/error.h"
 
 namespace rote {
 namespace {
-
-// Rows [first, end) of a RoPE table: [rows, head_dim / 2, 2].
-std::vector<float> CosSin(const RopeSpec& rope, int first, int end) {
-  std::vector<float> cos_sin;
-  for (int row = first; row < end; ++row) {
-    const bool is_short = row < rope.short_length;
-    const int position = is_short ? row : row - rope.short_length;
-    for (const float frequency : is_short ? rope.short_frequencies : rope.frequencies) {
-      // Rounded to float32, as in training.
-      const float angle = static_cast<float>(position) * frequency;
-      cos_sin.insert(cos_sin.end(), {std::cos(angle) * rope.magnitude, std::sin(angle) * rope.magnitude});
-    }
-    while (cos_sin.size() % rope.head_dim != 0) cos_sin.insert(cos_sin.end(), {1, 0});  // Pairs that are not rotated.
-  }
-  return cos_sin;
-}
 
 int QueryAndGateWidth(const AttentionSpec& attention) {
   return (attention.output_gate ? 2 : 1) * attention.heads.query_width();
@@ -49,15 +32,20 @@ Decoder::Decoder(const ModelSpec& spec, const DecoderWeights& weights, Backend& 
       weights_(&weights),
       backend_(&backend),
       activations_(activations),
-      rope_rows_(max_positions + RopeOffset(max_positions, spec.ropes.front().short_length)) {
+      rope_rows_(max_positions + RopeOffset(max_positions, spec.ropes.front().short_length)),
+      grid_rows_(spec.ropes.front().axes.empty() ? 0 : max_rows) {
   BufferPool& pool = backend.pool();
   for (const RopeSpec& rope : spec.ropes) {
-    rope_tables_.push_back(pool.Acquire(sizeof(float) * rope_rows_ * rope.head_dim));
+    rope_tables_.push_back(pool.Acquire(sizeof(float) * (grid_rows_ + rope_rows_) * rope.head_dim));
   }
   int query_width = 0;
   int mixed_width = 0;
-  int mlp_width = 0;
+  int mlp_width = spec.layer_input_width;
+  const int inputs_width = static_cast<int>(spec.layers.size()) * spec.layer_input_width;
+  int branch_width = inputs_width;
   for (const LayerSpec& layer : spec.layers) {
+    if (!layer.attention.reads_layer) last_storing_layer_ = &layer - spec.layers.data();
+    if (layer.experts_beside_mlp) branch_width = std::max(branch_width, spec.hidden);
     query_width = std::max(query_width, QueryAndGateWidth(layer.attention));
     mixed_width = std::max(mixed_width, layer.mixed_width());
     mlp_width = std::max(mlp_width, layer.mlp.width);
@@ -67,6 +55,12 @@ Decoder::Decoder(const ModelSpec& spec, const DecoderWeights& weights, Backend& 
   queries_ = pool.Acquire(SizeOf(activations) * rows * query_width);
   mixed_ = pool.Acquire(SizeOf(activations) * rows * mixed_width);
   gated_ = pool.Acquire(SizeOf(activations) * rows * mlp_width);
+  if (branch_width > 0) branch_ = pool.Acquire(sizeof(float) * rows * branch_width);
+  if (inputs_width > 0) layer_inputs_ = pool.Acquire(sizeof(float) * rows * inputs_width);
+}
+
+float* Decoder::RopeRow(size_t table, int row) const {
+  return rope_tables_[table].data<float>() + int64_t{grid_rows_ + row} * spec_->ropes[table].head_dim;
 }
 
 std::vector<WorkLimits> Decoder::Limits(WorkLimits step) const {
@@ -78,7 +72,7 @@ std::vector<WorkLimits> Decoder::Limits(WorkLimits step) const {
     step.heads = layer.attention.heads;
     step.gates_heads = layer.attention.output_gate;
     step.delta_net = layer.delta_net.value_or(DeltaShape{});
-    step.ffn = layer.mlp.width;
+    step.ffn = std::max(layer.mlp.width, spec_->layer_input_width);
     step.experts = layer.experts.value_or(ExpertShape{});
     if (std::ranges::count(kinds, step) == 0) kinds.push_back(step);
   }
@@ -103,6 +97,10 @@ void Decoder::AllocateCache(std::span<const int> pages, int states) {
       continue;
     }
     const AttentionSpec& attention = layer.attention;
+    if (attention.reads_layer) {
+      layer_kv_.push_back(layer_kv_[*attention.reads_layer]);
+      continue;
+    }
     const size_t key_bytes = element_bytes * attention.heads.kv_width() * pages[attention.cache_group];
     std::byte*& keys = unused[attention.cache_group];
     layer_kv_.push_back({.keys = keys, .values = keys + key_bytes, .shape = attention.heads});
@@ -116,9 +114,8 @@ void Decoder::PreparePositions(int count) {
   constexpr int kPositionsAtOnce = 256;
   const int end = std::min(RoundUp(count, kPositionsAtOnce), rope_rows_);
   for (size_t index = 0; index < rope_tables_.size(); ++index) {
-    const RopeSpec& rope = spec_->ropes[index];
-    Upload<float>(*backend_, rope_tables_[index].data<float>() + int64_t{prepared_positions_} * rope.head_dim,
-                  CosSin(rope, prepared_positions_, end));
+    Upload<float>(*backend_, RopeRow(index, prepared_positions_),
+                  CosSin(spec_->ropes[index], prepared_positions_, end));
   }
   prepared_positions_ = end;
 }
@@ -157,22 +154,57 @@ bool Decoder::Mix(size_t layer, const DecoderStep& step, bool only_stores, Resid
   const AttentionSpec& attention = spec_->layers[layer].attention;
   StepView view = step.view;
   view.pages = step.pages[attention.cache_group];
-  const float* cos_sin = attention.rope ? rope_tables_[*attention.rope].data<float>() : nullptr;
+  const float* cos_sin = attention.rope ? RopeRow(*attention.rope, 0) : nullptr;
   const Matrix queries{queries_.data(), activations_, mixed.rows, QueryAndGateWidth(attention)};
-  backend_->NormQkvRopeStore(residual, weights.mixer_norm, weights.qkv, {cos_sin, weights.query_norm, weights.key_norm},
-                             view, layer_kv_[layer], queries);
+  backend_->NormQkvRopeStore(residual, weights.mixer_norm, weights.qkv,
+                             {cos_sin, weights.query_norm, weights.key_norm, weights.value_norm}, view,
+                             layer_kv_[layer], queries);
   if (only_stores) return false;
-  backend_->PagedAttention(queries, layer_kv_[layer], attention.scores, view, mixed);
+  AttentionSettings scores = attention.scores;
+  scores.sinks = weights.sinks;
+  backend_->PagedAttention(queries, layer_kv_[layer], scores, view, mixed);
   return true;
 }
 
 void Decoder::FeedForward(size_t layer, Residual& residual) {
+  const LayerSpec& spec = spec_->layers[layer];
   const LayerWeights& weights = weights_->layers[layer];
-  if (spec_->layers[layer].experts) return backend_->NormExpertsAdd(residual, weights.mlp_norm, weights.experts);
-  const MlpSpec& mlp = spec_->layers[layer].mlp;
-  const Matrix gated{gated_.data(), activations_, residual.stream.rows, mlp.width};
-  backend_->NormGatedLinear(residual, weights.mlp_norm, weights.mlp.gate_up, mlp.activation, gated);
-  backend_->LinearAdd(gated, weights.mlp.down, weights.mlp_post_norm, residual);
+  if (spec.experts && !spec.experts_beside_mlp) {
+    return backend_->NormExpertsAdd(residual, weights.mlp_norm, weights.experts, weights.mlp_joining, residual.stream);
+  }
+  const Matrix gated{gated_.data(), activations_, residual.stream.rows, spec.mlp.width};
+  backend_->NormGatedLinear(residual, weights.mlp_norm, weights.mlp.gate_up, {spec.mlp.activation}, gated);
+  if (!spec.experts) return backend_->LinearAdd(gated, weights.mlp.down, weights.mlp_joining, residual);
+
+  Residual both = residual;
+  both.stream.data = branch_.data();
+  backend_->LinearAdd(gated, weights.mlp.down, {weights.beside.mlp_post_norm, /*kept=*/0}, both);
+  backend_->NormExpertsAdd(residual, weights.beside.norm, weights.experts, {weights.beside.post_norm}, both.stream);
+  backend_->Join(both.stream, weights.mlp_joining, residual.stream);
+}
+
+void Decoder::MakeLayerInputs(const DecoderStep& step, Residual& embeddings) {
+  const LayerInputWeights& weights = weights_->layer_inputs;
+  const int rows = embeddings.stream.rows;
+  const int layers = static_cast<int>(spec_->layers.size());
+  const int width = spec_->layer_input_width;
+  Residual inputs{.stream = {layer_inputs_.data(), DType::kF32, rows, layers * width}};
+  backend_->Embed(*weights.table, step.tokens, step.sampled, weights.table_scale, inputs);
+  backend_->NormProject(embeddings, nullptr, {}, *weights.projection, 0,
+                        {branch_.data(), DType::kF32, rows, layers * width});
+  backend_->Join({branch_.data(), DType::kF32, rows * layers, width}, {weights.norm},
+                 {layer_inputs_.data(), DType::kF32, rows * layers, width});
+}
+
+void Decoder::AddLayerInput(size_t layer, Residual& residual) {
+  const LayerWeights& weights = weights_->layers[layer];
+  const int width = spec_->layer_input_width;
+  const Gating gating = {.activation = spec_->layers[layer].mlp.activation,
+                         .ups = layer_inputs_.data<float>() + layer * width,
+                         .up_stride = static_cast<int>(spec_->layers.size()) * width};
+  const Matrix gated{gated_.data(), activations_, residual.stream.rows, width};
+  backend_->NormGatedLinear(residual, {}, weights.input.gate_up, gating, gated);
+  backend_->LinearAdd(gated, weights.input.down, weights.input_joining, residual);
 }
 
 void Decoder::Forward(const DecoderStep& step) {
@@ -180,16 +212,24 @@ void Decoder::Forward(const DecoderStep& step) {
   Residual residual{.stream = {residual_.data(), DType::kF32, rows, spec_->hidden},
                     .generated_rows = step.view.generated_rows};
   const int32_t* picked_rows = step.picked_rows;
+  const bool has_layer_inputs = spec_->layer_input_width > 0;
 
+  if (!step.grid_positions.empty()) {
+    Upload<float>(*backend_, RopeRow(0, -grid_rows_), CosSin(spec_->ropes.front(), step.grid_positions));
+  }
   backend_->Embed(*weights_->embedding, step.tokens, step.sampled, spec_->embedding_scale, residual);
-  if (step.replace_embeddings) step.replace_embeddings(residual.stream);
+  if (has_layer_inputs) MakeLayerInputs(step, residual);
   for (size_t layer = 0; layer < spec_->layers.size(); ++layer) {
-    const bool is_last = layer + 1 == spec_->layers.size();
+    if (step.add_features) step.add_features(static_cast<int>(layer), residual);
     Matrix mixed{mixed_.data(), activations_, rows, spec_->layers[layer].mixed_width()};
-    if (!Mix(layer, step, /*only_stores=*/is_last && step.logits.rows == 0, residual, mixed)) return;
-    if (is_last && KeepPickedRows(step.host_picked_rows, residual, mixed)) picked_rows = nullptr;
-    backend_->LinearAdd(mixed, weights_->layers[layer].mixer_output, weights_->layers[layer].mixer_post_norm, residual);
+    if (!Mix(layer, step, /*only_stores=*/layer == last_storing_layer_ && step.logits.rows == 0, residual, mixed))
+      return;
+    const bool may_move_rows = layer + 1 == spec_->layers.size() && !has_layer_inputs;
+    if (may_move_rows && KeepPickedRows(step.host_picked_rows, residual, mixed)) picked_rows = nullptr;
+    const LayerWeights& weights = weights_->layers[layer];
+    backend_->LinearAdd(mixed, weights.mixer_output, {weights.mixer_post_norm}, residual);
     FeedForward(layer, residual);
+    if (has_layer_inputs) AddLayerInput(layer, residual);
   }
   backend_->NormProject(residual, picked_rows, weights_->final_norm, *weights_->head, spec_->logit_soft_cap,
                         step.logits);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "model/rope_table.h"
 #include "model/spec.h"
 #include "model/weights/decoder_weights.h"
 
@@ -19,9 +20,13 @@ struct DecoderStep {
   const int32_t* tokens = nullptr;   // One per row, as Backend::Embed reads them.
   const int32_t* sampled = nullptr;  // The last step's tokens.
   const int32_t* picked_rows = nullptr;
-  std::span<const int32_t> host_picked_rows;              // The same, rising. Empty in a step that a graph replays.
-  Matrix logits;                                          // One row per picked row; there may be none.
-  std::function<void(Matrix stream)> replace_embeddings;  // Writes image features over some rows. May be null.
+  std::span<const int32_t> host_picked_rows;  // The same, rising. Empty in a step that a graph replays.
+  Matrix logits;                              // One row per picked row; there may be none.
+  // Of image tokens that lie on a grid. The i-th has row i - max_rows of the RoPE table.
+  std::span<const GridPosition> grid_positions;
+  // Writes image features over some rows of the embeddings, at depth 0, or adds those that follow that many layers.
+  // Null if the step has none.
+  std::function<void(int depth, Residual& residual)> add_features;
 };
 
 // What a token takes while every layer holds it.
@@ -44,7 +49,6 @@ class Decoder {
   void AllocateCache(std::span<const int> pages, int states);
 
   // Extends the RoPE tables to `count` rows. They grow with use, because a whole long context takes a while to compute.
-  // LongRoPE's table has the rows for short sequences first.
   void PreparePositions(int count);
 
   void Forward(const DecoderStep& step);
@@ -53,6 +57,9 @@ class Decoder {
   // False if it stopped once the cache was written.
   bool Mix(size_t layer, const DecoderStep& step, bool only_stores, Residual& residual, Matrix mixed);
   void FeedForward(size_t layer, Residual& residual);
+  void MakeLayerInputs(const DecoderStep& step, Residual& embeddings);
+  void AddLayerInput(size_t layer, Residual& residual);
+  [[nodiscard]] float* RopeRow(size_t table, int row) const;
   bool KeepPickedRows(std::span<const int32_t> picked, Residual& residual, Matrix& mixed);
 
   const ModelSpec* spec_;
@@ -60,12 +67,16 @@ class Decoder {
   Backend* backend_;
   DType activations_;
   int rope_rows_;
+  int grid_rows_;  // Before a table's row 0.
+  size_t last_storing_layer_ = 0;
   int prepared_positions_ = 0;
   std::vector<Buffer> rope_tables_;
   Buffer residual_;
   Buffer queries_;
   Buffer mixed_;
   Buffer gated_;
+  Buffer branch_;                 // float32: an MLP's sum with experts, or the layer inputs' projection.
+  Buffer layer_inputs_;           // [rows, layers, ModelSpec::layer_input_width], float32
   std::vector<Buffer> kv_pages_;  // By cache group.
   Buffer states_;                 // [slots, ModelSpec::state_floats]
   std::vector<PagedKv> layer_kv_;

@@ -17,13 +17,15 @@ std::string Hex(const std::array<uint64_t, 2>& digest) { return fmt::format("{:0
 }  // namespace
 
 Fingerprint::Fingerprint(const Model& model, int threads)
-    : checkpoint_(model.checkpoint.get()),
+    : checkpoints_(model.Checkpoints()),
       listing_(fmt::format("{}\n", NameOf(model.weights.dtype))) {  // With a quantisation, this is its type.
-  for (const MappedFile& file : checkpoint_->Files()) {
-    const std::span<const std::byte> bytes = file.bytes();
-    listing_ += fmt::format("{}\n", bytes.size());
-    for (size_t at = 0; at < bytes.size(); at += kChunkBytes) {
-      chunks_.push_back({.bytes = bytes.subspan(at, std::min(kChunkBytes, bytes.size() - at))});
+  for (const Checkpoint* checkpoint : checkpoints_) {
+    for (const MappedFile& file : checkpoint->Files()) {
+      const std::span<const std::byte> bytes = file.bytes();
+      listing_ += fmt::format("{}\n", bytes.size());
+      for (size_t at = 0; at < bytes.size(); at += kChunkBytes) {
+        chunks_.push_back({.bytes = bytes.subspan(at, std::min(kChunkBytes, bytes.size() - at))});
+      }
     }
   }
   while (threads_.size() < std::min<size_t>(threads, chunks_.size())) {
@@ -43,7 +45,7 @@ Fingerprint::Fingerprint(const Model& model, int threads)
 
 std::string Fingerprint::Get() {
   for (; !threads_.empty(); threads_.pop_back()) threads_.back().join();
-  checkpoint_->RefuseIfChanged();
+  for (const Checkpoint* checkpoint : checkpoints_) checkpoint->RefuseIfChanged();
   std::string digests;
   for (const Chunk& chunk : chunks_) digests += Hex(chunk.digest);
   return HexDigest(HashFunction::kSha256, {listing_, digests});

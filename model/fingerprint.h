@@ -17,7 +17,7 @@ namespace rote {
 // threads of its own, so that they can load meanwhile.
 class Fingerprint {
  public:
-  // The model's checkpoint must outlive it. The model itself may move.
+  // The model's checkpoints must outlive it. The model itself may move.
   Fingerprint(const Model& model, int threads);
 
   // Waits for the threads. Throws SystemError if a file has changed since the model was opened.
@@ -29,7 +29,7 @@ class Fingerprint {
     std::array<uint64_t, 2> digest = {};
   };
 
-  const Checkpoint* checkpoint_;
+  std::vector<const Checkpoint*> checkpoints_;
   std::string listing_;
   std::vector<Chunk> chunks_;
   std::atomic<size_t> next_chunk_ = 0;

@@ -40,30 +40,26 @@ std::unique_ptr<ChatTemplate> LoadTemplateOrStandIn(const Files& files) {
   }
 }
 
-std::optional<ThinkingTokens> FindThinkingTokens(const Tokenizer& tokenizer) {
-  const auto find = [&](std::string_view text) {
-    int32_t token = tokenizer.size() - 1;
-    while (token >= 0 && tokenizer.TokenBytes(token) != text) --token;
-    return token;
-  };
-  for (const auto& [open, close] : {std::pair{"<think>", "</think>"}, std::pair{"[THINK]", "[/THINK]"},
-                                    std::pair{"<seed:think>", "</seed:think>"}}) {
-    const int32_t opening = find(open);
-    if (opening >= 0 && find(close) >= 0) return ThinkingTokens{opening, find(close)};
-  }
-  return std::nullopt;
+// It is missing from some models that were tuned on text.
+bool LacksQwenTower(const Model& model) {
+  return model.takes_images() && !model.spec.ropes.front().axes.empty() &&
+         std::ranges::none_of(model.checkpoint->Names(),
+                              [](const std::string& name) { return name.find("visual.") != std::string::npos; });
 }
 
-// Checks the vision tensors without loading any, and counts them with the rest. They are never quantised.
-void SurveyVisionWeights(Model& model) {
-  WeightStore store(*model.checkpoint, nullptr, DType::kF32);
-  LoadSiglipWeights(model.connector->spec().tower, store);
-  model.connector->LoadProjection(model.spec.hidden, store);
-  for (const auto& [dtype, bytes] : store.summary().bytes_by_type) {
-    if (!IsQuantised(dtype)) continue;
-    throw ModelError(fmt::format("the vision tower has {} weights; rote needs it unquantised", NameOf(dtype)));
+void FindEndTokens(Model& model) {
+  std::vector<int32_t>& ends = model.defaults.end_tokens;
+  std::vector<int32_t> more = model.thinking ? model.thinking->ends : std::vector<int32_t>();
+  if (const std::optional<int32_t> token = model.tokenizer->end_token()) more.push_back(*token);
+  for (const int32_t token : more) {
+    if (std::ranges::count(ends, token) == 0) ends.push_back(token);
   }
-  model.weights.Add(store.summary());
+  if (model.thinking && model.thinking->has_channels()) std::erase(ends, model.thinking->close);
+}
+
+void RefuseMmprojForFolder(const ModelLocation& location) {
+  if (location.mmproj.empty()) return;
+  throw ModelError(fmt::format("--mmproj is for a GGUF model, and {} is a folder", location.folder.string()));
 }
 
 // transformers would apply it.
@@ -86,7 +82,7 @@ Model OpenFolderSettings(const ModelLocation& location) {
   ReadQuantisationConfig(folder);  // So that an unsupported method is refused before the weights are fetched.
   model.spec = ReadModelSpec(folder);
   model.defaults = ReadGenerationDefaults(folder);
-  model.connector = Connector::Load(folder);
+  model.images = LoadImageSupport(location);
   model.tokenizer = Tokenizer::Load(folder);
   if (model.tokenizer != nullptr) model.chat_template = LoadTemplateOrStandIn(folder);
   return model;
@@ -100,6 +96,7 @@ Model OpenGguf(const ModelLocation& location) {
     model.chat_template = LoadTemplateOrStandIn(*file);
     model.defaults.end_tokens = ReadGgufEndTokens(*file);
   }
+  model.images = ImageSupport::OfGguf(location, model.spec, model.tokenizer.get());
   model.checkpoint = std::move(file);
   return model;
 }
@@ -108,24 +105,30 @@ Model OpenFolder(const ModelLocation& location) {
   Model model = OpenFolderSettings(location);
   model.checkpoint = Checkpoint::OpenFolder(location.folder);
   FindNestedNames(*model.checkpoint, model.spec.names);
+  if (LacksQwenTower(model)) model.images = {.advice = "its weights have no vision tower"};
   return model;
 }
 
 }  // namespace
 
+std::vector<const Checkpoint*> Model::Checkpoints() const {
+  if (images.mmproj == nullptr) return {checkpoint.get()};
+  return {checkpoint.get(), images.mmproj.get()};
+}
+
 Model OpenModel(const ModelLocation& location, std::optional<Quantisation> quantisation) {
   Model model = location.gguf.empty() ? OpenFolder(location) : OpenGguf(location);
   model.quantisation = quantisation;
   model.weights = SurveyWeights(model.spec, *model.checkpoint, quantisation);
-  if (model.connector != nullptr) SurveyVisionWeights(model);
-  std::vector<int32_t>& end_tokens = model.defaults.end_tokens;
-  if (model.tokenizer != nullptr) {
-    model.thinking = FindThinkingTokens(*model.tokenizer);
-    const std::optional<int32_t> end_token = model.tokenizer->end_token();
-    if (end_token && std::ranges::count(end_tokens, *end_token) == 0) end_tokens.push_back(*end_token);
-  }
+  if (model.takes_images()) model.vision_weights = model.images.Survey(model.spec, *model.checkpoint);
+  model.weights.Add(model.vision_weights);
   const auto has_no_logit = [&](int32_t token) { return token >= model.spec.vocab; };
-  std::erase_if(end_tokens, has_no_logit);
+  if (model.tokenizer != nullptr) {
+    model.thinking = FindThinkingMarks(model.spec.thinking, *model.tokenizer);
+    if (model.thinking && std::ranges::any_of(model.thinking->closing, has_no_logit)) model.thinking.reset();
+    FindEndTokens(model);
+  }
+  std::erase_if(model.defaults.end_tokens, has_no_logit);
   std::erase_if(model.defaults.suppressed_tokens, has_no_logit);
   return model;
 }
@@ -138,8 +141,16 @@ std::unique_ptr<ChatTemplate> LoadChatTemplate(const ModelLocation& location) {
   return location.gguf.empty() ? ChatTemplate::Load(location.folder) : ChatTemplate::Load(GgufFile(location.gguf));
 }
 
-std::unique_ptr<Connector> LoadConnector(const ModelLocation& location) {
-  return location.gguf.empty() ? Connector::Load(location.folder) : nullptr;
+ImageSupport LoadImageSupport(const ModelLocation& location) {
+  if (location.gguf.empty()) {
+    RefuseMmprojForFolder(location);
+    return ImageSupport::OfFolder(location.folder);
+  }
+  // A file may hold a vocabulary alone, or a family that rote does not run.
+  const GgufFile file(location.gguf);
+  const auto architecture = file.ValueOr<std::string_view>("general.architecture", "");
+  if (location.mmproj.empty() && architecture != "qwen3vl" && !architecture.starts_with("qwen35")) return {};
+  return ImageSupport::OfGguf(location, ReadModelSpec(file), LoadGgufTokenizer(file).get());
 }
 
 void RefuseUnlessSupported(const ModelLocation& location) {

@@ -10,8 +10,9 @@
 #include "model/families/families.h"
 #include "model/hub/hub.h"
 #include "model/spec.h"
+#include "model/thinking_marks.h"
 #include "model/tokenizer/tokenizer.h"
-#include "model/vision/connector.h"
+#include "model/vision/image_support.h"
 #include "model/weights/checkpoint.h"
 #include "model/weights/decoder_weights.h"
 
@@ -28,16 +29,21 @@ struct Model {
   WeightSummary weights;
   std::unique_ptr<Tokenizer> tokenizer;         // May be null.
   std::unique_ptr<ChatTemplate> chat_template;  // May be null.
-  std::unique_ptr<Connector> connector;         // Null unless it takes images.
-  std::optional<ThinkingTokens> thinking;
+  ImageSupport images;
+  WeightSummary vision_weights;  // They are among `weights`.
+  std::optional<ThinkingMarks> thinking;
+
+  [[nodiscard]] bool takes_images() const { return images.connector != nullptr; }
+  // All that hold tensors.
+  [[nodiscard]] std::vector<const Checkpoint*> Checkpoints() const;
 };
 
 Model OpenModel(const ModelLocation& location, std::optional<Quantisation> quantisation = {});
 
-// For work that needs no weights. Each is null if the model has none.
+// For work that needs no weights. The first two are null if the model has none.
 std::unique_ptr<Tokenizer> LoadTokenizer(const ModelLocation& location);
 std::unique_ptr<ChatTemplate> LoadChatTemplate(const ModelLocation& location);
-std::unique_ptr<Connector> LoadConnector(const ModelLocation& location);
+ImageSupport LoadImageSupport(const ModelLocation& location);
 
 // Throws the ModelError that OpenModel would, as far as a folder's small files or the header of one GGUF part show it.
 // For a header that is not all there, that is TruncatedFile.

@@ -9,5 +9,7 @@ cc_library(
         "//engine/execute",
         "//engine/request:resolved",
         "//model",
+        "//model/support:ascii",
+        "//model/support:unicode",
     ],
 )

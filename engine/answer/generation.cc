@@ -18,6 +18,7 @@ Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::
       sample_{.settings = request.sampling, .seed = request.seed, .top_logprobs = request.logprobs},
       min_tokens_(request.min_tokens),
       max_tokens_(request.max_tokens),
+      answer_tokens_(request.answer_tokens),
       tokens_that_fit_(kv_tokens + 1 - static_cast<int>(request.prompt.size())),  // The last token needs no KV.
       kv_tokens_(kv_tokens),
       model_end_tokens_(end_tokens),
@@ -50,24 +51,14 @@ Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::
   }
 }
 
-void Generation::SeparateThinking(const Request& request, ThinkingTokens tokens, TextListener on_reasoning) {
+void Generation::SeparateThinking(const Request& request, const ThinkingMarks& marks, TextListener on_reasoning) {
   if (request.continues_text || request.is_past_thinking) return;
-  thinking_tokens_ = tokens;
-  on_reasoning_ = std::move(on_reasoning);
-  const auto backwards = std::views::reverse(request.prompt);
-  const auto last = std::ranges::find_if(backwards, [&](int32_t token) {
-    return tokenizer_->TokenBytes(token).find_first_not_of(" \n") != std::string_view::npos;
-  });
-  // A message that is continued may have opened it further back. A special token is the start of the turn.
-  const auto mark = !request.continues_message ? last : std::find_if(last, backwards.end(), [&](int32_t token) {
-    return token == tokens.open || token == tokens.close || tokenizer_->IsSpecial(token);
-  });
-  if (mark != backwards.end() && *mark == tokens.open) {
-    StartThinking();
-    skips_line_breaks_ = mark == last;
-  } else {
-    may_open_thinking_ = true;
-  }
+  thinking_ = Thinking(request, *tokenizer_, marks, std::move(on_reasoning));
+}
+
+int Generation::length_limit() const {
+  if (!answer_tokens_ || !thinking_.is_at_answer()) return max_tokens_;
+  return std::min(max_tokens_, thinking_.token_count() + *answer_tokens_);
 }
 
 SeenToken& Generation::EntryFor(int32_t token) {
@@ -84,6 +75,7 @@ void Generation::NoteSeen(int32_t token, int times_generated) {
 SampleRow Generation::NextSample(std::vector<SeenToken>& seen) const {
   SampleRow row = sample_;
   row.output_position = static_cast<int32_t>(result_.tokens.size());
+  row.forced_token = thinking_.forced_token();
   row.first_seen = static_cast<int32_t>(seen.size());
   row.seen_count = static_cast<int32_t>(seen_.size());
   seen.insert(seen.end(), seen_.begin(), seen_.end());
@@ -96,16 +88,16 @@ SampleRow Generation::NextSample(std::vector<SeenToken>& seen) const {
 }
 
 Allowed Generation::NextAllowed() {
-  if (!matcher_ || is_thinking_) return {};
+  if (!matcher_ || !thinking_.is_at_answer()) return {};
   return Allowed{.constraint = matcher_->constraint(),
                  .state = matcher_->state(),
                  .end_tokens = !end_tokens_.empty() && matcher_->may_end(),
-                 .opening_thought = may_think_first_ && thinking_tokens_ && result_.tokens.empty()};
+                 .opening_thought = may_think_first_ && thinking_.may_open() && result_.tokens.empty()};
 }
 
 bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
   if (token == kNonFiniteLogits) return Fail(NonFiniteLogitsError());
-  if (std::ranges::find(end_tokens_, token) != end_tokens_.end()) return End(FinishReason::kStop);
+  if (token != thinking_.forced_token() && std::ranges::count(end_tokens_, token) > 0) return End(FinishReason::kStop);
   TokenLogprobs entry{.chosen = {.token = token}};
   if (sample_.top_logprobs >= 0) {
     entry.chosen.logprob = logprobs->chosen;
@@ -117,13 +109,13 @@ bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
 }
 
 std::shared_ptr<const Labels> Generation::NextChoices(const Model& model) {
-  if (!matcher_ || is_thinking_ || !matcher_->constraint()->is_choices()) return nullptr;
+  if (!matcher_ || !thinking_.is_at_answer() || !matcher_->constraint()->is_choices()) return nullptr;
   return matcher_->constraint()->ChoiceLabels(model, continues_text_ || token_count() > 0);
 }
 
 // A token that is the last that fits ends the answer, whatever value it starts.
 std::shared_ptr<const Labels> Generation::ValuesOpenedBy(int32_t token, const LoadedModel& loaded) {
-  if (!matcher_ || is_thinking_ || token == kNonFiniteLogits || room() == 1) return nullptr;
+  if (!matcher_ || !thinking_.is_at_answer() || token == kNonFiniteLogits || room() == 1) return nullptr;
   Constraint& constraint = *matcher_->constraint();
   const std::string_view bytes = tokenizer_->TokenBytes(token);
   for (size_t quote = bytes.find('"'); quote != std::string_view::npos; quote = bytes.find('"', quote + 1)) {
@@ -155,14 +147,14 @@ bool Generation::EndsBeforeNextValue(std::string_view text) {
 }
 
 bool Generation::may_lead_in() const {
-  return skips_line_breaks_ || (may_think_first_ && may_open_thinking_ && token_count() == 0);
+  return skips_line_breaks_ || (may_think_first_ && thinking_.may_open() && token_count() == 0);
 }
 
 bool Generation::LeadsIn(int32_t token) const {
   if (!may_lead_in() || token == kNonFiniteLogits) return false;
   const std::string_view bytes = tokenizer_->TokenBytes(token);
   return skips_line_breaks_ ? !bytes.empty() && bytes.find_first_not_of('\n') == std::string_view::npos
-                            : token == thinking_tokens_->open;
+                            : thinking_.Opens(token);
 }
 
 bool Generation::AcceptLabel(const Label& label, std::vector<TokenLogprobs> logprobs) {
@@ -196,12 +188,13 @@ void Generation::Record(TokenLogprobs token) {
 }
 
 bool Generation::EndIfOver() {
-  const bool is_matched = matcher_ && (matcher_->state() == kEmptyText || matcher_->state() == kNoText);
+  const bool is_matched =
+      matcher_ && thinking_.is_at_answer() && (matcher_->state() == kEmptyText || matcher_->state() == kNoText);
   return stops_.stopped() || is_matched ? End(FinishReason::kStop) : EndIfFull();
 }
 
 bool Generation::EndIfFull() {
-  if (token_count() != max_tokens_) {
+  if (token_count() < length_limit()) {
     if (token_count() != tokens_that_fit_) return false;
     result_.error = OutgrewCacheError(kv_tokens_);
   }
@@ -211,25 +204,19 @@ bool Generation::EndIfFull() {
 void Generation::AddText(int32_t token) {
   if (!decoder_) return;
   const std::string_view bytes = tokenizer_->TokenBytes(token);
-  if (thinking_tokens_ && token == thinking_tokens_->open && may_open_thinking_) {
-    return StartThinking();
-  }
-  if (thinking_tokens_ && token == thinking_tokens_->close && is_thinking_) {
-    EndThinking();
-    skips_line_breaks_ = true;
-    if (matcher_) matcher_ = Matcher(matcher_->constraint(), Matcher::Padding::kLineBreaks);
-    return;
-  }
-  if (matcher_ && !is_thinking_) matcher_->Feed(bytes);
+  const bool was_in_thought = thinking_.is_in_thought();
+  const Thinking::Part part = thinking_.Take(token);
+  if (part == Thinking::Part::kMark) return PassMark(was_in_thought);
   const bool is_hidden =
       tokenizer_->IsSpecial(token) && (!keeps_special_ || std::ranges::count(model_end_tokens_, token) > 0);
   std::string text = is_hidden ? "" : decoder_->Push(token);
+  if (part == Thinking::Part::kThought) return thinking_.AddText(text);
+  if (matcher_) matcher_->Feed(bytes);
   if (skips_line_breaks_) {
     text.erase(0, text.find_first_not_of('\n'));
     skips_line_breaks_ = text.empty();
   }
-  if (is_thinking_) return Think(text);
-  if (may_open_thinking_ && !matcher_ && bytes.find_first_not_of(" \t\r\n") == std::string_view::npos) {
+  if (thinking_.may_open() && !matcher_ && bytes.find_first_not_of(" \t\r\n") == std::string_view::npos) {
     leading_space_ += text;
     return;
   }
@@ -237,33 +224,18 @@ void Generation::AddText(int32_t token) {
   if (is_hidden) Emit(stops_.PushHidden(bytes, may_stop()));
 }
 
-void Generation::AddToAnswer(std::string_view text) {
-  may_open_thinking_ = false;
-  Emit(stops_.Push(std::exchange(leading_space_, {}).append(text), may_stop()));
-}
-
-void Generation::StartThinking() {
-  result_.reasoning.emplace();
+void Generation::PassMark(bool ends_thought) {
   leading_space_.clear();
-  may_open_thinking_ = false;
-  is_thinking_ = skips_line_breaks_ = true;
+  if (ends_thought) thinking_.EndText(decoder_->Finish());
+  if (!thinking_.is_at_answer()) return;
+  skips_line_breaks_ = thinking_.marks_take_line_breaks();
+  if (matcher_ && skips_line_breaks_) matcher_ = Matcher(matcher_->constraint(), Matcher::Padding::kLineBreaks);
+  if (const std::string recipient = thinking_.TakeRecipient(); !matcher_) AddToAnswer(recipient);
 }
 
-// Holds line breaks back, since those before </think> are dropped.
-void Generation::Think(std::string_view text) {
-  std::string& reasoning = *result_.reasoning;
-  const size_t shown = reasoning.size();
-  held_thinking_ += text;
-  const size_t clear = held_thinking_.find_last_not_of('\n') + 1;
-  reasoning += held_thinking_.substr(0, clear);
-  held_thinking_.erase(0, clear);
-  if (on_reasoning_ && clear > 0) on_reasoning_(std::string_view(reasoning).substr(shown));
-}
-
-void Generation::EndThinking() {
-  Think(decoder_->Finish());
-  if (on_reasoning_ && !result_.reasoning->empty()) on_reasoning_("\n");
-  is_thinking_ = false;
+void Generation::AddToAnswer(std::string_view text) {
+  thinking_.RuleOut();
+  Emit(stops_.Push(std::exchange(leading_space_, {}).append(text), may_stop()));
 }
 
 void Generation::Emit(std::string_view text) {
@@ -273,25 +245,28 @@ void Generation::Emit(std::string_view text) {
 }
 
 bool Generation::End(FinishReason reason) {
-  const bool was_thinking = is_thinking_;
-  if (is_thinking_) EndThinking();
   if (decoder_) {
+    if (thinking_.is_in_thought()) thinking_.EndText(decoder_->Finish());
     AddToAnswer(decoder_->Finish());
     Emit(stops_.Finish());
   }
   result_.finish_reason = stops_.stopped() ? FinishReason::kStop : reason;
-  if (!result_.error) result_.error = FindUnfinished(reason, was_thinking);
+  if (!result_.error) result_.error = FindUnfinished(reason);
+  thinking_.MoveTo(result_);
   return true;
 }
 
-std::optional<Error> Generation::FindUnfinished(FinishReason reason, bool was_thinking) const {
+std::optional<Error> Generation::FindUnfinished(FinishReason reason) const {
+  // With channels, an answer may end between two messages.
+  const bool was_thinking = !thinking_.is_at_answer() && (thinking_.is_in_thought() || result_.text == "");
   if (reason == FinishReason::kLength && (was_thinking || matcher_)) {
     return Error("truncated",
                  fmt::format("{} at the limit of {} tokens; raise --max-tokens{}",
                              was_thinking ? "the model was still thinking" : "the constrained answer was unfinished",
-                             max_tokens_, was_thinking ? " or turn enable_thinking off" : ""));
+                             length_limit(), was_thinking ? ", or set a lower --thinking-budget" : ""));
   }
-  if (was_thinking) return Error("truncated", "the model stopped while thinking; turn enable_thinking off");
+  if (was_thinking)
+    return Error("truncated", "the model stopped while thinking; try --think off, a --thinking-budget or another seed");
   // The text itself is checked, so that no fault in a mask or a tokenizer can pass for a result.
   if (!matcher_ || matcher_->constraint()->Accepts(*result_.text)) return std::nullopt;
   return ModelError("the model's vocabulary has no tokens that finish an answer within the schema or choices");

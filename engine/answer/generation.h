@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/answer/stop_strings.h"
+#include "engine/answer/thinking.h"
 #include "engine/constraint/token_index.h"
 #include "engine/execute/loaded_model.h"
 #include "engine/request/request.h"
@@ -30,7 +31,7 @@ class Generation {
 
   // Keeps thinking apart from the text if the chat prompt ends by opening it, or the answer starts by doing so.
   // Needs a tokenizer. `on_reasoning` may be null.
-  void SeparateThinking(const Request& request, ThinkingTokens tokens, TextListener on_reasoning);
+  void SeparateThinking(const Request& request, const ThinkingMarks& marks, TextListener on_reasoning);
 
   // Appends the tokens that its biases and penalties apply to.
   SampleRow NextSample(std::vector<SeenToken>& seen) const;
@@ -60,25 +61,25 @@ class Generation {
  private:
   SeenToken& EntryFor(int32_t token);
   void NoteSeen(int32_t token, int times_generated);
-  [[nodiscard]] int room() const { return std::min(max_tokens_, tokens_that_fit_) - token_count(); }
+  [[nodiscard]] int room() const { return std::min(length_limit(), tokens_that_fit_) - token_count(); }
+  [[nodiscard]] int length_limit() const;
   bool EndsBeforeNextValue(std::string_view text);
   void Record(TokenLogprobs token);
   void AddText(int32_t token);
   void AddToAnswer(std::string_view text);
   [[nodiscard]] bool may_stop() const { return std::ssize(result_.tokens) > min_tokens_; }
-  void StartThinking();
-  void Think(std::string_view text);
-  void EndThinking();
+  void PassMark(bool ends_thought);
   void Emit(std::string_view text);
   bool EndIfOver();
   bool EndIfFull();
   bool End(FinishReason reason);
-  [[nodiscard]] std::optional<Error> FindUnfinished(FinishReason reason, bool was_thinking) const;
+  [[nodiscard]] std::optional<Error> FindUnfinished(FinishReason reason) const;
 
   const Tokenizer* tokenizer_;
   SampleRow sample_;
   int min_tokens_;
   int max_tokens_;
+  std::optional<int> answer_tokens_;
   int tokens_that_fit_;
   int kv_tokens_;
   std::span<const int32_t> model_end_tokens_;
@@ -88,13 +89,9 @@ class Generation {
   std::optional<TextDecoder> decoder_;
   StopStrings stops_;
   TextListener on_text_;
-  std::optional<ThinkingTokens> thinking_tokens_;
-  TextListener on_reasoning_;
-  std::string held_thinking_;
-  bool may_open_thinking_ = false;
-  std::string leading_space_;  // Held back while thinking may still open, which drops it.
-  bool is_thinking_ = false;
-  bool skips_line_breaks_ = false;  // Those after <think> and </think> belong to the marks.
+  Thinking thinking_;
+  std::string leading_space_;       // Held back while thinking may still open, which drops it.
+  bool skips_line_breaks_ = false;  // Those after </think> belong to the mark.
   std::optional<Matcher> matcher_;
   bool may_think_first_;
   std::vector<SeenToken> seen_;

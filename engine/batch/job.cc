@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <future>
-#include <set>
+#include <map>
 #include <thread>
 
 #include "engine/batch/record.h"
@@ -19,16 +19,21 @@ constexpr std::chrono::milliseconds kSyncInterval{500};
 // Watches the tiles that tasks hold, in whichever stage they are.
 class HeldPixels {
  public:
-  void Add(const PromptTiles& tiles) { tiles_.insert(tiles.pixels.begin(), tiles.pixels.end()); }
+  void Add(const PromptTiles& tiles) {
+    for (const std::shared_ptr<const Image>& tile : tiles.pixels) {
+      tiles_[tile.get()] = {tile, tile->rgb.size()};
+    }
+  }
 
   bool AreTooMany() {
-    std::erase_if(tiles_, [](const std::weak_ptr<const Image>& tile) { return tile.expired(); });
-    const std::shared_ptr<const Image> any = tiles_.empty() ? nullptr : tiles_.begin()->lock();
-    return any != nullptr && tiles_.size() * any->rgb.size() > kMostWaitingPixelBytes;
+    std::erase_if(tiles_, [](const auto& entry) { return entry.second.first.expired(); });
+    size_t bytes = 0;
+    for (const auto& [address, tile] : tiles_) bytes += tile.second;
+    return bytes > kMostWaitingPixelBytes;
   }
 
  private:
-  std::set<std::weak_ptr<const Image>, std::owner_less<>> tiles_;  // All of one size.
+  std::map<const Image*, std::pair<std::weak_ptr<const Image>, size_t>> tiles_;  // With their bytes.
 };
 
 }  // namespace
@@ -74,10 +79,16 @@ void Job::Prepare(Channel<Row>& rows) {
   while (!rows.ended() && !runnable_.closed()) {
     if (pixels.AreTooMany()) {
       std::this_thread::sleep_for(kPatience / 10);
-    } else if (std::optional<Row> row = rows.Pop(kPatience)) {
-      maker.Add(*std::move(row), route);
+      continue;
     }
+    std::optional<Row> row = rows.Pop({});
+    if (!row) {
+      maker.Flush(route);
+      row = rows.Pop(kPatience);
+    }
+    if (row) maker.Add(*std::move(row), route);
   }
+  maker.Flush(route);
 }
 
 void Job::Generate(Engine& engine, const std::function<void()>& on_step) {

@@ -39,6 +39,7 @@ void JobCounts::Add(const Task& task) {
   ++generated;
   const auto is_cut_short = [](const Result& result) { return result.finish_reason == FinishReason::kLength; };
   if (std::ranges::any_of(task.results, is_cut_short)) ++cut_short;
+  if (std::ranges::any_of(task.results, &Result::reached_budget)) ++reached_budget;
 }
 
 }  // namespace rote

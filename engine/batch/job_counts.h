@@ -21,7 +21,8 @@ struct JobCounts {
   std::atomic<int64_t> generated = 0;
   std::atomic<int64_t> kept = 0;
   std::atomic<int64_t> failed = 0;
-  std::atomic<int64_t> cut_short = 0;  // Among the generated.
+  std::atomic<int64_t> cut_short = 0;  // Among the generated, as is the next.
+  std::atomic<int64_t> reached_budget = 0;
 
   // The answers, new or kept, by the choice that they took. Read these once the job has ended.
   std::map<std::string, int64_t> by_choice;

@@ -42,10 +42,10 @@ std::string OldFingerprint(const Model& model, const GgufFile* gguf) {
 
 std::string OldRequestHash(const Request& request, std::string_view fingerprint) {
   const SamplingSettings& sampling = request.sampling;
-  Json members =
-      Json::array({request.prompt, request.max_tokens, request.seed, request.stop, request.ignore_eos, request.logprobs,
-                   request.continues_text, sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
-                   sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty});
+  Json members = Json::array({request.prompt, request.answer_tokens.value_or(request.max_tokens), request.seed,
+                              request.stop, request.ignore_eos, request.logprobs, request.continues_text,
+                              sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
+                              sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty});
   for (const ImageSpan& span : request.tiles.spans) members.push_back(span.digest);
   if (request.constraint) members.push_back(Json::array({request.constraint->digest(), request.may_think_first}));
   return Sha256({fingerprint, DumpJson(members)});
@@ -60,7 +60,7 @@ bool ThoughtUnnoticed(const Model& model) {
 bool ChoseOtherTokens(const Request& request, const Model& model, const GgufFile* gguf) {
   const auto misread_rope = [](const auto& entry) { return entry.first.ends_with(".rope.scaling.yarn_attn_factor"); };
   return !request.continuation.empty() || request.min_tokens > 0 || !request.biases.empty() ||
-         !request.stop_tokens.empty() || request.continues_message ||
+         !request.stop_tokens.empty() || request.continues_message || request.has_own_budget ||
          (request.may_think_first && ThoughtUnnoticed(model)) ||
          (gguf != nullptr && std::ranges::any_of(gguf->metadata(), misread_rope));
 }
@@ -75,6 +75,7 @@ bool ReadsTheSame(const JsonObject& record, Request request, const Model& model)
     return false;
   }
   request.max_tokens = static_cast<int>(tokens.size());
+  request.answer_tokens.reset();
   request.logprobs = -1;
   request.constraint = nullptr;  // Only the engine's thread may match it.
   Generation generation = StartGeneration(request, model, std::numeric_limits<int>::max() - 1);

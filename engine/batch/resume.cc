@@ -17,9 +17,9 @@ void ClaimSaved(Task& task, Journal& journal, Migration& migration) {
 void ClaimRecords(RowReader& reader, const JobSettings& settings, Journal& journal) {
   TaskMaker maker(settings, [](const std::string& /*message*/) {});
   Migration migration(*settings.model);
-  while (std::optional<Row> row = reader.Next()) {
-    maker.Add(*std::move(row), [&](Task task) { ClaimSaved(task, journal, migration); });
-  }
+  const auto claim = [&](Task task) { ClaimSaved(task, journal, migration); };
+  while (std::optional<Row> row = reader.Next()) maker.Add(*std::move(row), claim);
+  maker.Flush(claim);
   reader.Rewind();
 }
 

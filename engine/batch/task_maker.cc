@@ -2,8 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <thread>
 
+#include "engine/request/message_images.h"
 #include "engine/request/settings.h"
 
 namespace rote {
@@ -22,7 +25,7 @@ void SeedAndHash(Task& task, int samples, std::string_view fingerprint) {
 
 }  // namespace
 
-void TaskMaker::Add(Row row, const std::function<void(Task task)>& take) {
+void TaskMaker::Add(Row row, const Taker& take) {
   Task task{.line = row.line, .row_bytes = row.bytes(), .id = row.id, .endpoint = row.endpoint, .error = row.error};
   // An unreadable row's id is a guess, which must not fail a later row.
   if (!row.is_unreadable) {
@@ -34,12 +37,38 @@ void TaskMaker::Add(Row row, const std::function<void(Task task)>& take) {
   if (!settings_->shard.Has(row.number)) return;
 
   if (!row.fields.samples && !row.fields.continuation) row.fields.samples = settings_->defaults.samples;
-  const std::optional<int> samples = row.fields.samples;
   if (!row.metadata.is_null()) task.metadata = std::make_shared<const JsonText>(std::move(row.metadata));
+  Pending& pending = pending_.emplace_back(Pending{std::move(task), row.fields.samples, std::move(row.other_keys)});
   try {
-    if (!task.error) task.requests.push_back(Resolve(row));
+    if (!pending.task.error) pending.request = StartResolving(row);
+  } catch (const Error& error) {
+    pending.task.error = error;
+  }
+  // A decoded picture can take hundreds of megabytes.
+  static const size_t kMostAtOnce = std::clamp(std::thread::hardware_concurrency(), 2U, 8U);
+  const auto is_running = [](const std::future<Request>& request) {
+    return request.valid() && request.wait_for(std::chrono::seconds(0)) == std::future_status::timeout;
+  };
+  while (!pending_.empty() && (pending_.size() >= kMostAtOnce || !is_running(pending_.front().request))) {
+    FinishOldest(take);
+  }
+}
+
+void TaskMaker::Flush(const Taker& take) {
+  while (!pending_.empty()) FinishOldest(take);
+}
+
+void TaskMaker::FinishOldest(const Taker& take) {
+  auto [task, samples, other_keys, request] = std::move(pending_.front());
+  pending_.pop_front();
+  try {
+    if (!task.error) task.requests.push_back(request.get());
   } catch (const Error& error) {
     task.error = error;
+  }
+  for (const std::string& key : other_keys) {
+    if (!task.error)
+      WarnOnce(fmt::format("the key {} is not a setting, so it is copied to metadata", AbridgeJson(key)));
   }
 
   const int records = task.endpoint ? 1 : samples.value_or(1);
@@ -54,7 +83,7 @@ void TaskMaker::Add(Row row, const std::function<void(Task task)>& take) {
 }
 
 // Takes the row's fields.
-Request TaskMaker::Resolve(Row& row) {
+std::future<Request> TaskMaker::StartResolving(Row& row) {
   RequestFields& fields = row.fields;
   if (row.endpoint && settings_->model->tokenizer == nullptr) {
     throw InputError("OpenAI's format needs a tokenizer, but the model has none");
@@ -76,13 +105,14 @@ Request TaskMaker::Resolve(Row& row) {
   if (const std::optional<std::string> warning = settings_->images->Apply(row)) WarnOnce(*warning);
 
   const bool allows_special = fields.allow_special.value_or(settings_->defaults.allow_special == true);
-  Request request = resolver_.Resolve(std::move(fields), settings_->defaults);
-  // A completion has no template, but its clients expect plain text.
-  if (row.endpoint == Endpoint::kCompletions) request.keeps_special = allows_special;
-  for (const std::string& key : row.other_keys) {
-    WarnOnce(fmt::format("the key {} is not a setting, so it is copied to metadata", AbridgeJson(key)));
-  }
-  return request;
+  const bool has_images = HasImages(fields) || settings_->defaults.images;
+  return std::async(has_images ? std::launch::async : std::launch::deferred,
+                    [this, allows_special, endpoint = row.endpoint, own = std::move(fields)]() mutable {
+                      Request request = resolver_.Resolve(std::move(own), settings_->defaults);
+                      // A completion has no template, but its clients expect plain text.
+                      if (endpoint == Endpoint::kCompletions) request.keeps_special = allows_special;
+                      return request;
+                    });
 }
 
 void TaskMaker::WarnOnce(const std::string& message) {

@@ -1,7 +1,9 @@
 #ifndef ROTE_ENGINE_BATCH_TASK_MAKER_H_
 #define ROTE_ENGINE_BATCH_TASK_MAKER_H_
 
+#include <deque>
 #include <functional>
+#include <future>
 #include <map>
 #include <set>
 #include <string>
@@ -22,10 +24,23 @@ class TaskMaker {
         warn_(std::move(warn)),
         resolver_(*settings.model, settings.context, settings.images->access()) {}
 
-  void Add(Row row, const std::function<void(Task task)>& take);
+  using Taker = std::function<void(Task task)>;
+
+  // Rows with images are resolved on other threads, so their tasks and later ones may come in a later call. All come in
+  // order.
+  void Add(Row row, const Taker& take);
+  void Flush(const Taker& take);
 
  private:
-  Request Resolve(Row& row);
+  struct Pending {
+    Task task;
+    std::optional<int> samples;
+    std::vector<std::string> other_keys;
+    std::future<Request> request;  // Unless the task has an error.
+  };
+
+  std::future<Request> StartResolving(Row& row);
+  void FinishOldest(const Taker& take);
   void WarnOnce(const std::string& message);
 
   const JobSettings* settings_;
@@ -34,6 +49,7 @@ class TaskMaker {
   std::map<IdDigest, int64_t> first_lines_;
   std::set<std::string> warnings_;
   int64_t next_position_ = 0;
+  std::deque<Pending> pending_;  // Last, as its threads use the rest.
 };
 
 }  // namespace rote

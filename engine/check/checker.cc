@@ -98,9 +98,16 @@ size_t ResolveGroup(std::span<const Case> cases, const RequestFields& defaults, 
 void RunGroup(std::span<const Case> cases, LoadedModel& loaded, const CheckSettings& settings,
               const std::function<void(size_t answered)>& on_progress, std::span<CaseRun> runs) {
   int longest = 0;
-  for (const CaseRun& run : runs) longest = std::max(longest, LongestLength(run.request, settings.context));
+  int tile_tokens = 0;
+  for (const CaseRun& run : runs) {
+    longest = std::max(longest, LongestLength(run.request, settings.context));
+    tile_tokens = std::max(tile_tokens, LargestTile(run.request.tiles));
+  }
+  const auto job_of = [&](int64_t requests) {
+    return JobSize{.requests = requests, .longest_request = longest, .tile_tokens = tile_tokens};
+  };
   loaded.backend().pool().Trim();
-  if (longest > 0) Answer(runs, Engine(loaded, settings.engine, {std::ssize(runs), longest}), on_progress);
+  if (longest > 0) Answer(runs, Engine(loaded, settings.engine, job_of(std::ssize(runs))), on_progress);
 
   std::optional<Engine> judge;
   const auto start_judge = [&]() -> Engine& {
@@ -109,7 +116,7 @@ void RunGroup(std::span<const Case> cases, LoadedModel& loaded, const CheckSetti
     EngineOptions options = settings.engine;
     options.kv_tokens = longest;
     options.prefix_cache = false;
-    return judge.emplace(loaded, options, JobSize{1, longest});
+    return judge.emplace(loaded, options, job_of(1));
   };
   for (size_t i = 0; i < cases.size(); ++i) {
     CaseRun& run = runs[i];

@@ -76,7 +76,9 @@ class Judge final : public Responder {
 
   Turn WeighToken() {
     std::vector<SeenToken> seen;
-    generation_.NextSample(seen);
+    if (const int32_t forced = generation_.NextSample(seen).forced_token; forced >= 0) {
+      return rest().empty() || rest().front() != forced ? Refuse("thinks past its budget") : Follow(forced);
+    }
     for (const SeenToken& entry : seen) {
       logits_[entry.token] = Penalise(logits_[entry.token], request_->sampling, entry);
     }
@@ -95,8 +97,12 @@ class Judge final : public Responder {
     Note(std::ranges::max(logits_) - logit);
     if (at_end) return Turn::End();
     if (std::ranges::count(end_tokens, given[0]) > 0) return Refuse(kGoesOn);
-    Turn feed{.kind = Turn::Kind::kFeed, .kept = length(), .tokens = {given[0]}, .first_scored = length()};
-    return GoOn(generation_.Accept(given[0], nullptr), std::move(feed));
+    return Follow(given[0]);
+  }
+
+  Turn Follow(int32_t token) {
+    Turn feed{.kind = Turn::Kind::kFeed, .kept = length(), .tokens = {token}, .first_scored = length()};
+    return GoOn(generation_.Accept(token, nullptr), std::move(feed));
   }
 
   Turn WeighLabel(LabelSearch& search) {

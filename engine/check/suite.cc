@@ -101,7 +101,10 @@ std::string RecordedRow(const Case& test, const RequestFields& defaults, const R
   const Row& row = test.row;
   RequestFields fields = WithDefaults(row.fields, defaults);
   MoveImagePaths(fields, ImageOrigins(row.fields, {.folder = from}), to);
-  fields.max_tokens = request.max_tokens;
+  // The default limits have no settings of their own, so these say where they acted.
+  fields.max_tokens =
+      result.finish_reason == FinishReason::kLength ? static_cast<int>(result.tokens.size()) : request.max_tokens;
+  if (result.reached_budget) fields.thinking_budget = request.thinking_budget;
   fields.temperature = request.sampling.temperature;
   fields.seed = Seed{request.seed};
 

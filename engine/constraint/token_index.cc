@@ -97,7 +97,7 @@ TokenIndex::TokenIndex(const Model& model) {
   const Tokenizer& tokenizer = *model.tokenizer;
   const int size = model.spec.vocab;
   const std::vector<int32_t>& end_tokens = model.defaults.end_tokens;
-  const std::optional<ThinkingTokens>& thinking = model.thinking;
+  const std::optional<ThinkingMarks>& thinking = model.thinking;
   std::ranges::copy_if(end_tokens, std::back_inserter(end_tokens_), [&](int32_t id) { return id >= 0 && id < size; });
   if (thinking && thinking->open < size) opening_thought_ = thinking->open;
   std::vector<TokenTrie::Token> tokens;

@@ -6,8 +6,8 @@
 
 namespace rote {
 
-Executor::Executor(LoadedModel& loaded, const SchedulerLimits& steps, int sequence_length, const CacheNeeds& cache,
-                   bool general_attention)
+Executor::Executor(LoadedModel& loaded, const SchedulerLimits& steps, int sequence_length, int tile_tokens,
+                   const CacheNeeds& cache, bool general_attention)
     : loaded_(&loaded),
       limits_(steps),
       queues_work_(loaded.backend().Info().queues_work),
@@ -22,7 +22,14 @@ Executor::Executor(LoadedModel& loaded, const SchedulerLimits& steps, int sequen
                                                     .sampled_rows = steps.sampled_rows,
                                                     .quantised = IsQuantised(loaded.model().weights.dtype),
                                                     .general_attention = general_attention});
-  if (loaded.vision() != nullptr) stacks.push_back(loaded.vision()->Limits(general_attention));
+  if (const Model& model = loaded.model(); tile_tokens > 0) {
+    const auto is_quantised = [](const auto& entry) { return IsQuantised(entry.first); };
+    vision_.emplace(model.images.connector->spec(), loaded.tower_weights(), model.spec.hidden, loaded.backend(),
+                    loaded.activations(), tile_tokens, steps.prompt_rows + steps.generated_rows);
+    vision_->tower().AddLimits({.quantised = std::ranges::any_of(model.vision_weights.bytes_by_type, is_quantised),
+                                .general_attention = general_attention},
+                               stacks);
+  }
   loaded.backend().Reserve(stacks);
   cache_ = SizeCache(loaded, cache);
   decoder_.AllocateCache(cache_.pages, cache_.states);
@@ -45,6 +52,11 @@ Matrix Executor::Forward(const StepPlan& plan, const TileFinder& tiles_of) {
   if (is_graph) inputs_.PadTo(GraphRows(inputs_.rows()));
 
   DecoderStep step = inputs_.Upload(plan);
+  if (const std::span features = inputs_.feature_rows(); vision_ && !features.empty()) {
+    step.add_features = [this, features](int depth, Residual& residual) {
+      vision_->AddFeatures(features, depth, residual);
+    };
+  }
   step.sampled = sampler_.device_tokens();
   step.logits = {logits_.data(), DType::kF32, static_cast<int>(inputs_.picked_rows().size()),
                  loaded_->model().spec.vocab};
@@ -55,7 +67,9 @@ Matrix Executor::Forward(const StepPlan& plan, const TileFinder& tiles_of) {
     decoder_.Forward(step);
   }
   // The CPU reads some weights from their files at every step.
-  if (!queues_work_) loaded_->model().checkpoint->RefuseIfChanged();
+  if (!queues_work_) {
+    for (const Checkpoint* checkpoint : loaded_->model().Checkpoints()) checkpoint->RefuseIfChanged();
+  }
   step.logits.rows = sampled_rows;
   return step.logits;
 }

@@ -1,6 +1,7 @@
 #ifndef ROTE_ENGINE_EXECUTE_EXECUTOR_H_
 #define ROTE_ENGINE_EXECUTE_EXECUTOR_H_
 
+#include <optional>
 #include <span>
 
 #include "engine/execute/cache_size.h"
@@ -15,9 +16,10 @@ namespace rote {
 // Runs step plans on a loaded model, in memory that it takes at the start.
 class Executor {
  public:
-  // `steps.prompt_rows` must hold the longest span that sees itself. Throws OutOfMemoryError.
-  Executor(LoadedModel& loaded, const SchedulerLimits& steps, int sequence_length, const CacheNeeds& cache,
-           bool general_attention);
+  // `steps.prompt_rows` must hold the longest span that sees itself. No tile will have more than `tile_tokens`, which
+  // is 0 if there are to be none. Throws OutOfMemoryError.
+  Executor(LoadedModel& loaded, const SchedulerLimits& steps, int sequence_length, int tile_tokens,
+           const CacheNeeds& cache, bool general_attention);
 
   [[nodiscard]] const CacheSize& cache() const { return cache_; }
   // Whether Forward returns before its work is done.
@@ -34,6 +36,7 @@ class Executor {
   SchedulerLimits limits_;
   bool queues_work_;
   Decoder decoder_;
+  std::optional<VisionEncoder> vision_;
   StepInputs inputs_;
   Buffer logits_;
   CacheSize cache_;

@@ -45,14 +45,18 @@ LoadedModel::LoadedModel(const Model& model, Backend& backend, bool expects_cons
       token_index_(
           std::async(expects_constraints && model.tokenizer != nullptr ? std::launch::async : std::launch::deferred,
                      [&model] { return TokenIndex(model); })),
-      store_(*model.checkpoint, &backend, activations_, model.quantisation) {
+      store_(*model.checkpoint, &backend, activations_, model.quantisation),
+      tower_store_(*model.Checkpoints().back(), &backend, activations_) {
   RefuseIfOnlyForCpu(model.spec, backend.Info());
   RefuseIfTooLarge(model, backend.Info());
   decoder_weights_ = LoadDecoderWeights(model.spec, store_);
-  if (model.connector != nullptr) {
-    vision_.emplace(*model.connector, *model.checkpoint, model.spec.hidden, backend, activations_);
-  }
   model.checkpoint->RefuseIfChanged();
+}
+
+const TowerWeights& LoadedModel::tower_weights() {
+  if (!tower_weights_) tower_weights_ = model_->images.connector->LoadWeights(model_->spec.hidden, tower_store_);
+  tower_store_.checkpoint().RefuseIfChanged();
+  return *tower_weights_;
 }
 
 }  // namespace rote

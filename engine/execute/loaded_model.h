@@ -7,7 +7,6 @@
 #include "engine/constraint/token_index.h"
 #include "kernels/backend.h"
 #include "model/model.h"
-#include "model/vision/vision_encoder.h"
 
 namespace rote {
 
@@ -22,8 +21,8 @@ class LoadedModel {
   [[nodiscard]] Backend& backend() const { return *backend_; }
   [[nodiscard]] DType activations() const { return activations_; }
   [[nodiscard]] const DecoderWeights& decoder_weights() const { return decoder_weights_; }
-  // Null unless the model takes images.
-  VisionEncoder* vision() { return vision_ ? &*vision_ : nullptr; }
+  // The model takes images. They are loaded when first asked for, so that a job of text does without.
+  const TowerWeights& tower_weights();
   // The model has a tokenizer.
   [[nodiscard]] const TokenIndex& token_index() const { return token_index_.get(); }
 
@@ -34,7 +33,8 @@ class LoadedModel {
   std::shared_future<TokenIndex> token_index_;
   WeightStore store_;
   DecoderWeights decoder_weights_;
-  std::optional<VisionEncoder> vision_;
+  WeightStore tower_store_;  // Apart from the decoder's, to which a quantisation may apply.
+  std::optional<TowerWeights> tower_weights_;
 };
 
 }  // namespace rote

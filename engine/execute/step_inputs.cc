@@ -6,7 +6,8 @@
 
 namespace rote {
 
-StepInputs::StepInputs(LoadedModel& loaded, int rows, int sequences, int sequence_length) : loaded_(&loaded) {
+StepInputs::StepInputs(LoadedModel& loaded, int rows, int sequences, int sequence_length)
+    : loaded_(&loaded), most_rows_(rows) {
   BufferPool& pool = loaded.backend().pool();
   const size_t table_bytes = sizeof(int32_t) * sequences * CeilDiv(sequence_length, kPageTokens);
   inputs_ = pool.Acquire(rows * (sizeof(TokenRow) + sizeof(StateRun) + 2 * sizeof(int32_t)) +
@@ -21,6 +22,8 @@ void StepInputs::Describe(const StepPlan& plan, const TileFinder& tiles_of) {
   prompt_chunks_.clear();
   state_runs_.clear();
   feature_rows_.clear();
+  grid_positions_.clear();
+  const bool has_grids = !loaded_->model().spec.ropes.front().axes.empty();
   tokens_ = plan.tokens;
   for (const StepPiece& piece : plan.pieces) {
     const bool is_prompt = piece.role == Role::kPrompt;
@@ -38,6 +41,7 @@ void StepInputs::Describe(const StepPlan& plan, const TileFinder& tiles_of) {
                        .rope_offset = piece.variant});
     }
     if (is_prompt) DescribeImageRows(piece, *tiles_of(piece.sequence));
+    if (has_grids) PlaceOnGrids(piece, tiles_of(piece.sequence)->spans);
   }
 }
 
@@ -58,6 +62,23 @@ void StepInputs::DescribeImageRows(const StepPiece& piece, const PromptTiles& ti
       tokens_[row] = 0;  // The image token need not be in the embedding table.
       if (span.sees_itself) rows_[row].last_key = span.end() - 1;
     }
+  }
+}
+
+// Likewise. After an image, a token's position for RoPE is less than its place in the cache.
+void StepInputs::PlaceOnGrids(const StepPiece& piece, std::span<const ImageSpan> spans) {
+  int saved = 0;
+  for (TokenRow& row : std::span(rows_).last(piece.count)) {
+    for (; !spans.empty() && spans.front().end() <= row.position; spans = spans.subspan(1)) {
+      saved += spans.front().saved_positions();
+    }
+    row.rope_offset = -saved;
+    if (spans.empty() || row.position < spans.front().first) continue;
+    const ImageSpan& span = spans.front();
+    const int start = span.first - saved;
+    const int token = row.position - span.first;
+    row.rope_offset = static_cast<int>(grid_positions_.size()) - most_rows_ - row.position;
+    grid_positions_.push_back({start, start + token / span.columns, start + token % span.columns});
   }
 }
 
@@ -88,9 +109,7 @@ DecoderStep StepInputs::Upload(const StepPlan& plan) {
     later.UploadTo(backend);
   }
   step.pages = page_tables_;
-  if (!feature_rows_.empty()) {
-    step.replace_embeddings = [this](Matrix stream) { loaded_->vision()->WriteFeatures(feature_rows_, stream); };
-  }
+  step.grid_positions = grid_positions_;
   return step;
 }
 

@@ -35,6 +35,7 @@ void Load(Json& value, std::optional<T>& field) {
 }
 inline void Load(Json& value, SharedJson& field) { field = std::make_shared<const Json>(std::move(value)); }
 inline void Load(Json& value, std::optional<std::chrono::year_month_day>& field) { field = ParseDate(value); }
+inline void Load(Json& value, std::optional<Switch>& field) { field = Switch{value == true || value == "on"}; }
 inline void Load(Json& value, std::optional<Seed>& field) {
   field = value.is_string() ? Seed{.is_random = true} : Seed{.value = value.get<uint64_t>()};
 }
@@ -52,6 +53,7 @@ Json Save(const T& value) {
   return value;
 }
 inline Json Save(float value) { return FloatJson(value); }
+inline Json Save(Switch setting) { return setting.is_on ? "on" : "off"; }
 inline Json Save(Seed seed) { return seed.is_random ? Json("random") : Json(seed.value); }
 inline Json Save(std::chrono::year_month_day date) {
   return fmt::format("{:04}-{:02}-{:02}", static_cast<int>(date.year()), static_cast<unsigned>(date.month()),

@@ -38,6 +38,7 @@ RequestFields WithDefaults(RequestFields own, const RequestFields& defaults) {
     }
   }
 
+  own.has_usual_length = defaults.has_usual_length && !own.max_tokens;
   RequestFields inherited = defaults;
   if (constraints == 1) inherited.schema = inherited.choices = inherited.response_format = nullptr;
   if (first_role == "system" || first_role == "developer") inherited.system.reset();

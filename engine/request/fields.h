@@ -22,6 +22,10 @@ struct Seed {
   bool is_random = false;  // It is yet to be drawn.
 };
 
+struct Switch {
+  bool is_on = false;
+};
+
 // What a template or a constraint takes as JSON. Null if it is absent.
 using SharedJson = std::shared_ptr<const Json>;
 
@@ -37,10 +41,13 @@ struct RequestFields {
   std::optional<bool> allow_special;
   std::optional<bool> continue_final_message;
   SharedJson template_args;
+  std::optional<Switch> think;
+  std::optional<std::string> reasoning_effort;
   std::optional<std::chrono::year_month_day> date;
 
   std::optional<int> max_tokens;
   std::optional<int> min_tokens;
+  std::optional<int> thinking_budget;
   std::optional<float> temperature;
   std::optional<int> top_k;
   std::optional<float> top_p;
@@ -58,6 +65,9 @@ struct RequestFields {
   SharedJson schema;
   SharedJson choices;
   SharedJson response_format;
+
+  // No setting: max_tokens is a command's own default, which thinking does not use up.
+  bool has_usual_length = false;
 
   // The schema or the list of choices that the answer is held to, or null.
   [[nodiscard]] const Json* constraint() const;

@@ -10,22 +10,24 @@
 namespace rote {
 
 void ImageLoader::Add(std::string_view source, const ImageAccess& access) {
-  if (connector_ == nullptr) {
-    throw InputError("this model takes no images; choose one that does, such as HuggingFaceTB/SmolVLM-256M-Instruct");
-  }
+  if (connector_ == nullptr) throw InputError("this model takes no images; " + support_->advice);
   const VisionSpec& spec = connector_->spec();
   const ImageFile file = ReadImageSource(source, access);
-  TiledImage image = connector_->Tile(DecodeImage(file.bytes, file.name));
-  const ImageSpan span{
-      .count = spec.tokens_per_tile, .digest = Sha256Words({file.bytes}), .sees_itself = spec.tokens_see_each_other};
-  texts_.push_back(std::move(image.text));
-  for (Image& tile : image.tiles) {
-    tiles_.spans.push_back(span);
-    tiles_.pixels.push_back(std::make_shared<const Image>(std::move(tile)));
+  const ImageDigest digest = Sha256Words({file.bytes});
+  const auto make = [&] { return connector_->Tile(DecodeImage(file.bytes, file.name)); };
+  const auto image = cache_ != nullptr ? cache_->Get(digest, make) : std::make_shared<const TiledImage>(make());
+  texts_.push_back(image->text);
+  for (const Image& tile : image->tiles) {
+    tiles_.spans.push_back({.count = spec.tower.TokensOf(tile),
+                            .digest = digest,
+                            .sees_itself = spec.tokens_see_each_other,
+                            .columns = spec.tile_side == 0 ? spec.tower.ColumnsOf(tile) : 0});
+    tiles_.pixels.emplace_back(image, &tile);
+    tokens_ += tiles_.spans.back().count;
   }
-  if (const int64_t tokens = std::ssize(tiles_.spans) * span.count; tokens > context_) {
+  if (tokens_ > context_) {
     throw InputError(
-        fmt::format("the images up to {} take {} tokens; the context holds {}", file.name, tokens, context_),
+        fmt::format("the images up to {} take {} tokens; the context holds {}", file.name, tokens_, context_),
         "context_length_exceeded");
   }
 }
@@ -62,10 +64,12 @@ PromptTiles ImageLoader::Place(std::span<const int32_t> tokens) const {
   const VisionSpec& spec = connector_->spec();
   const int64_t found = std::ranges::count(tokens, spec.image_token);
   const auto mismatch = [&] {
-    return InputError(fmt::format("the prompt has {} image tokens (id {}), but its images need {} runs of {}", found,
-                                  spec.image_token, tiles_.spans.size(), spec.tokens_per_tile));
+    return InputError(
+        fmt::format("the prompt has {} image tokens (id {}), but its images need {} runs of {}", found,
+                    spec.image_token, tiles_.spans.size(),
+                    spec.tile_side > 0 ? std::to_string(spec.most_tile_tokens) : fmt::format("{} in all", tokens_)));
   };
-  if (found != std::ssize(tiles_.spans) * spec.tokens_per_tile) throw mismatch();
+  if (found != tokens_) throw mismatch();
   PromptTiles placed = tiles_;
   auto next = tokens.begin();
   for (ImageSpan& span : placed.spans) {

@@ -9,9 +9,10 @@
 #include <vector>
 
 #include "engine/request/request.h"
+#include "engine/request/tile_cache.h"
 #include "model/tokenizer/marked_text.h"
-#include "model/vision/connector.h"
 #include "model/vision/image/source.h"
+#include "model/vision/image_support.h"
 
 namespace rote {
 
@@ -21,9 +22,10 @@ inline constexpr size_t kMostWaitingPixelBytes = size_t{512} << 20;
 // Takes one prompt's images from their files to their places among its tokens. Faults throw InputError.
 class ImageLoader {
  public:
-  // `connector` is null for a model that takes no images. Loading stops once the images alone overfill `context`.
-  explicit ImageLoader(const Connector* connector, int context = std::numeric_limits<int>::max())
-      : connector_(connector), context_(context) {}
+  // Loading stops once the images alone overfill `context`. `cache` may be null.
+  explicit ImageLoader(const ImageSupport& support, int context = std::numeric_limits<int>::max(),
+                       TileCache* cache = nullptr)
+      : support_(&support), connector_(support.connector.get()), context_(context), cache_(cache) {}
 
   // Reads, decodes and tiles the prompt's next image. The arguments are those of ReadImageSource.
   void Add(std::string_view source, const ImageAccess& access);
@@ -35,8 +37,11 @@ class ImageLoader {
   [[nodiscard]] PromptTiles Place(std::span<const int32_t> tokens) const;
 
  private:
+  const ImageSupport* support_;
   const Connector* connector_;
   int context_;
+  TileCache* cache_;
+  int64_t tokens_ = 0;
   std::vector<std::string> texts_;  // One for each image.
   PromptTiles tiles_;               // Not yet placed.
 };

@@ -50,6 +50,15 @@ void RefuseMediaKeys(const Json& holder, size_t index) {
   }
 }
 
+// Recent templates write a placeholder for these too.
+void RefuseAudioAndVideo(const Json& part, size_t index) {
+  if (!part.contains("type")) return;
+  for (const std::string_view kind : {"audio", "audio_url", "input_audio", "video", "video_url"}) {
+    if (part["type"] != kind && !(part.contains(kind) && !part[kind].is_null())) continue;
+    throw InputError(fmt::format("messages[{}] has a part with {}; rote takes only text and images", index, kind));
+  }
+}
+
 // SDKs write out the fields that are not set, and templates ask only whether a key is there.
 Json WithoutUnsetFields(const Json& message) {
   Json::object_t kept;
@@ -77,6 +86,7 @@ Json TakeMessages(RequestFields& fields, const ChatTemplate& chat_template, cons
     RefuseMediaKeys(message, index);
     for (const Json& part : message["content"]) {
       if (part.contains("type") && part["type"] == "text") RefuseMediaKeys(part, index);
+      RefuseAudioAndVideo(part, index);
     }
   }
   return messages;

@@ -7,6 +7,7 @@
 
 #include "engine/request/dropped_messages.h"
 #include "engine/request/messages.h"
+#include "engine/request/thinking_settings.h"
 
 namespace rote {
 namespace {
@@ -73,8 +74,7 @@ PromptText RenderPrompt(RequestFields& fields, const ChatTemplate* chat_template
   }
   ChatOptions options{.allow_special = fields.allow_special == true};
   options.date = fields.date.value_or(options.date);
-  Json arguments = fields.template_args ? *fields.template_args : Json::object();
-  if (fields.constraint() != nullptr) arguments.emplace("enable_thinking", false);
+  Json arguments = TemplateArguments(fields, *chat_template);
 
   Json messages = TakeMessages(fields, *chat_template, arguments);
   const size_t unlisted = messages.size() - (fields.messages ? fields.messages->size() : 0);
@@ -93,6 +93,9 @@ void RefuseTemplateSettings(const RequestFields& fields, std::string_view reason
   refuse_if(fields.messages != nullptr, "messages");
   refuse_if(fields.system.has_value(), "system");
   refuse_if(fields.template_args != nullptr, "template_args");
+  refuse_if(fields.think.has_value(), "think");
+  refuse_if(fields.reasoning_effort.has_value(), "reasoning_effort");
+  refuse_if(fields.thinking_budget.has_value(), "thinking_budget");
   refuse_if(fields.continue_final_message == true, "continue_final_message");
 }
 

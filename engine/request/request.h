@@ -46,6 +46,9 @@ struct Request {
   PromptTiles tiles;
   std::shared_ptr<Constraint> constraint;  // May be null. If not, there is a tokenizer, and no stop or minimum.
   bool may_think_first = false;            // Whether thinking may come before a constrained answer.
+  std::optional<int> thinking_budget;      // After this many tokens of thinking it is closed.
+  bool has_own_budget = false;             // It is not a command's default.
+  std::optional<int> answer_tokens;        // If set, a second limit, on the tokens that are no thinking nor its marks.
   // If not empty, nothing is generated and these tokens are scored. Then max_tokens is their count, and only logprobs
   // is set of all that shapes an answer.
   std::vector<int32_t> continuation;
@@ -72,6 +75,7 @@ struct Result {
   std::vector<int32_t> tokens;           // Without the end-of-text token.
   std::vector<TokenLogprobs> logprobs;
   std::vector<ChoiceScore> choice_scores;
+  bool reached_budget = false;  // Its thinking was closed for it.
   FinishReason finish_reason = FinishReason::kStop;
   std::optional<Error> error;  // If set, the fields above hold what came before it.
 };

@@ -8,15 +8,15 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/request/prompt.h"
-#include "model/support/ascii.h"
+#include "engine/request/thinking_settings.h"
 #include "model/support/unicode.h"
 
 namespace rote {
 namespace {
 
 void ResolvePrompt(RequestFields& fields, const Model& model, int context, const ImageOrigins& origins,
-                   Request& request) {
-  ImageLoader images(model.connector.get(), context);
+                   TileCache& tiles, Request& request) {
+  ImageLoader images(model.images, context, &tiles);
   if (fields.prompt_token_ids) {
     RefuseTemplateSettings(fields, "the prompt is token ids");
     LoadListedImages(fields, origins, images);
@@ -32,7 +32,7 @@ void ResolvePrompt(RequestFields& fields, const Model& model, int context, const
     request.continues_text = prompt.raw && !prompt.text.text.empty();
   }
   if (request.prompt.empty()) throw InputError("the prompt is empty");
-  CheckVocabulary(request.prompt, model.spec, model.connector.get());
+  CheckVocabulary(request.prompt, model.spec, model.images.connector.get());
   request.tiles = images.Place(request.prompt);
 }
 
@@ -63,19 +63,6 @@ void ResolveContinuation(const std::string& text, const Model& model, int contex
   throw InputError(fmt::format("the prompt and the continuation have {} tokens; the context holds {}",
                                request.prompt.size() + request.continuation.size(), context),
                    "context_length_exceeded");
-}
-
-// Thinking opens only at the start of a message.
-bool IsPastThinking(const RequestFields& fields, const Model& model) {
-  if (fields.continue_final_message != true || !fields.messages || !model.thinking) return false;
-  const Json content = fields.messages->back().value("content", Json());
-  std::string text = content.is_string() ? content.get<std::string>() : "";
-  for (const Json& part : content) {
-    if (part.contains("text") && part["text"].is_string()) text += part["text"].get<std::string>();
-  }
-  const std::string_view start = Trimmed(text);
-  return !start.empty() && (!start.starts_with(model.tokenizer->TokenBytes(model.thinking->open)) ||
-                            start.find(model.tokenizer->TokenBytes(model.thinking->close)) != std::string_view::npos);
 }
 
 void CheckLogprobs(const Request& request, const Model& model) {
@@ -122,11 +109,12 @@ Request RequestResolver::Resolve(RequestFields own, const RequestFields& default
   const Model& model = *model_;
   const ImageOrigins origins(own, images_);
   RequestFields fields = WithDefaults(std::move(own), defaults);
+  CheckThinking(fields, model);
   if (const std::optional<std::string> continuation = std::move(fields.continuation)) {
     Request request{.logprobs = fields.logprobs.value_or(0),
                     .continues_message = fields.continue_final_message == true};
     CheckLogprobs(request, model);
-    ResolvePrompt(fields, model, context_, origins, request);
+    ResolvePrompt(fields, model, context_, origins, tiles_, request);
     ResolveContinuation(*continuation, model, context_, request);
     return request;
   }
@@ -144,11 +132,13 @@ Request RequestResolver::Resolve(RequestFields own, const RequestFields& default
   CheckLogprobs(request, model);
   if (const Json* constraint = fields.constraint()) {
     if (model.tokenizer == nullptr) throw InputError("a schema or choices need a tokenizer, but the model has none");
+    const std::scoped_lock lock(constraints_mutex_);
     request.constraint = constraints_.Get(*constraint);
-    request.may_think_first = fields.template_args && fields.template_args->value("enable_thinking", Json()) == true;
+    request.may_think_first = MayThinkFirst(fields);
   }
-  ResolvePrompt(fields, model, context_, origins, request);
+  ResolvePrompt(fields, model, context_, origins, tiles_, request);
   ResolveLength(fields, model.defaults, context_, request);
+  ResolveBudget(fields, model, context_, request);
   return request;
 }
 

@@ -2,6 +2,7 @@
 #define ROTE_ENGINE_REQUEST_RESOLVER_H_
 
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -21,13 +22,15 @@ class RequestResolver {
   RequestResolver(const Model& model, int context, ImageAccess images = {})
       : model_(&model), context_(context), images_(std::move(images)) {}
 
-  // It decodes images and compiles schemas, so it may take a while.
+  // It decodes images and compiles schemas, so it may take a while. May be called from several threads.
   Request Resolve(RequestFields own, const RequestFields& defaults);
 
  private:
   const Model* model_;
   int context_;
   ImageAccess images_;
+  TileCache tiles_;
+  std::mutex constraints_mutex_;
   ConstraintCache constraints_;
 };
 

@@ -41,6 +41,7 @@ Json ResultJson(const Request& request, const Result& result, const Tokenizer* t
   Json object = Json::object();
   if (result.text) object["text"] = *result.text;
   if (result.reasoning) object["reasoning"] = *result.reasoning;
+  if (result.reached_budget) object["reached_thinking_budget"] = true;
   if (!result.choice_scores.empty()) object["choice_scores"] = ChoiceScoresJson(result.choice_scores);
   object["token_ids"] = result.tokens;
   if (is_scored && !result.error) object["logprob"] = FloatJson(SumOf(result.logprobs));

@@ -67,6 +67,11 @@ bool IsLogitBias(const Json& biases) {
          });
 }
 
+bool IsEffort(const Json& level) {
+  return std::ranges::any_of(std::array{"none", "minimal", "low", "medium", "high", "xhigh", "max"},
+                             [&](const char* known) { return level == known; });
+}
+
 // Clients send -1 for no seed, and any 64 bits for one.
 Json SeedFromOpenAi(Json seed) {
   if (!seed.is_number_integer() || IsInteger(seed, 0, kSeedLimit - 1)) return seed;
@@ -89,6 +94,10 @@ Json BiasList(const Request& request) {
   Json biases;
   for (const auto [token, bias] : request.biases) biases.push_back(fmt::format("{}:{}", token, bias));
   return biases;
+}
+
+Json ThinkingLimits(const Request& request) {
+  return request.thinking_budget ? Json::array({*request.thinking_budget, request.answer_tokens.value_or(0)}) : Json();
 }
 
 Json ConstraintDigest(const Request& request) {
@@ -143,6 +152,16 @@ constexpr auto kSettings = std::to_array<RequestSetting>({
      .expected = "an object",
      .accepts = IsObject,
      .flag = {kPrompt, "--template-arg", kAssignments, "KEY=JSON", "A variable for the chat template; repeatable"}},
+    {.key = "think",
+     .field = kField<&RequestFields::think>,
+     .expected = "on or off",
+     .accepts = [](const Json& value) { return value.is_boolean() || value == "on" || value == "off"; },
+     .flag = {kPrompt, "--think", kText, "on|off", "Set the chat template's switch for thinking"}},
+    {.key = "reasoning_effort",
+     .field = kField<&RequestFields::reasoning_effort>,
+     .expected = "a level that the model knows, such as low, medium or high",
+     .accepts = IsEffort,
+     .flag = {kPrompt, "--reasoning-effort", kText, "LEVEL", "Set the chat template's level of thinking"}},
     {.key = "date",
      .field = kField<&RequestFields::date>,
      .expected = "YYYY-MM-DD or \"today\"",
@@ -168,6 +187,13 @@ constexpr auto kSettings = std::to_array<RequestSetting>({
      .accepts = [](const Json& value) { return IsInteger(value, 0, kMaxInt); },
      .outcome = [](const Request& request) { return Unless(request.min_tokens); },
      .flag = {kAnswer, "--min-tokens", kNumber, "N", "Let no end token or stop end the answer before N tokens"}},
+    {.key = "thinking_budget",
+     .field = kField<&RequestFields::thinking_budget>,
+     .expected = "an integer from 0 to 2147483647",
+     .accepts = [](const Json& value) { return IsInteger(value, 0, kMaxInt); },
+     .outcome = ThinkingLimits,
+     .flag = {kAnswer, "--thinking-budget", kNumber, "N",
+              "Close the thinking after N tokens, and let the model answer"}},
     {.key = "temperature",
      .field = kField<&RequestFields::temperature>,
      .expected = "0, or a number from 1e-6 to 1e6",
@@ -349,7 +375,8 @@ std::string RequestHash(const Request& request, std::string_view model_fingerpri
   // Stops compiling when either gains a member, which then needs an outcome unless the prompt decides it.
   [[maybe_unused]] const auto& [prompt, max_tokens, min_tokens, sampling, biases, seed, stop, stop_tokens, ignore_eos,
                                 logprobs, continues_text, continues_message, is_past_thinking, keeps_special, tiles,
-                                constraint, may_think_first, continuation] = request;
+                                constraint, may_think_first, thinking_budget, has_own_budget, answer_tokens,
+                                continuation] = request;
   [[maybe_unused]] const auto& [temperature, top_k, top_p, min_p, repetition, presence, frequency] = sampling;
   std::string outcomes;
   for (const RequestSetting& setting : kSettings) {

@@ -1,6 +1,7 @@
 #ifndef ROTE_ENGINE_SCHEDULE_IMAGE_SPAN_H_
 #define ROTE_ENGINE_SCHEDULE_IMAGE_SPAN_H_
 
+#include <algorithm>
 #include <array>
 #include <compare>
 #include <cstdint>
@@ -16,8 +17,11 @@ struct ImageSpan {
   int count = 0;
   ImageDigest digest{};
   bool sees_itself = false;  // Its tokens see each other in both directions, so they are computed in one step.
+  int columns = 0;  // If not 0, its tokens lie on a grid, and the next token's position follows its longer side.
 
   [[nodiscard]] int end() const { return first + count; }
+  // How many fewer positions than tokens it takes.
+  [[nodiscard]] int saved_positions() const { return columns > 0 ? count - std::max(columns, count / columns) : 0; }
   [[nodiscard]] bool Overlaps(int from, int to) const { return first < to && from < end(); }
   auto operator<=>(const ImageSpan&) const = default;
 };

@@ -38,6 +38,7 @@ struct Query {
   const float* vector;
   float* output;  // The sum of values so far, weighted by exp(score - highest_score).
   KeyRange visible;
+  float sink;
   float highest_score = kMasked;
   float total_weight = 0;
 };
@@ -208,7 +209,9 @@ void AttendQueries(std::span<Query> queries, const Cache& cache, AttentionSettin
       AttendTile(queries.subspan(query), cache, {first, first + kBlockKeys}, settings, scores.data());
     }
   }
-  for (const Query& query : queries) Scale(query.output, head_dim, 1 / query.total_weight);
+  for (const Query& query : queries) {
+    Scale(query.output, head_dim, 1 / (query.total_weight + std::exp(query.sink - query.highest_score)));
+  }
 }
 
 void AttendInTasks(Workers& workers, Matrix queries, const PagedKv& kv, AttentionSettings settings,
@@ -241,8 +244,10 @@ void AttendInTasks(Workers& workers, Matrix queries, const PagedKv& kv, Attentio
       const VisibleKeys visible(step.rows[row], settings.window);
       for (int head = first_head; head < end_head; ++head) {
         const int offset = head * kv.shape.head_dim;
-        list[count++] = {
-            queries.row<float>(row) + offset, output.row<float>(row) + offset, {visible.first, visible.last + 1}};
+        list[count++] = {queries.row<float>(row) + offset,
+                         output.row<float>(row) + offset,
+                         {visible.first, visible.last + 1},
+                         settings.sinks != nullptr ? settings.sinks[head] : kMasked};
       }
     }
     const std::span task_queries(list.data(), count);

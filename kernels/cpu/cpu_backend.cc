@@ -54,7 +54,7 @@ class CpuBackend final : public Backend {
       std::shared_ptr<const void> owner = std::move(weight->parts.emplace_back(part).owner);
       if (use.is_table || !IsPacked(part.dtype)) weight->owners.push_back(std::move(owner));
     }
-    weight->packed = Pack(workers_.threads, pool_, parts, PackedTileRows());
+    if (!use.stays_on_host) weight->packed = Pack(workers_.threads, pool_, parts, PackedTileRows());
     return weight;
   }
 
@@ -65,12 +65,13 @@ class CpuBackend final : public Backend {
     int scratch_floats = MatMulScratchFloats();
     for (const WorkLimits& limits : stacks) {
       const size_t rows = limits.rows;
-      const size_t picked_rows = static_cast<size_t>(limits.sampled_rows) * limits.joined_rows;
+      const size_t picked_rows = limits.sampled_rows;
       normalised_floats = std::max(normalised_floats, std::max(rows, picked_rows) * limits.hidden);
       const DeltaShape& delta = limits.delta_net;
       const int qkv_width = limits.heads.qkv_width() + (limits.gates_heads ? limits.heads.query_width() : 0);
-      projected_floats = std::max(projected_floats,
-                                  rows * std::max({qkv_width, 2 * limits.ffn, delta.channels() + delta.value_width()}));
+      projected_floats =
+          std::max(projected_floats,
+                   rows * std::max({qkv_width, 2 * limits.ffn, limits.hidden, delta.channels() + delta.value_width()}));
       if (delta.value_heads > 0) Grow(pool_, rates_, sizeof(float) * rows * 2 * delta.value_heads);
       scratch_floats = std::max(scratch_floats, RoundUp(SampleScratchFloats(limits.vocab), 16));
       row_spans_.reserve(rows);
@@ -106,6 +107,15 @@ class CpuBackend final : public Backend {
     cpu::Embed(workers_, table, tokens, sampled, scale, residual.stream);
   }
 
+  void Blend(const float* table, const RowBlend* blends, Matrix output) override {
+    workers_.ForEachRow(output.rows, [&](int row) {
+      std::fill_n(output.row<float>(row), output.cols, 0.0F);
+      for (const auto [source, weight] : blends[row].terms) {
+        AddScaled(table + int64_t{source} * output.cols, weight, output.cols, output.row<float>(row));
+      }
+    });
+  }
+
   void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, const HeadTransform& transform,
                         const StepView& step, const PagedKv& kv, Matrix queries) override {
     RopeStore(workers_, NormLinear(residual.stream, norm, qkv), transform, step, kv, queries);
@@ -128,28 +138,41 @@ class CpuBackend final : public Backend {
     Recur(workers_, net, states, projected, rates, output);
   }
 
-  void LinearAdd(Matrix input, Linear linear, NormWeights post_norm, Residual& residual) override {
-    if (post_norm.scale == nullptr) return MatMul(workers_, input, linear, Product::kAdd, residual.stream);
+  void LinearAdd(Matrix input, Linear linear, Joining joining, Residual& residual) override {
+    if (joining.only_adds()) return MatMul(workers_, input, linear, Product::kAdd, residual.stream);
     const Matrix product = MatrixIn(normalised_, input.rows, residual.stream.cols);
     MatMul(workers_, input, linear, Product::kStore, product);
-    Normalise(workers_, product, nullptr, post_norm, Product::kAdd, residual.stream);
+    Join(product, joining, residual.stream);
   }
 
-  void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Activation activation,
-                       Matrix output) override {
-    GatedActivation(workers_, NormLinear(residual.stream, norm, gate_up), activation, output);
+  void Settle(Residual& /*residual*/) override {}
+
+  void Join(Matrix branch, Joining joining, Matrix sums) override {
+    Normalise(workers_, branch, nullptr, joining, sums);
   }
 
-  void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts) override {
-    experts_.Add(workers_, Normalised(residual.stream, norm), experts, residual.stream);
+  void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Gating gating, Matrix output) override {
+    GatedActivation(workers_, NormLinear(residual.stream, norm, gate_up), gating, output);
+  }
+
+  void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts, Joining joining,
+                      Matrix sums) override {
+    const bool router_has_norm = experts.router_norm.scale != nullptr;
+    Matrix normalised = Normalised(residual.stream, router_has_norm ? experts.router_norm : norm);
+    experts_.Route(workers_, normalised, experts);
+    if (router_has_norm) normalised = Normalised(residual.stream, norm);
+    if (joining.only_adds()) return experts_.Add(workers_, normalised, experts, sums);
+    const Matrix branch = MatrixIn(projected_, sums.rows, sums.cols);
+    std::fill_n(branch.row<float>(0), int64_t{branch.rows} * branch.cols, 0.0F);
+    experts_.Add(workers_, normalised, experts, branch);
+    Join(branch, joining, sums);
   }
 
   void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& weight,
                    float soft_cap, Matrix output) override {
-    const int hidden = residual.stream.cols;
-    const Matrix normalised = MatrixIn(normalised_, output.rows * (weight.inputs / hidden), hidden);
-    Normalise(workers_, residual.stream, picked_rows, norm, Product::kStore, normalised);
-    MatMul(workers_, MatrixIn(normalised_, output.rows, weight.inputs), {.weight = &weight}, Product::kStore, output);
+    const Matrix normalised = MatrixIn(normalised_, output.rows, weight.inputs);
+    Normalise(workers_, residual.stream, picked_rows, {norm, /*kept=*/0}, normalised);
+    MatMul(workers_, normalised, {.weight = &weight}, Product::kStore, output);
     if (soft_cap != 0) SoftCap(workers_, soft_cap, output);
   }
 
@@ -169,7 +192,7 @@ class CpuBackend final : public Backend {
   // The results of these two are in the workspaces.
   Matrix Normalised(Matrix input, NormWeights norm) {
     const Matrix normalised = MatrixIn(normalised_, input.rows, input.cols);
-    Normalise(workers_, input, nullptr, norm, Product::kStore, normalised);
+    Normalise(workers_, input, nullptr, {norm, /*kept=*/0}, normalised);
     return normalised;
   }
 
@@ -182,7 +205,7 @@ class CpuBackend final : public Backend {
   BufferPool pool_;
   Workers workers_;
   Buffer normalised_;  // [rows, hidden]
-  Buffer projected_;   // [rows, QKV or gate and up]
+  Buffer projected_;   // [rows, QKV, or gate and up, or the experts' sum]
   Buffer rates_;       // [rows, DeltaNet's b and a]
   ExpertMixer experts_;
   Buffer scratch_;

@@ -143,7 +143,7 @@ void RecurHead(const DeltaNet& net, const LayerStates& states, const StateRun& r
   }
   for (int row = run.rows.first; row < end_row; ++row) {
     float* values = output.row<float>(row) + first;
-    NormaliseVector(values, shape.value_dim, net.norm, Product::kStore, values);
+    NormaliseVector(values, shape.value_dim, net.norm, values);
     GateVector(projected.row<float>(row) + shape.channels() + first, values, shape.value_dim, Activation::kSilu,
                values);
   }

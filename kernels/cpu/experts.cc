@@ -55,6 +55,19 @@ void ExpertMixer::SortChoices(ExpertShape shape) {
   for (Choice& choice : choices_) choice.place = places_[choice.expert]++;
 }
 
+void ExpertMixer::Route(Workers& workers, Matrix normalised, const Experts& experts) {
+  const ExpertShape& shape = experts.shape;
+  const Matrix logits = MatrixIn(logits_, normalised.rows, experts.router.weight->outputs);
+  MatMul(workers, normalised, experts.router, Product::kStore, logits);
+  choices_.resize(static_cast<size_t>(logits.rows) * shape.chosen);
+  workers.ForEachRow(logits.rows, [&](size_t row) {
+    const std::span choices = std::span(choices_).subspan(row * shape.chosen, shape.chosen);
+    Choose(std::span(logits.row<float>(static_cast<int>(row)), shape.count), experts.renormalises, choices);
+    for (Choice& choice : choices) choice.weight *= experts.scales != nullptr ? experts.scales[choice.expert] : 1;
+  });
+  SortChoices(shape);
+}
+
 void ExpertMixer::Add(Workers& workers, Matrix normalised, const Experts& experts, Matrix stream) {
   const ExpertShape& shape = experts.shape;
   const int rows = normalised.rows;
@@ -65,17 +78,9 @@ void ExpertMixer::Add(Workers& workers, Matrix normalised, const Experts& expert
     const Matrix gate_up = MatrixIn(gate_up_, input.rows, 2 * width);
     const Matrix gated = MatrixIn(gated_, input.rows, width);
     GroupedMatMul(workers, input, groups, mlp.gate_up, Product::kStore, gate_up);
-    GatedActivation(workers, gate_up, experts.activation, gated);
+    GatedActivation(workers, gate_up, {experts.activation}, gated);
     GroupedMatMul(workers, gated, groups, mlp.down, Product::kStore, output);
   };
-
-  const Matrix logits = MatrixIn(logits_, rows, experts.router->outputs);
-  MatMul(workers, normalised, {experts.router}, Product::kStore, logits);
-  choices_.resize(static_cast<size_t>(rows) * shape.chosen);
-  workers.ForEachRow(rows, [&](int row) {
-    Choose(std::span(logits.row<float>(row), shape.count), experts.renormalises, choices_of(row));
-  });
-  SortChoices(shape);
 
   const Matrix sorted = MatrixIn(sorted_, rows * shape.chosen, hidden);
   workers.ForEachRow(rows, [&](int row) {
@@ -91,6 +96,7 @@ void ExpertMixer::Add(Workers& workers, Matrix normalised, const Experts& expert
   });
 
   if (experts.shared.down.weight == nullptr) return;
+  const Matrix logits = MatrixIn(logits_, rows, shape.count + 1);
   const RowGroup all = {.rows = {0, rows}};
   const Matrix shared = MatrixIn(sorted_, rows, hidden);
   run_mlp(normalised, {&all, 1}, experts.shared, shared);

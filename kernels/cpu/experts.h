@@ -13,7 +13,8 @@ class ExpertMixer {
  public:
   void Reserve(BufferPool& pool, std::span<const WorkLimits> stacks);
 
-  // Adds to each row of `stream` its chosen experts' outputs, likeliest first, and then the shared one's.
+  void Route(Workers& workers, Matrix normalised, const Experts& experts);
+  // After Route, adds to each row of `stream` its chosen experts' outputs, likeliest first, and then the shared one's.
   void Add(Workers& workers, Matrix normalised, const Experts& experts, Matrix stream);
 
  private:

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numbers>
 
 #include "kernels/cpu/ops.h"
@@ -21,8 +22,28 @@ HWY_INLINE Vector Activate(Vector x, Activation activation) {
   return hn::Mul(x, Sigmoid(hn::Mul(x, slope)));
 }
 
+// Unlike Min, it keeps a NaN.
+HWY_INLINE Vector AtMostLimit(Vector x) {
+  const Vector limit = hn::Set(kFloats, kClampLimit);
+  return hn::IfThenElse(hn::Gt(x, limit), limit, x);
+}
+
+void GateClampedRow(const float* gates, const float* ups, int width, float* output) {
+  for (int i = 0; i < width; i += kLanes) {
+    const Vector gate = AtMostLimit(LoadUpTo(gates + i, width - i));
+    const Vector up = hn::Sub(hn::Set(kFloats, 1), AtMostLimit(hn::Neg(AtMostLimit(LoadUpTo(ups + i, width - i)))));
+    StoreUpTo(hn::Mul(hn::Mul(gate, Sigmoid(hn::Mul(gate, hn::Set(kFloats, kClampedSlope)))), up), output + i,
+              width - i);
+  }
+}
+
 // `up` may be null.
 void GateRow(const float* gate, const float* up, int width, Activation activation, float* output) {
+  if (activation == Activation::kClampedSilu) return GateClampedRow(gate, up, width, output);
+  if (activation == Activation::kGeluErf) {
+    for (int i = 0; i < width; ++i) output[i] = gate[i] * std::erfc(-gate[i] / std::numbers::sqrt2_v<float>) / 2;
+    return;
+  }
   for (int i = 0; i < width; i += kLanes) {
     const Vector active = Activate(LoadUpTo(gate + i, width - i), activation);
     StoreUpTo(up == nullptr ? active : hn::Mul(active, LoadUpTo(up + i, width - i)), output + i, width - i);
@@ -70,11 +91,11 @@ void AddScaled(const float* added, float factor, int width, float* sums) {
   HWY_DYNAMIC_DISPATCH(AddScaledRow)(added, factor, width, sums);
 }
 
-void GatedActivation(Workers& workers, Matrix gate_up, Activation activation, Matrix output) {
+void GatedActivation(Workers& workers, Matrix gate_up, Gating gating, Matrix output) {
   workers.ForEachRow(output.rows, [&](int row) {
     const float* gate = gate_up.row<float>(row);
-    const float* up = gate_up.cols == output.cols ? nullptr : gate + output.cols;
-    GateVector(gate, up, output.cols, activation, output.row<float>(row));
+    const float* up = gate_up.cols > output.cols ? gate + output.cols : gating.ups + int64_t{row} * gating.up_stride;
+    GateVector(gate, up, output.cols, gating.activation, output.row<float>(row));
   });
 }
 

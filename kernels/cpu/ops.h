@@ -61,10 +61,9 @@ void Embed(Workers& workers, const Weight& table, const int32_t* tokens, const i
 enum class Product : uint8_t { kStore, kAdd };
 
 // `output` may be `input`.
-void NormaliseVector(const float* input, int width, NormWeights norm, Product product, float* output);
-// Row i of `output` takes row picked_rows[i] of `input`, or row i if that is null, normalised.
-void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, NormWeights norm, Product product,
-               Matrix output);
+void NormaliseVector(const float* input, int width, NormWeights norm, float* output);
+// Joins row picked_rows[i] of `input`, or row i if that is null, to row i of `output`.
+void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, Joining joining, Matrix output);
 
 // Rows that meet one of the matrices that are stacked in a weight. Each matrix has as many outputs as the product.
 struct RowGroup {
@@ -88,7 +87,7 @@ void QuantisedMatMul(Workers& workers, Matrix input, std::span<const RowGroup> g
 size_t Conv2dFloatsPerThread(const ConvShape& shape);
 void Conv2d(ThreadPool& threads, const Convolution& convolution);
 
-// `qkv` is [rows, queries | keys | values | any gates], and is spent.
+// `qkv` is [rows, queries | keys | values | any gates] or the queries alone, and is spent.
 void RopeStore(Workers& workers, Matrix qkv, const HeadTransform& transform, const StepView& step, const PagedKv& kv,
                Matrix queries);
 
@@ -105,7 +104,7 @@ void GateVector(const float* gate, const float* up, int width, Activation activa
 void MultiplyBySigmoid(const float* gate, int width, float* values);
 void AddScaled(const float* added, float factor, int width, float* sums);
 // `gate_up` is [rows, gate | up], or the gate alone.
-void GatedActivation(Workers& workers, Matrix gate_up, Activation activation, Matrix output);
+void GatedActivation(Workers& workers, Matrix gate_up, Gating gating, Matrix output);
 
 void SoftCap(Workers& workers, float cap, Matrix logits);
 

@@ -19,7 +19,8 @@ float Mean(const float* input, int width) {
   return hn::ReduceSum(kFloats, sums) / static_cast<float>(width);
 }
 
-void NormaliseRow(const float* input, int width, NormWeights norm, Product product, float* output) {
+void NormaliseRow(const float* input, int width, Joining joining, float* output) {
+  const NormWeights& norm = joining.norm;
   const Vector mean = hn::Set(kFloats, norm.shift == nullptr ? 0 : Mean(input, width));
   Vector squares = hn::Zero(kFloats);
   for (int i = 0; i < width; i += kLanes) {
@@ -31,10 +32,11 @@ void NormaliseRow(const float* input, int width, NormWeights norm, Product produ
   const Vector factor = hn::Set(kFloats, 1 / std::sqrt(mean_square + norm.epsilon));
   for (int i = 0; i < width; i += kLanes) {
     const int count = width - i;
-    const Vector unit = hn::Mul(hn::Sub(LoadUpTo(input + i, count), mean), factor);
-    Vector result = hn::Mul(unit, LoadUpTo(norm.scale + i, count));
+    Vector result = LoadUpTo(input + i, count);
+    if (norm.scale != nullptr)
+      result = hn::Mul(hn::Mul(hn::Sub(result, mean), factor), LoadUpTo(norm.scale + i, count));
     if (norm.shift != nullptr) result = hn::Add(result, LoadUpTo(norm.shift + i, count));
-    if (product == Product::kAdd) result = hn::Add(result, LoadUpTo(output + i, count));
+    if (joining.kept != 0) result = hn::MulAdd(LoadUpTo(output + i, count), hn::Set(kFloats, joining.kept), result);
     StoreUpTo(result, output + i, count);
   }
 }
@@ -48,15 +50,14 @@ namespace rote::cpu {
 
 HWY_EXPORT(NormaliseRow);
 
-void NormaliseVector(const float* input, int width, NormWeights norm, Product product, float* output) {
-  HWY_DYNAMIC_DISPATCH(NormaliseRow)(input, width, norm, product, output);
+void NormaliseVector(const float* input, int width, NormWeights norm, float* output) {
+  HWY_DYNAMIC_DISPATCH(NormaliseRow)(input, width, {norm, /*kept=*/0}, output);
 }
 
-void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, NormWeights norm, Product product,
-               Matrix output) {
+void Normalise(Workers& workers, Matrix input, const int32_t* picked_rows, Joining joining, Matrix output) {
   workers.ForEachRow(output.rows, [&](int row) {
     const float* source = input.row<float>(picked_rows == nullptr ? row : picked_rows[row]);
-    NormaliseVector(source, input.cols, norm, product, output.row<float>(row));
+    HWY_DYNAMIC_DISPATCH(NormaliseRow)(source, input.cols, joining, output.row<float>(row));
   });
 }
 

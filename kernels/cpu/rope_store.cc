@@ -44,7 +44,7 @@ void RopeStore(Workers& workers, Matrix qkv, const HeadTransform& transform, con
     const TokenRow& token = step.rows[row];
     if (token.is_padding()) return;
     const auto store_transformed = [&](float* head, NormWeights norm, float* to) {
-      if (norm.scale != nullptr) NormaliseVector(head, head_dim, norm, Product::kStore, head);
+      if (norm.scale != nullptr) NormaliseVector(head, head_dim, norm, head);
       if (transform.cos_sin == nullptr) {
         std::copy_n(head, head_dim, to);
       } else {
@@ -59,11 +59,12 @@ void RopeStore(Workers& workers, Matrix qkv, const HeadTransform& transform, con
       store_transformed(query + head * head_dim, transform.query_norm, queries.row<float>(row) + head * head_dim);
     }
     const int query_width = kv.shape.query_width();
+    if (qkv.cols == query_width) return;
     std::copy_n(value + kv.shape.kv_width(), queries.cols - query_width, queries.row<float>(row) + query_width);
     for (int head = 0; head < kv.shape.kv_heads; ++head) {
       const int64_t slot = kv.Offset(step.pages + token.page_table, token.position, head);
       store_transformed(key + head * head_dim, transform.key_norm, static_cast<float*>(kv.keys) + slot);
-      std::copy_n(value + head * head_dim, head_dim, static_cast<float*>(kv.values) + slot);
+      NormaliseVector(value + head * head_dim, head_dim, transform.value_norm, static_cast<float*>(kv.values) + slot);
     }
   });
 }

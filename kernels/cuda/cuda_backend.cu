@@ -36,6 +36,16 @@ BufferPool::Allocator DeviceAllocator() {
   return {.allocate = allocate, .release = [](void* block, size_t) { cudaFree(block); }};
 }
 
+// Kernels read this memory over the bus.
+BufferPool::Allocator PinnedAllocator() {
+  const auto allocate = [](size_t bytes) {
+    void* block = nullptr;
+    Check(cudaMallocHost(&block, bytes), "pinning host memory for a table");
+    return block;
+  };
+  return {.allocate = allocate, .release = [](void* block, size_t) { cudaFreeHost(block); }};
+}
+
 // Chooses, for each op, between one fused kernel (few rows) and separate kernels around a matmul.
 class CudaBackend final : public Backend {
  public:
@@ -55,7 +65,7 @@ class CudaBackend final : public Backend {
   DType ActivationType(DType weights) const override { return IsQuantised(weights) ? DType::kBF16 : weights; }
 
   std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType activations, WeightUse use) override {
-    return LoadWeight(stream_.card(), pool_, transfers_, parts, activations, use);
+    return LoadWeight(stream_.card(), use.stays_on_host ? host_pool_ : pool_, transfers_, parts, activations, use);
   }
 
   void Reserve(std::span<const WorkLimits> stacks) override {
@@ -69,12 +79,9 @@ class CudaBackend final : public Backend {
         Grow(pool_, rates_, sizeof(float) * rows * 2 * delta.value_heads);
         Grow(pool_, recurrence_, limits.rows * ChunkedRowBytes(delta));
       }
-      if (limits.heads.heads == 0) continue;
-      if (limits.general_attention || !HasFusedAttention(limits.activations, limits.heads.head_dim)) {
-        general_attention_.Reserve(pool_, limits.heads);
-      }
+      if (limits.general_attention && limits.heads.heads > 0) general_attention_.Reserve(pool_, limits.heads);
     }
-    always_general_ = stacks.front().general_attention;
+    takes_general_path_ = stacks.front().general_attention;
     ReserveDecodeAttention(stacks);
   }
 
@@ -88,7 +95,7 @@ class CudaBackend final : public Backend {
 
   void Replay(int64_t shape_key, const std::function<void()>& ops) override {
     const ProfilerRange range(__func__);
-    may_replay_ ? graphs_.Replay(stream_, shape_key, ops) : ops();
+    takes_general_path_ ? ops() : graphs_.Replay(stream_, shape_key, ops);
   }
 
   void Embed(const Weight& table, const int32_t* tokens, const int32_t* sampled, float scale,
@@ -96,6 +103,11 @@ class CudaBackend final : public Backend {
     const ProfilerRange range(__func__);
     cuda::Embed(stream_, table, tokens, sampled, scale, residual.stream);
     residual.addend = residual.addend_bias = nullptr;
+  }
+
+  void Blend(const float* table, const RowBlend* blends, Matrix output) override {
+    const ProfilerRange range(__func__);
+    cuda::Blend(stream_, table, blends, output);
   }
 
   void NormQkvRopeStore(Residual& residual, NormWeights norm, Linear qkv, const HeadTransform& transform,
@@ -120,35 +132,45 @@ class CudaBackend final : public Backend {
                       Matrix output) override {
     const ProfilerRange range(__func__);
     const AttentionCall call{queries, kv, settings, step.rows, step.pages, output.data};
-    if (always_general_ || !HasFusedAttention(queries.dtype, kv.shape.head_dim)) {
-      return general_attention_.Run(stream_, cublas_, call, step.host_rows);
-    }
+    if (takes_general_path_) return general_attention_.Run(stream_, cublas_, call, step.host_rows);
+    if (!SuitsTensorCores(queries.dtype, kv.shape.head_dim)) return PlainAttention(stream_, call);
     if (step.generated_rows > 0) decode_attention_->Run(stream_, call, step.generated_rows);
     if (!step.host_prompt_chunks.empty()) PromptAttention(stream_, call, step);
   }
 
-  void LinearAdd(Matrix input, Linear linear, NormWeights post_norm, Residual& residual) override {
+  void LinearAdd(Matrix input, Linear linear, Joining joining, Residual& residual) override {
     const ProfilerRange range(__func__);
     Require(residual.addend == nullptr, "a norm comes between two sums");
     const CudaWeight& weight = Own(*linear.weight);
     const ProductInput rows(input, residual.generated_rows);
-    if (post_norm.scale == nullptr && products_.CanFuse(rows, weight)) {
+    if (joining.only_adds() && products_.CanFuse(rows, weight)) {
       return products_.Fuse(rows, weight, PlainTargets{residual.stream, linear.bias, /*add=*/true});
     }
-    if (post_norm.scale == nullptr && linear.bias == nullptr && products_.CanAccumulate(weight)) {
+    if (joining.only_adds() && linear.bias == nullptr && products_.CanAccumulate(weight)) {
       return products_.Multiply(rows, weight, residual.stream, /*accumulate=*/true);
     }
     const Matrix addend{addend_.data(), DType::kF32, input.rows, weight.outputs};
     products_.Multiply(rows, weight, addend);
-    if (post_norm.scale != nullptr) PostNorm(stream_, addend, std::exchange(linear.bias, nullptr), post_norm);
+    if (!joining.only_adds()) return cuda::Join(stream_, addend, linear.bias, joining, residual.stream);
     residual.addend = addend_.data<float>();
     residual.addend_bias = linear.bias;
   }
 
-  void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Activation activation,
-                       Matrix output) override {
+  void Settle(Residual& residual) override {
     const ProfilerRange range(__func__);
-    products_.Gate({residual, norm}, Own(*gate_up.weight), {gate_up.bias, activation, output});
+    if (std::exchange(residual.addend, nullptr) == nullptr) return;
+    const Matrix addend{addend_.data(), DType::kF32, residual.stream.rows, residual.stream.cols};
+    cuda::Join(stream_, addend, std::exchange(residual.addend_bias, nullptr), {}, residual.stream);
+  }
+
+  void Join(Matrix branch, Joining joining, Matrix sums) override {
+    const ProfilerRange range(__func__);
+    cuda::Join(stream_, branch, nullptr, joining, sums);
+  }
+
+  void NormGatedLinear(Residual& residual, NormWeights norm, Linear gate_up, Gating gating, Matrix output) override {
+    const ProfilerRange range(__func__);
+    products_.Gate({residual, norm}, Own(*gate_up.weight), {gate_up.bias, gating, output});
   }
 
   void NormDeltaNet(Residual& residual, NormWeights norm, const DeltaNet& net, const LayerStates& states,
@@ -165,20 +187,18 @@ class CudaBackend final : public Backend {
     if (!states.host_prompt_chunks.empty()) RecurInChunks(stream_, call, recurrence_.data<std::byte>());
   }
 
-  void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts) override {
+  void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts, Joining joining,
+                      Matrix sums) override {
     const ProfilerRange range(__func__);
-    experts_.Add(residual, norm, experts);
+    experts_.Add(residual, norm, experts, joining, sums);
   }
 
   void NormProject(Residual& residual, const int32_t* picked_rows, NormWeights norm, const Weight& projection,
                    float soft_cap, Matrix output) override {
     const ProfilerRange range(__func__);
     const CudaWeight& weight = Own(projection);
-    const int joined_rows = weight.inputs / residual.stream.cols;
-    const Matrix picked =
-        products_.Normalise(residual, picked_rows, output.rows * joined_rows, norm, weight.activations);
-    const Matrix joined{picked.data, picked.dtype, output.rows, weight.inputs};
-    products_.Multiply({joined, /*generated=*/output.rows}, weight, output);
+    const Matrix picked = products_.Normalise(residual, picked_rows, output.rows, norm, weight.activations);
+    products_.Multiply({picked, /*generated=*/output.rows}, weight, output);
     if (soft_cap != 0) SoftCap(stream_, output, soft_cap);
   }
 
@@ -200,13 +220,9 @@ class CudaBackend final : public Backend {
   void ReserveDecodeAttention(std::span<const WorkLimits> stacks) {
     HeadShape largest;
     int rows = 0;
-    may_replay_ = !always_general_;
     for (const WorkLimits& limits : stacks) {
       if (limits.generated_rows == 0 || limits.heads.heads == 0) continue;
-      if (always_general_ || !HasFusedAttention(limits.activations, limits.heads.head_dim)) {
-        may_replay_ = false;
-        continue;
-      }
+      if (takes_general_path_ || !SuitsTensorCores(limits.activations, limits.heads.head_dim)) continue;
       largest.heads = std::max(largest.heads, limits.heads.heads);
       largest.head_dim = std::max(largest.head_dim, limits.heads.head_dim);
       rows = std::max(rows, limits.generated_rows);
@@ -220,14 +236,14 @@ class CudaBackend final : public Backend {
   Cublas cublas_{stream_};
   Transfers transfers_{stream_};
   BufferPool pool_{DeviceAllocator()};
+  BufferPool host_pool_{PinnedAllocator()};
   Graphs graphs_;
   Products products_{stream_, cublas_};
   ExpertMixer experts_{stream_, products_};
   Buffer rates_;
   Buffer recurrence_;
   Buffer addend_;
-  bool always_general_ = false;
-  bool may_replay_ = false;  // No generated row takes the general path.
+  bool takes_general_path_ = false;
   std::optional<DecodeAttention> decode_attention_;
   GeneralAttention general_attention_;
 };

@@ -7,6 +7,7 @@ cc_library(
     deps = [
         "//kernels",
         "//model:spec",
+        "//model/support:ascii",
         "//model/support:config",
         "//model/support:file",
         "//model/support:json",

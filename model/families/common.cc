@@ -68,15 +68,21 @@ void ReadMlpBias(const Config& config, ModelSpec& spec) {
   for (LayerSpec& layer : spec.layers) layer.mlp.bias = config.Bool("mlp_bias", false);
 }
 
-ExpertShape ReadExpertShape(const Config& config, const ModelSpec& spec, const ExpertShape& defaults) {
+float ReadSoftCap(const Config& config, std::string_view key, double fallback) {
+  return config.IsNull(key) ? 0 : static_cast<float>(config.Number(key, {1e-3, 1e9}, fallback));
+}
+
+ExpertShape ReadExpertShape(const Config& config, const ModelSpec& spec, const ExpertShape& defaults, ExpertKeys keys) {
   constexpr int kMostChosen = 64;
+  const auto read = [&](const char* key, Bounds<int> bounds, int fallback) {
+    return config.Int(key, bounds, fallback > 0 ? std::optional(fallback) : std::nullopt);
+  };
   ExpertShape shape;
-  shape.count =
-      config.Int(config.Has("num_local_experts") ? "num_local_experts" : "num_experts", kExperts, defaults.count);
-  shape.chosen = config.Int("num_experts_per_tok", {1, std::min(shape.count, kMostChosen)}, defaults.chosen);
-  if (shape.chosen > shape.count) config.Refuse("num_experts_per_tok", "it must not exceed the number of experts");
-  shape.width = config.Int("moe_intermediate_size", kMlpWidth, defaults.width);
-  for (const auto& [key, size] : {std::pair("moe_intermediate_size", shape.width), {"hidden_size", spec.hidden}}) {
+  shape.count = read(config.Has("num_local_experts") ? "num_local_experts" : "num_experts", kExperts, defaults.count);
+  shape.chosen = read(keys.chosen, {1, std::min(shape.count, kMostChosen)}, defaults.chosen);
+  if (shape.chosen > shape.count) config.Refuse(keys.chosen, "it must not exceed the number of experts");
+  shape.width = read(keys.width, kMlpWidth, defaults.width);
+  for (const auto& [key, size] : {std::pair(keys.width, shape.width), {"hidden_size", spec.hidden}}) {
     if (size % ExpertShape::kRowMultiple != 0) {
       config.Refuse(key, fmt::format("experts need a multiple of {}", ExpertShape::kRowMultiple));
     }

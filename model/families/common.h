@@ -40,7 +40,16 @@ ModelSpec ReadCommonSpec(const Config& config, const FamilyDefaults& defaults);
 void ReadAttentionBias(const Config& config, ModelSpec& spec);
 void ReadMlpBias(const Config& config, ModelSpec& spec);
 
-ExpertShape ReadExpertShape(const Config& config, const ModelSpec& spec, const ExpertShape& defaults);
+// 0 if the key is null.
+float ReadSoftCap(const Config& config, std::string_view key, double fallback);
+
+struct ExpertKeys {
+  const char* chosen = "num_experts_per_tok";
+  const char* width = "moe_intermediate_size";
+};
+// A default of 0 makes its key required.
+ExpertShape ReadExpertShape(const Config& config, const ModelSpec& spec, const ExpertShape& defaults,
+                            ExpertKeys keys = {});
 
 // Refuses encoders and the like, whatever the family.
 void RefuseUnsupportedKinds(const Config& config);

@@ -10,9 +10,11 @@
 namespace rote {
 namespace {
 
-constexpr std::array kFamilies = {&kGemma2, &kGemma3,     &kGemma3Text, &kGranite,       &kGraniteHybrid, &kIdefics3,
-                                  &kLlama,  &kMistral,    &kPhi3,       &kQwen2,         &kQwen3,         &kQwen3Moe,
-                                  &kQwen35, &kQwen35Text, &kQwen35Moe,  &kQwen35MoeText, &kSmolLm3,       &kSmolVlm};
+constexpr std::array kFamilies = {
+    &kGemma2,        &kGemma3,  &kGemma3Text,    &kGemma4,   &kGemma4Text, &kGemma4Unified, &kGemma4UnifiedText,
+    &kGptOss,        &kGranite, &kGraniteHybrid, &kIdefics3, &kLlama,      &kMistral,       &kPhi3,
+    &kQwen2,         &kQwen3,   &kQwen3Moe,      &kQwen3Vl,  &kQwen35,     &kQwen35Text,    &kQwen35Moe,
+    &kQwen35MoeText, &kSmolLm3, &kSmolVlm};
 
 // A classifier or an embedding model has its family's model_type, but does not predict tokens.
 void RequireLanguageModel(const Config& config) {
@@ -44,16 +46,16 @@ void GroupCaches(ModelSpec& spec) {
     attention.cache_group =
         static_cast<int>(std::ranges::find(groups, window, &CacheGroupSpec::window) - groups.begin());
     if (attention.cache_group == std::ssize(groups)) groups.push_back({.window = window});
-    groups[attention.cache_group].elements_per_token += 2 * attention.heads.kv_width();
+    if (!attention.reads_layer) groups[attention.cache_group].elements_per_token += 2 * attention.heads.kv_width();
   }
 }
 
 ModelSpec SpecFromConfig(const Config& config) {
   const std::string model_type = config.String("model_type");
-  RefuseUnsupportedKinds(config);
   std::string supported;
   for (const Family* family : kFamilies) {
     if (family->model_type == model_type) {
+      if (!family->layers_vary) RefuseUnsupportedKinds(config);
       RequireLanguageModel(config);
       ModelSpec spec = family->read(config);
       spec.family = model_type;

@@ -20,12 +20,6 @@ ModelSpec ReadModelSpec(const std::filesystem::path& folder);
 // Fills the spec's cache groups from its layers. The two functions above call it.
 void GroupCaches(ModelSpec& spec);
 
-// What a reasoning model puts around its thinking, such as <think> and </think>.
-struct ThinkingTokens {
-  int32_t open = 0;
-  int32_t close = 0;
-};
-
 struct GenerationDefaults {
   bool sample = false;  // `do_sample`. If false, decoding is greedy until the user gives a sampling flag.
   // What applies once sampling is on. The repetition penalty applies to greedy decoding too.

@@ -30,10 +30,6 @@ ModelSpec Gemma(const Config& config, int default_vocab, int default_context) {
   return spec;
 }
 
-float ReadSoftCap(const Config& config, std::string_view key, double fallback) {
-  return config.IsNull(key) ? 0 : static_cast<float>(config.Number(key, {1e-3, 1e9}, fallback));
-}
-
 ModelSpec Gemma2(const Config& config) {
   ModelSpec spec = Gemma(config, 256000, 8192);
   spec.ropes = {ReadRope(config, spec, 1e4)};

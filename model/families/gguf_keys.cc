@@ -36,6 +36,18 @@ double GgufKeys::TakeSize(std::string_view key, std::optional<double> fallback) 
   return size.get<double>();
 }
 
+std::vector<int64_t> GgufKeys::TakeSizes(std::string_view key, size_t layers) {
+  const Json value = Take(key);
+  const Json sizes = value.is_array() ? value : Json(layers, value);
+  const auto is_size = [](const Json& size) {
+    return size.is_number() && size >= 1 && size < 1e18 && size == std::floor(size.get<double>());
+  };
+  if (sizes.size() != layers || !std::ranges::all_of(sizes, is_size)) {
+    Refuse(key, "expected a positive integer, or one for each layer");
+  }
+  return sizes;
+}
+
 void GgufKeys::TakeAllUnder(std::string_view start) {
   for (const auto& [key, value] : file_->metadata()) {
     if (key.starts_with(prefix_ + std::string(start))) taken_.emplace(key);
@@ -66,6 +78,15 @@ void RespellExperts(GgufKeys& keys, Json& config) {
   config["num_experts"] = static_cast<int64_t>(keys.TakeSize("expert_count"));
   config["num_experts_per_tok"] = static_cast<int64_t>(keys.TakeSize("expert_used_count"));
   config["moe_intermediate_size"] = static_cast<int64_t>(keys.TakeSize("expert_feed_forward_length"));
+}
+
+void RespellRopeSections(GgufKeys& keys, Json& config) {
+  for (const Json& section : keys.Take("rope.dimension_sections")) {
+    Json& sections = config["rope_scaling"]["mrope_section"];
+    if (sections.size() < 3)
+      sections.push_back(section.is_number() ? Json(static_cast<int>(std::clamp(section.get<double>(), -1.0, 1e6)))
+                                             : section);
+  }
 }
 
 void RespellWindow(GgufKeys& keys, Json& config) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "model/support/json.h"
 #include "model/weights/gguf.h"
@@ -18,10 +19,14 @@ class GgufKeys {
  public:
   GgufKeys(const GgufFile& file, std::string_view name) : file_(&file), prefix_(std::string(name) + ".") {}
 
+  [[nodiscard]] const GgufFile& file() const { return *file_; }
+
   // Null if the key is absent.
   Json Take(std::string_view key);
   // For the sizes that others are worked out from. It may be listed for each layer, if they all agree.
   double TakeSize(std::string_view key, std::optional<double> fallback = {});
+  // One for each layer.
+  std::vector<int64_t> TakeSizes(std::string_view key, size_t layers);
   void TakeAllUnder(std::string_view start);
 
   // Sets each second name in `config` to the value of the first, if there is one.
@@ -38,6 +43,9 @@ class GgufKeys {
 };
 
 void RespellExperts(GgufKeys& keys, Json& config);
+
+// For a family whose images lie on a grid.
+void RespellRopeSections(GgufKeys& keys, Json& config);
 
 // For a family whose only key of its own is one window for all layers.
 void RespellWindow(GgufKeys& keys, Json& config);

@@ -87,14 +87,19 @@ Json RespellAsConfig(const GgufFile& file, const Family& family) {
   const auto size = [&](std::string_view key, std::optional<double> fallback = {}) {
     return static_cast<int64_t>(keys.TakeSize(key, fallback));
   };
+  const auto first_layers_size = [&](std::string_view key, std::optional<double> fallback) {
+    if (!family.layers_vary) return size(key, fallback);
+    return keys.TakeSizes(key, std::min<int64_t>(size("block_count"), kLayers.max)).front();
+  };
   Json config = {
       {"model_type", family.model_type},
       {"vocab_size", size("vocab_size", tokens == nullptr ? std::nullopt : std::optional<double>(tokens->size()))},
       {"hidden_size", static_cast<int64_t>(hidden)},
-      {"intermediate_size", size("feed_forward_length", experts > 0 ? std::optional<double>(1) : std::nullopt)},
+      {"intermediate_size",
+       first_layers_size("feed_forward_length", experts > 0 ? std::optional<double>(1) : std::nullopt)},
       {"num_hidden_layers", size("block_count")},
       {"num_attention_heads", static_cast<int64_t>(heads)},
-      {"num_key_value_heads", size("attention.head_count_kv", heads)},
+      {"num_key_value_heads", first_layers_size("attention.head_count_kv", heads)},
       {"head_dim", size("attention.key_length", std::floor(hidden / heads))},
       {"max_position_embeddings", size("context_length")},
       {"rms_norm_eps", keys.Take("attention.layer_norm_rms_epsilon")},
@@ -132,6 +137,8 @@ void DescribeTensors(const GgufFile& file, const GgufDialect& dialect, ModelSpec
                 .gate_up = "ffn_up",
                 .down = "ffn_down",
                 .mlp_post_norm = "post_ffw_norm",
+                .sinks = "attn_sinks.weight",
+                .output_scale = "layer_output_scale.weight",
                 .delta_net = {.channels = "attn_qkv",
                               .gate = "attn_gate",
                               .channels_and_gate = "attn_qkv_gate",
@@ -149,31 +156,47 @@ void DescribeTensors(const GgufFile& file, const GgufDialect& dialect, ModelSpec
                             .shared_up = "ffn_up_shexp",
                             .shared_down = "ffn_down_shexp",
                             .each = "",
-                            .gates = "ffn_gate_exps.weight",
-                            .ups = "ffn_up_exps.weight",
-                            .gate_ups = "ffn_gate_up_exps.weight",
-                            .downs = "ffn_down_exps.weight"}};
+                            .gates = "ffn_gate_exps",
+                            .ups = "ffn_up_exps",
+                            .gate_ups = "ffn_gate_up_exps",
+                            .downs = "ffn_down_exps",
+                            .stack_suffix = ".weight",
+                            .router_norm = "ffn_gate_inp.scale",
+                            .scales = "ffn_down_exps.scale",
+                            .norm = "pre_ffw_norm_2",
+                            .post_norm = "post_ffw_norm_2",
+                            .mlp_post_norm = "post_ffw_norm_1"},
+                .layer_inputs = {.table = "per_layer_token_embd",
+                                 .projection = "per_layer_model_proj",
+                                 .norm = "per_layer_proj_norm",
+                                 .gate = "inp_gate",
+                                 .output = "proj",
+                                 .post_norm = "post_norm"}};
   if (!dialect.mlp_norm.empty()) spec.names.mlp_norm = dialect.mlp_norm;
   const auto attends = [](const LayerSpec& layer) { return !layer.delta_net; };
   const std::string first = fmt::format("blk.{}.", std::ranges::find_if(spec.layers, attends) - spec.layers.begin());
-  spec.fused_qkv = file.Has(first + "attn_qkv.weight") && !spec.layers.front().attention.output_gate;
+  const AttentionSpec& attention = spec.layers.front().attention;
+  spec.fused_qkv = file.Has(first + "attn_qkv.weight") && !attention.output_gate && !attention.value_norms;
   for (LayerSpec& layer : spec.layers) {
     layer.attention.qkv_bias = file.Has(first + (spec.fused_qkv ? "attn_qkv.bias" : "attn_q.bias"));
     layer.attention.output_bias = file.Has(first + "attn_output.bias");
-    layer.mlp.bias = file.Has(first + "ffn_down.bias");
+    if (!layer.experts) layer.mlp.bias = file.Has(first + "ffn_down.bias");
     if (layer.delta_net) layer.delta_net->cycles_key_heads = true;
   }
   const double blocks = GgufKeys(file, dialect.architecture).TakeSize("block_count");
   spec.draft_layers = static_cast<int>(std::min<double>(blocks, kLayers.max)) - static_cast<int>(spec.layers.size());
-  spec.stores_log_rates = false;
+  spec.stores_log_rates = spec.interleaves_experts = false;
   spec.norm_adds_one = false;  // The converter has added it.
   spec.rope_pairs_neighbours = dialect.rope_pairs_neighbours;
 
   std::set<std::string> known = {"token_embd.weight", "output_norm.weight", "output.weight"};
+  if (const LayerInputNames& names = spec.names.layer_inputs; spec.layer_input_width > 0) {
+    known.insert({names.table + ".weight", names.projection + ".weight", names.norm + ".weight"});
+  }
   RopeSpec& rope = spec.ropes.front();
   if (rope.short_length > 0) {
     known.insert({kLongDivisors, kShortDivisors});
-  } else if (dialect.architecture == kLlama.gguf.architecture && file.Has(kRopeDivisors)) {  // Llama 3's scaling.
+  } else if (dialect.needs_rope_divisors || (&dialect == &kLlama.gguf && file.Has(kRopeDivisors))) {
     known.insert(kRopeDivisors);
     const std::vector<float> divisors = ReadDivisors(file, kRopeDivisors, std::ssize(rope.frequencies));
     std::ranges::transform(rope.frequencies, divisors, rope.frequencies.begin(), std::divides());
@@ -213,6 +236,11 @@ GenerationDefaults ReadGenerationDefaults(const GgufFile& file) {
                config);
   GenerationDefaults defaults;
   ReadSampling(Config(std::move(config), file.path().string() + ", under general.sampling"), defaults.settings);
+  constexpr std::string_view kSuppressedKey = "tokenizer.ggml.suppress_tokens";
+  for (const double token : file.ValueOr(kSuppressedKey, GgufFile::Numbers())) {
+    if (!(token >= 0 && token < 1e9) || token != std::floor(token)) file.Refuse(kSuppressedKey, "expected token ids");
+    defaults.suppressed_tokens.push_back(static_cast<int32_t>(token));
+  }
   return defaults;
 }
 

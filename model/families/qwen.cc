@@ -62,6 +62,32 @@ ModelSpec Qwen3Moe(const Config& config) {
   return spec;
 }
 
+// The text half. The rest is in model/vision.
+ModelSpec Qwen3Vl(const Config& whole) {
+  const Config config = whole.Object("text_config");
+  RefuseUnsupportedKinds(config);
+  ModelSpec spec = ReadCommonSpec(config, {.vocab = 151936,
+                                           .hidden = 4096,
+                                           .ffn = 22016,
+                                           .layers = 32,
+                                           .heads = 32,
+                                           .kv_heads = 32,
+                                           .head_dim = 128,
+                                           .context = 128000});
+  spec.tied_embeddings = whole.Bool("tie_word_embeddings", false);
+  spec.ropes = {ReadRope(config, spec, 5e5)};
+  ReadRopeAxes(config, {24, 20, 20}, spec.ropes.front());
+  ReadAttentionBias(config, spec);
+  for (LayerSpec& layer : spec.layers) layer.attention.head_norms = true;
+  return spec;
+}
+
+void RespellQwen3Vl(GgufKeys& keys, Json& config) {
+  keys.Take("n_deepstack_layers");  // The image encoder's file says so too.
+  RespellRopeSections(keys, config);
+  config["text_config"] = Json(config);
+}
+
 void RespellQwen3Moe(GgufKeys& keys, Json& config) {
   RespellExperts(keys, config);
   config["norm_topk_prob"] = true;
@@ -72,5 +98,6 @@ void RespellQwen3Moe(GgufKeys& keys, Json& config) {
 constinit const Family kQwen2 = {"qwen2", Qwen2, {.architecture = "qwen2"}};
 constinit const Family kQwen3 = {"qwen3", Qwen3, {.architecture = "qwen3"}};
 constinit const Family kQwen3Moe = {"qwen3_moe", Qwen3Moe, {.architecture = "qwen3moe", .respell = RespellQwen3Moe}};
+constinit const Family kQwen3Vl = {"qwen3_vl", Qwen3Vl, {.architecture = "qwen3vl", .respell = RespellQwen3Vl}};
 
 }  // namespace rote

@@ -5,7 +5,7 @@
 
 #include "model/families/family.h"
 
-// Qwen3.5 and its successors, which mix Gated DeltaNet layers with attention. Only their text is read.
+// Qwen3.5 and its successors, which mix Gated DeltaNet layers with attention.
 namespace rote {
 namespace {
 
@@ -30,6 +30,7 @@ DeltaShape ReadDeltaShape(const Config& config) {
 ModelSpec Text(const Config& config, const FamilyDefaults& defaults) {
   ModelSpec spec = ReadCommonSpec(config, defaults);
   spec.ropes = {ReadPartialRope(config, spec, 0.25)};
+  ReadRopeAxes(config, {11, 11, 10}, spec.ropes.front());
   spec.norm_adds_one = true;
   ReadAttentionBias(config, spec);
   if (!config.Bool("attn_output_gate", true)) config.Refuse("attn_output_gate", "this family gates its attention");
@@ -94,7 +95,7 @@ void Respell(GgufKeys& keys, Json& config) {
   config["linear_value_head_dim"] =
       static_cast<int64_t>(keys.TakeSize("ssm.inner_size") / keys.TakeSize("ssm.time_step_rank"));
   config.emplace("partial_rotary_factor", 1);
-  keys.Take("rope.dimension_sections");  // Text has one position for all of them.
+  RespellRopeSections(keys, config);
 
   // The last blocks are the draft head.
   const Json drafts = keys.Take("nextn_predict_layers");

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <numbers>
 #include <span>
 
@@ -156,6 +157,12 @@ RopeSpec ReadRope(const Config& config, const ModelSpec& spec, double default_th
   return WholeHeadRope(config, RopeObject(config), spec, config.Number("rope_theta", kTheta, default_theta));
 }
 
+RopeSpec ReadRopeOr(const Config& config, const ModelSpec& spec, double default_theta, Json fallback) {
+  if (config.IsActive("rope_scaling") || config.Has("rope_parameters")) return ReadRope(config, spec, default_theta);
+  return WholeHeadRope(config, Config(std::move(fallback), "the family's RoPE"), spec,
+                       config.Number("rope_theta", kTheta, default_theta));
+}
+
 RopeSpec ReadPartialRope(const Config& config, const ModelSpec& spec, double default_part) {
   const Config rope = RopeObject(config);
   return ScaledRope(config, rope, rope.String(TypeKey(rope), "default"),
@@ -185,6 +192,39 @@ std::vector<RopeSpec> ReadGemma3Ropes(const Config& config, const ModelSpec& spe
   };
   return {read(has_scaling ? config.Object("rope_scaling") : by_type.Object("full_attention"), "rope_theta", 1e6),
           read(by_type.Object("sliding_attention"), "rope_local_base_freq", 1e4)};
+}
+
+// `proportional` keeps the pairs and frequencies of the whole head, and stops the slower ones.
+RopeSpec ReadGemma4Rope(const Config& config, const ModelSpec& spec, bool slides, int head_dim) {
+  if (config.IsActive("rope_scaling")) config.Refuse("rope_scaling", "this family has only rope_parameters");
+  const char* layer_type = slides ? "sliding_attention" : "full_attention";
+  const Config by_type = config.Object("rope_parameters");
+  const bool is_given = config.Has("rope_parameters");
+  if (is_given && !by_type.Has(layer_type)) by_type.Refuse(layer_type, "it is required");
+  const Config rope = by_type.Object(layer_type);
+  const RopeBasis basis = {slides ? 1e4 : 1e6, head_dim, head_dim, spec.context};
+  const std::string type = rope.String(TypeKey(rope), is_given || slides ? "default" : "proportional");
+  if (type == "longrope") rope.Refuse(TypeKey(rope), "rote needs LongRoPE to serve all layers");
+  if (config.IsActive(kPartKey, 1)) config.Refuse(kPartKey, "this family has it in rope_parameters");
+  if (type != "proportional") {
+    if (rope.IsActive(kPartKey, 1)) rope.Refuse(kPartKey, "this family rotates whole heads, unless it is proportional");
+    return ScaledRope(config, rope, type, basis);
+  }
+  RopeSpec result = ScaledRope(config, rope, rope.Has("factor") ? "linear" : "default", basis);
+  const auto turning = static_cast<int>(rope.Number(kPartKey, {0, 1}, is_given ? 1 : 0.25) * head_dim / 2);
+  std::fill(result.frequencies.begin() + turning, result.frequencies.end(), 0.0F);
+  return result;
+}
+
+void ReadRopeAxes(const Config& config, std::vector<int> default_sections, RopeSpec& spec) {
+  const Config rope = RopeObject(config);
+  const std::vector<int> sections =
+      rope.Has("mrope_section") ? rope.Ints("mrope_section", {0, 1 << 10}) : std::move(default_sections);
+  if (sections.size() != 3) rope.Refuse("mrope_section", "expected three numbers");
+  if (spec.short_length > 0) rope.Refuse(TypeKey(rope), "rote has no LongRoPE for this family");
+  for (int pair = 0; pair < std::ssize(spec.frequencies); ++pair) {
+    spec.axes.push_back(pair < 3 * sections[pair % 3] ? pair % 3 : 0);
+  }
 }
 
 }  // namespace rote

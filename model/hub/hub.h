@@ -11,8 +11,9 @@ namespace rote {
 
 struct ModelLocation {
   std::filesystem::path folder;
-  std::string revision;             // The hub's commit; empty for a local model.
-  std::filesystem::path gguf = {};  // The file that was named, if the model is GGUF.
+  std::string revision;               // The hub's commit; empty for a local model.
+  std::filesystem::path gguf = {};    // The file that was named, if the model is GGUF.
+  std::filesystem::path mmproj = {};  // Its image encoder, if that was named too.
 
   [[nodiscard]] const std::filesystem::path& path() const { return gguf.empty() ? folder : gguf; }
 };

@@ -57,8 +57,8 @@ size_t SkipSpace(std::string_view text, size_t offset) {
 }  // namespace
 
 bool LooksLikeEnd(std::string_view token) {
-  constexpr auto kEnds = std::to_array<std::string_view>(
-      {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<end_of_turn>"});
+  constexpr auto kEnds = std::to_array<std::string_view>({"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>",
+                                                          "<|endoftext|>", "<|end|>", "<end_of_turn>", "<eos>"});
   return std::ranges::count(kEnds, token) > 0;
 }
 

@@ -165,19 +165,10 @@ TokenizerParts ReadScoredVocabulary(const GgufFile& file, std::vector<ScoredPiec
   return NamingFile(file.path(), [&] { return ReadSentencePieceModel(WriteSentencePieceModel(pieces), config); });
 }
 
-TokenizerParts ReadMergedVocabulary(const GgufFile& file, std::span<const ScoredPiece> pieces) {
-  const NamedPipeline& pipeline = FindPipeline(file);
-  TokenizerParts parts{.added_tokens = AddedTokens(pieces),
-                       .normalizer = {.nfc = file.ValueOr("tokenizer.ggml.normalizer.nfc", pipeline.nfc)}};
-  if (pipeline.splits_digits) parts.pre_tokenizers.push_back(SplitStep(Pattern::Regex("\\p{N}"), SplitAt::kBothEnds));
-  parts.pre_tokenizers.push_back(SplitStep(Pattern::Regex(pipeline.words), SplitAt::kBothEnds));
-  parts.pre_tokenizers.push_back(ByteAlphabetStep());
-
+WordEncoder ReadMerges(const GgufFile& file, std::span<const ScoredPiece> pieces, Bpe::Options options) {
   std::vector<std::string> tokens;
-  for (const ScoredPiece& piece : pieces) {
-    const std::string& token = tokens.emplace_back(piece.type == PieceType::kUnused ? "" : piece.text);
-    parts.token_bytes.push_back(piece.type == PieceType::kNormal ? FromByteAlphabet(token).value_or(token) : token);
-  }
+  tokens.reserve(pieces.size());
+  for (const ScoredPiece& piece : pieces) tokens.emplace_back(piece.type == PieceType::kUnused ? "" : piece.text);
   constexpr std::string_view kMergesKey = "tokenizer.ggml.merges";
   std::vector<Bpe::MergeRule> rules;
   for (const std::string_view rule : file.Required<Strings>(kMergesKey)) {
@@ -186,10 +177,38 @@ TokenizerParts ReadMergedVocabulary(const GgufFile& file, std::span<const Scored
     if (space == std::string_view::npos) file.Refuse(kMergesKey, QuoteGgufText(rule) + " is not two tokens");
     rules.emplace_back(rule.substr(0, space), rule.substr(space + 1));
   }
-  parts.encode_word = NamingFile(file.path(), [&] {
-    return BpeEncoder(std::make_shared<const Bpe>(Vocabulary(std::move(tokens)), rules,
-                                                  Bpe::Options{.ignore_merges = pipeline.ignore_merges}));
+  return NamingFile(file.path(), [&] {
+    return BpeEncoder(std::make_shared<const Bpe>(Vocabulary(std::move(tokens)), rules, options));
   });
+}
+
+TokenizerParts ReadByteLevelVocabulary(const GgufFile& file, std::span<const ScoredPiece> pieces) {
+  const NamedPipeline& pipeline = FindPipeline(file);
+  TokenizerParts parts{.added_tokens = AddedTokens(pieces),
+                       .normalizer = {.nfc = file.ValueOr("tokenizer.ggml.normalizer.nfc", pipeline.nfc)},
+                       .encode_word = ReadMerges(file, pieces, {.ignore_merges = pipeline.ignore_merges})};
+  if (pipeline.splits_digits) parts.pre_tokenizers.push_back(SplitStep(Pattern::Regex("\\p{N}"), SplitAt::kBothEnds));
+  parts.pre_tokenizers.push_back(SplitStep(Pattern::Regex(pipeline.words), SplitAt::kBothEnds));
+  parts.pre_tokenizers.push_back(ByteAlphabetStep());
+  for (const ScoredPiece& piece : pieces) {
+    const std::string token(piece.type == PieceType::kUnused ? "" : piece.text);
+    parts.token_bytes.push_back(piece.type == PieceType::kNormal ? FromByteAlphabet(token).value_or(token) : token);
+  }
+  return parts;
+}
+
+// Merges over whole stretches of text, in SentencePiece's spelling.
+TokenizerParts ReadGemma4Vocabulary(const GgufFile& file, std::span<const ScoredPiece> pieces) {
+  TokenizerParts parts{.added_tokens = AddedTokens(pieces),
+                       .normalizer = {.mark_spaces = true},
+                       .encode_word = ReadMerges(file, pieces, {.byte_fallback = true})};
+  // The converter takes the flag off the marks of channels and tool calls, so that llama.cpp prints them.
+  for (AddedToken& token : parts.added_tokens) {
+    token.special |= token.content.starts_with("<|") || token.content.ends_with("|>");
+  }
+  for (const ScoredPiece& piece : pieces) {
+    parts.token_bytes.push_back(piece.type == PieceType::kUnused ? "" : PieceBytes(piece.text, /*byte_fallback=*/true));
+  }
   return parts;
 }
 
@@ -198,8 +217,8 @@ void RefuseOtherSettings(const GgufFile& file) {
                           "tokenizer.ggml.normalizer.strip_accents"}) {
     if (file.ValueOr(key, false)) file.Refuse(key, "rote does not apply it");
   }
-  for (const char* key : {"tokenizer.ggml.precompiled_charsmap", "tokenizer.ggml.suppress_tokens"}) {
-    if (file.metadata().contains(key)) file.Refuse(key, "rote does not apply it");
+  if (const char* key = "tokenizer.ggml.precompiled_charsmap"; file.metadata().contains(key)) {
+    file.Refuse(key, "rote does not apply it");
   }
 }
 
@@ -216,13 +235,17 @@ std::vector<int32_t> TokensToAdd(const GgufFile& file, std::string_view role, bo
 std::unique_ptr<Tokenizer> LoadGgufTokenizer(const GgufFile& file) {
   const auto model = file.ValueOr<std::string_view>(kModelKey, "none");
   if (model == "no_vocab" || model == "none") return nullptr;
-  const bool is_scored = model == "llama";
-  if (!is_scored && model != "gpt2") file.Refuse(kModelKey, "rote reads llama, gpt2 and no_vocab");
+  const bool is_byte_level = model == "gpt2";
+  if (!is_byte_level && model != "llama" && model != "gemma4") {
+    file.Refuse(kModelKey, "rote reads llama, gpt2, gemma4 and no_vocab");
+  }
   RefuseOtherSettings(file);
 
-  TokenizerParts parts =
-      is_scored ? ReadScoredVocabulary(file, ReadPieces(file)) : ReadMergedVocabulary(file, ReadPieces(file));
-  parts.ids_before = TokensToAdd(file, "bos", is_scored || FindPipeline(file).adds_bos);
+  TokenizerParts parts = is_byte_level      ? ReadByteLevelVocabulary(file, ReadPieces(file))
+                         : model == "llama" ? ReadScoredVocabulary(file, ReadPieces(file))
+                                            : ReadGemma4Vocabulary(file, ReadPieces(file));
+  parts.ids_before = TokensToAdd(file, "bos", !is_byte_level || FindPipeline(file).adds_bos);
+  if (model == "gemma4") InsistOnBos(parts);
   parts.ids_after = TokensToAdd(file, "eos", false);
   if (file.TokenId("eos") >= 0) parts.end_token = file.TokenId("eos");
   return NamingFile(file.path(), [&] { return AssembleTokenizer(std::move(parts)); });

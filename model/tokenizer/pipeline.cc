@@ -128,6 +128,11 @@ WordEncoder BpeEncoder(std::shared_ptr<const Bpe> bpe) {
   };
 }
 
+void InsistOnBos(TokenizerParts& parts) {
+  const auto bos = std::ranges::find(parts.added_tokens, "<bos>", &AddedToken::content);
+  if (parts.ids_before.empty() && bos != parts.added_tokens.end()) parts.ids_before = {bos->id};
+}
+
 std::unique_ptr<Tokenizer> AssembleTokenizer(TokenizerParts parts) {
   return std::make_unique<Pipeline>(std::move(parts));
 }

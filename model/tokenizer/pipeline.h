@@ -45,6 +45,9 @@ struct TokenizerParts {
   bool strips_leading_space = false;
 };
 
+// Gemma 4 writes nonsense after a text without <bos>, which some of its files do not add.
+void InsistOnBos(TokenizerParts& parts);
+
 // Throws ModelError that does not name the file.
 std::unique_ptr<Tokenizer> AssembleTokenizer(TokenizerParts parts);
 

@@ -18,7 +18,10 @@ std::unique_ptr<Tokenizer> Tokenizer::Load(const std::filesystem::path& folder) 
   const TokenizerConfig config = TokenizerConfig::Read(folder);
   const std::string bytes = ReadWholeFile(path);
   return NamingFile(path, [&] {
-    return AssembleTokenizer(has_json ? ReadTokenizerJson(bytes, config) : ReadSentencePieceModel(bytes, config));
+    TokenizerParts parts = has_json ? ReadTokenizerJson(bytes, config) : ReadSentencePieceModel(bytes, config);
+    const bool is_gemma4 = std::ranges::count(parts.added_tokens, "<|turn>", &AddedToken::content) > 0;
+    if (is_gemma4) InsistOnBos(parts);
+    return AssembleTokenizer(std::move(parts));
   });
 }
 

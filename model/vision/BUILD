@@ -2,23 +2,16 @@ package(default_visibility = ["//tools/build:model_users"])
 
 cc_library(
     name = "vision",
-    srcs = [
-        "connector.cc",
-        "connectors.h",
-        "gemma3.cc",
-        "idefics3.cc",
-        "siglip.cc",
-        "vision_encoder.cc",
-    ],
-    hdrs = [
-        "connector.h",
-        "siglip.h",
-        "vision_encoder.h",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     deps = [
         "//kernels",
+        "//model:rope_table",
         "//model/families",
+        "//model/hub",
+        "//model/support:ascii",
         "//model/support:file",
+        "//model/tokenizer",
         "//model/vision/image",
         "//model/weights",
     ],

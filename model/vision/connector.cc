@@ -18,18 +18,21 @@ std::unique_ptr<Connector> Connector::Load(const std::filesystem::path& folder) 
   const Config config(folder / "config.json");
   const std::string model_type = config.String("model_type", "");
   const bool is_gemma3 = model_type == "gemma3";
-  if (!is_gemma3 && model_type != "idefics3" && model_type != "smolvlm") return nullptr;
+  const bool is_qwen = model_type == "qwen3_5" || model_type == "qwen3_5_moe" || model_type == "qwen3_vl";
+  if (!is_gemma3 && !is_qwen && model_type != "idefics3" && model_type != "smolvlm") return nullptr;
 
   std::optional<Config> processor;
   if (const std::filesystem::path path = folder / "processor_config.json"; FileExists(path)) processor.emplace(path);
   const bool is_nested = processor && processor->Has("image_processor");
   const std::filesystem::path own_file = folder / "preprocessor_config.json";
-  if (is_gemma3 && !is_nested && !FileExists(own_file)) return nullptr;  // Models tuned on text may have no settings.
+  // Models tuned on text may have no settings.
+  if ((is_gemma3 || is_qwen) && !is_nested && !FileExists(own_file)) return nullptr;
   const Config image_processor = is_nested ? processor->Object("image_processor") : Config(own_file);
+  if (is_qwen) return MakeQwenConnector(config, image_processor);
   std::unique_ptr<Connector> connector =
       is_gemma3 ? MakeGemma3Connector(config, image_processor) : MakeIdefics3Connector(config, image_processor);
 
-  const int tokens = connector->spec().tokens_per_tile;
+  const int tokens = connector->spec().most_tile_tokens;
   if (const char* key = is_gemma3 ? "image_seq_length" : "image_seq_len";
       processor && processor->IsActive(key, tokens)) {
     processor->Refuse(key, "config.json makes " + std::to_string(tokens) + " tokens of a tile");

@@ -8,31 +8,25 @@
 
 #include "model/vision/image/image.h"
 #include "model/vision/image/resize.h"
-#include "model/vision/siglip.h"
+#include "model/vision/tower_spec.h"
 #include "model/weights/weight_store.h"
 
 namespace rote {
 
 struct VisionSpec {
-  SiglipSpec tower;
+  TowerSpec tower;
   std::string placeholder;  // What the chat template writes for an image.
   int32_t image_token = 0;  // Holds a place in the prompt for one feature row.
-  int tokens_per_tile = 0;
+  int most_tile_tokens = 0;
+  int tile_side = 0;  // In pixels, if all tiles are squares of one size. If not, their tokens have GridPositions.
+  // After the i-th of these layers, the tower gives features that are added after the decoder's layer i.
+  std::vector<int> deep_layers = {};
   bool tokens_see_each_other = false;  // Within a tile, in the decoder.
 };
 
 struct TiledImage {
-  std::vector<Image> tiles;  // Each of the tower's size.
-  std::string text;          // Replaces the placeholder. It has a run of image tokens for each tile, in order.
-};
-
-// A tile has a feature row for each square of `side`² normalised patches: `weight` projects them, joined row by row. A
-// second weight, if there is one, projects the result after a second norm.
-struct Projection {
-  int side = 1;
-  const Weight* weight = nullptr;
-  NormWeights second_norm;
-  const Weight* second_weight = nullptr;
+  std::vector<Image> tiles;
+  std::string text;  // Replaces the placeholder. It has a run of image tokens for each tile, in order.
 };
 
 // The image processor's `resample`. `fallback` is in its numbering, which is Pillow's.
@@ -51,7 +45,7 @@ class Connector {
   // May be called from several threads.
   [[nodiscard]] virtual TiledImage Tile(Image image) const = 0;
 
-  virtual Projection LoadProjection(int text_hidden, WeightStore& store) const = 0;
+  virtual TowerWeights LoadWeights(int text_hidden, WeightStore& store) const = 0;
 };
 
 }  // namespace rote

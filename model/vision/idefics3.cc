@@ -7,6 +7,7 @@
 #include "kernels/error.h"
 #include "model/vision/connectors.h"
 #include "model/vision/image/resize.h"
+#include "model/vision/siglip.h"
 
 namespace rote {
 namespace {
@@ -59,29 +60,21 @@ Image Crop(const Image& image, int left, int top, int side) {
 class Idefics3Connector final : public Connector {
  public:
   Idefics3Connector(const Config& config, const Config& processor)
-      : scale_(config.Int("scale_factor", {1, 128}, 2)),
-        filter_(ReadFilter(processor, 1)),
-        splits_(processor.Bool("do_image_splitting", true)) {
-    spec_.tower = ReadSiglipSpec(config.Object("vision_config"), processor,
-                                 {.prefixes = {"model.vision_model."},
-                                  .hidden = 1152,
-                                  .ffn = 3072,
-                                  .layers = 12,
-                                  .heads = {.heads = 16},
-                                  .tile_side = 224,
-                                  .patch_side = 32});
-    const SiglipSpec& tower = spec_.tower;
-    if (tower.patches_per_side() % scale_ != 0) {
-      config.Refuse("scale_factor",
-                    fmt::format("it must divide a tile's side of {} patches", tower.patches_per_side()));
+      : filter_(ReadFilter(processor, 1)), splits_(processor.Bool("do_image_splitting", true)) {
+    TowerSpec& tower =
+        spec_.tower = {.hidden = 1152, .ffn = 3072, .layers = 12, .heads = {.heads = 16}, .patch_side = 32};
+    ReadSiglipSpec(config.Object("vision_config"), processor, tower, spec_.tile_side = 224);
+    tower.square_side = config.Int("scale_factor", {1, 128}, 2);
+    if (tower.table_side % tower.square_side != 0) {
+      config.Refuse("scale_factor", fmt::format("it must divide a tile's side of {} patches", tower.table_side));
     }
     spec_.placeholder = "<image>";
     spec_.image_token = config.Int("image_token_id", {0, std::numeric_limits<int>::max()}, 128257);
-    spec_.tokens_per_tile = tower.patches() / (scale_ * scale_);
+    spec_.most_tile_tokens = tower.table_side * tower.table_side / tower.square_patches();
 
     if (const Config tile = processor.Object("max_image_size");
-        tile.Int("longest_edge", {1, kMaxSide}, 364) != tower.tile_side) {
-      tile.Refuse("longest_edge", fmt::format("rote needs tiles of the vision model's size, {}", tower.tile_side));
+        tile.Int("longest_edge", {1, kMaxSide}, 364) != spec_.tile_side) {
+      tile.Refuse("longest_edge", fmt::format("rote needs tiles of the vision model's size, {}", spec_.tile_side));
     }
     if (processor.Bool("do_resize", true)) {
       long_side_ = processor.Has("size") ? processor.Object("size").Int("longest_edge", {1, 4 * kMaxSide}) : 1456;
@@ -91,7 +84,7 @@ class Idefics3Connector final : public Connector {
   [[nodiscard]] const VisionSpec& spec() const override { return spec_; }
 
   [[nodiscard]] TiledImage Tile(Image image) const override {
-    const int side = spec_.tower.tile_side;
+    const int side = spec_.tile_side;
     if (long_side_ > 0) {
       Size size = Size{image.width, image.height}.WithLongSide(long_side_, 2);
       if (size.long_side() > kMaxSide) size = size.WithLongSide(kMaxSide, 1);
@@ -103,7 +96,7 @@ class Idefics3Connector final : public Connector {
     }
 
     std::string tokens;
-    for (int token = 0; token < spec_.tokens_per_tile; ++token) tokens += spec_.placeholder;
+    for (int token = 0; token < spec_.most_tile_tokens; ++token) tokens += spec_.placeholder;
     TiledImage tiled;
     if (splits_ && std::max(image.width, image.height) > side) {
       for (int row = 0; row < image.height / side; ++row) {
@@ -120,17 +113,18 @@ class Idefics3Connector final : public Connector {
     return tiled;
   }
 
-  // The pixel shuffle: each feature row joins a square of scale² patches.
-  Projection LoadProjection(int text_hidden, WeightStore& store) const override {
-    const int joined = spec_.tower.hidden * scale_ * scale_;
-    const Linear linear = store.LoadLinear({{"model.connector.modality_projection.proj", text_hidden}}, joined);
+  // Joining a square of patches is the pixel shuffle.
+  TowerWeights LoadWeights(int text_hidden, WeightStore& store) const override {
+    TowerWeights weights = LoadSiglipWeights(spec_.tower, {"model.vision_model."}, store);
+    const int joined = spec_.tower.hidden * spec_.tower.square_patches();
+    weights.projections = {
+        {.first = store.LoadLinear({{"model.connector.modality_projection.proj", text_hidden}}, joined)}};
     store.RefuseUnusedTensors("model.connector.");
-    return {.side = scale_, .weight = linear.weight};
+    return weights;
   }
 
  private:
   VisionSpec spec_;
-  int scale_;
   Resample filter_;
   bool splits_;
   int long_side_ = 0;  // 0: images keep their size.

@@ -7,7 +7,7 @@
 
 #include "kernels/backend.h"
 #include "model/vision/connector.h"
-#include "model/vision/siglip.h"
+#include "model/vision/tower.h"
 
 namespace rote {
 
@@ -18,34 +18,28 @@ struct FeatureRows {
   int step_row = 0;
 };
 
-// Turns tiles into rows of the decoder's residual stream, a few tiles at a time, in memory that it takes at the start.
+// Brings tiles' features into the decoder's residual stream, a few tiles at a time.
 class VisionEncoder {
  public:
-  VisionEncoder(const Connector& connector, const Checkpoint& checkpoint, int text_hidden, Backend& backend,
-                DType activations);
+  // No tile will have more than `tile_tokens`, and no step more than `step_rows`.
+  VisionEncoder(const VisionSpec& spec, const TowerWeights& weights, int text_hidden, Backend& backend,
+                DType activations, int tile_tokens, int step_rows);
 
-  // For Backend::Reserve.
-  [[nodiscard]] WorkLimits Limits(bool general_attention) const;
+  [[nodiscard]] const Tower& tower() const { return tower_; }
 
-  // The last few tiles' features are kept, so a tile that two steps share is computed once.
-  void WriteFeatures(std::span<const FeatureRows> wanted, Matrix stream);
+  // As DecoderStep::add_features, for each depth in turn. The last few tiles' features are kept, so a tile that two
+  // steps or neighbouring rows share is computed once.
+  void AddFeatures(std::span<const FeatureRows> wanted, int depth, Residual& residual);
 
  private:
+  void WriteFeatures(std::span<const FeatureRows> wanted, Matrix stream);
   void Encode(std::span<const FeatureRows> wanted);
 
   const VisionSpec* spec_;
   Backend* backend_;
-  DType activations_;
-  int text_hidden_;
-  int max_tiles_;
-  WeightStore weights_;  // Apart from the decoder's, which may be quantised.
-  SiglipTower tower_;
-  Projection projection_;
-  Buffer picked_rows_;
-  Buffer pooled_;                                      // Between two projections, float32.
-  Buffer all_rows_;                                    // 0, 1, 2 and so on.
-  Buffer features_;                                    // [tiles · tokens per tile, text hidden], float32
-  std::vector<std::shared_ptr<const Image>> encoded_;  // The tiles that features_ holds.
+  Tower tower_;
+  std::vector<std::shared_ptr<const Image>> encoded_;  // The tiles whose features the tower holds.
+  std::vector<Buffer> deep_features_;                  // From depth 1: [step rows, text hidden], float32
 };
 
 }  // namespace rote

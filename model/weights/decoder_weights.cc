@@ -1,13 +1,34 @@
 #include "model/weights/decoder_weights.h"
 
+#include <cmath>
+#include <numbers>
+
 namespace rote {
+namespace {
+
+// The sum of the two is divided by sqrt(2), and the projection by sqrt(hidden), which to its norm is a larger epsilon.
+LayerInputWeights LoadLayerInputs(const ModelSpec& spec, WeightStore& store) {
+  const LayerInputNames& names = spec.names.layer_inputs;
+  const int width = spec.layer_input_width;
+  const int all = static_cast<int>(spec.layers.size()) * width;
+  NormWeights norm = LoadNorm(spec, {names.norm, width}, store, 1 / std::numbers::sqrt2_v<float>);
+  norm.epsilon *= static_cast<float>(spec.hidden);
+  return {.table = store.LoadHostTable({names.table, spec.vocab}, all),
+          .table_scale = static_cast<float>(std::sqrt(width / 2.0)),
+          .projection = store.LoadAsStored({{names.projection, all}}, spec.hidden),
+          .norm = norm};
+}
+
+}  // namespace
 
 void FindNestedNames(const Checkpoint& checkpoint, TensorNames& names) {
   for (const std::string prefix : {"model.language_model.", "language_model.model."}) {
     if (!checkpoint.Has(prefix + "norm.weight")) continue;
-    names.embedding = prefix + "embed_tokens";
-    names.final_norm = prefix + "norm";
-    names.layer_prefix = prefix + "layers.";
+    LayerInputNames& inputs = names.layer_inputs;
+    for (std::string* name :
+         {&names.embedding, &names.final_norm, &names.layer_prefix, &inputs.table, &inputs.projection, &inputs.norm}) {
+      name->replace(0, name->find('.') + 1, prefix);
+    }
     names.head = prefix.starts_with("model.") ? "lm_head" : "language_model.lm_head";
   }
 }
@@ -27,6 +48,7 @@ DecoderWeights LoadDecoderWeights(const ModelSpec& spec, WeightStore& store) {
     weights.embedding = load_table(names.embedding);
     weights.head = store.LoadVocabulary({names.head, spec.vocab}, spec.hidden, {});
   }
+  if (spec.layer_input_width > 0) weights.layer_inputs = LoadLayerInputs(spec, store);
   for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
     weights.layers.push_back(LoadLayerWeights(spec, layer, store));
   }

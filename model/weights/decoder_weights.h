@@ -8,9 +8,19 @@
 
 namespace rote {
 
+// A token's inputs for all layers are table_scale times its row of the table, plus each layer's part of its embedding's
+// projection, normalised.
+struct LayerInputWeights {
+  const Weight* table = nullptr;
+  float table_scale = 0;
+  const Weight* projection = nullptr;
+  NormWeights norm;
+};
+
 // Views of what a WeightStore owns.
 struct DecoderWeights {
   const Weight* embedding = nullptr;
+  LayerInputWeights layer_inputs;
   std::vector<LayerWeights> layers;
   NormWeights final_norm;
   const Weight* head = nullptr;

@@ -26,6 +26,10 @@ class FolderCheckpoint final : public Checkpoint {
       const StoredTensor* codes = config_ ? QuantisedMatrix::FindCodes(file_, ModuleOf(name)) : nullptr;
       if (codes != nullptr && codes->name == name) {
         names.push_back(ModuleOf(name) + ".weight");
+      } else if (const std::string stem = name.substr(0, name.rfind('_'));
+                 codes == nullptr && StackOf(stem) != nullptr &&
+                 (name == stem + "_blocks" || name == stem + "_scales")) {
+        if (name.ends_with("_blocks")) names.push_back(stem);
       } else if (!config_ || !IsCompanion(name, codes)) {
         names.push_back(name);
       }
@@ -52,7 +56,12 @@ class FolderCheckpoint final : public Checkpoint {
 
  private:
   [[nodiscard]] const StoredTensor* CodesOf(const std::string& name) const {
-    return name.ends_with(".weight") ? QuantisedMatrix::FindCodes(file_, ModuleOf(name)) : nullptr;
+    return name.ends_with(".weight") ? QuantisedMatrix::FindCodes(file_, ModuleOf(name)) : StackOf(name);
+  }
+
+  // The codes of a stack of MXFP4 matrices, or null.
+  [[nodiscard]] const StoredTensor* StackOf(const std::string& name) const {
+    return !file_.Has(name) && file_.Has(name + "_blocks") ? &file_.Tensor(name + "_blocks") : nullptr;
   }
 
   [[nodiscard]] bool IsCompanion(const std::string& name, const StoredTensor* codes) const {
@@ -69,12 +78,16 @@ class FolderCheckpoint final : public Checkpoint {
   [[nodiscard]] std::optional<QuantisedMatrix> FindQuantised(const std::string& name,
                                                              const std::vector<int64_t>& shape) const {
     if (config_ && shape.size() == 3 && file_.Has(name) && !file_.Tensor(name).float_type()) {
-      file_.Tensor(name).Refuse("is a quantised stack of matrices; rote needs quantised experts stored one by one");
+      file_.Tensor(name).Refuse(
+          "is a quantised stack of matrices; rote needs quantised experts stored one by one, or as MXFP4 blocks");
     }
     const StoredTensor* codes = CodesOf(name);
-    if (codes == nullptr || shape.size() != 2 || (!config_ && codes->name == name)) return std::nullopt;
+    if (codes == nullptr || shape.size() != (name.ends_with(".weight") ? 2 : 3) || (!config_ && codes->name == name))
+      return std::nullopt;
     if (!config_) codes->Refuse("is quantised, but config.json has no quantization_config");
-    return QuantisedMatrix(file_, *config_, ModuleOf(name), static_cast<int>(shape[0]), static_cast<int>(shape[1]));
+    const std::vector<int> sizes(shape.begin(), shape.end());
+    if (sizes.size() == 3) return QuantisedMatrix(file_, *config_, name, sizes[0], sizes[1], sizes[2]);
+    return QuantisedMatrix(file_, *config_, ModuleOf(name), sizes[0], sizes[1]);
   }
 
   std::optional<QuantisationConfig> config_;

@@ -41,18 +41,32 @@ class LayerLoader {
     layer_.delta_net ? LoadDeltaNet(*layer_.delta_net, weights) : LoadAttention(weights);
     if (layer_.post_norms) weights.mixer_post_norm = Norm(names_.attention_post_norm);
     weights.mlp_norm = Norm(names_.mlp_norm);
-    if (layer_.experts) {
-      weights.experts = LoadExperts(*layer_.experts);
-    } else {
-      weights.mlp = LoadMlp(names_.gate, names_.up, names_.down);
+    if (layer_.experts) weights.experts = LoadExperts(*layer_.experts);
+    if (!layer_.experts || layer_.experts_beside_mlp) weights.mlp = LoadMlp(names_.gate, names_.up, names_.down);
+    if (layer_.experts_beside_mlp) {
+      weights.beside = {Norm(names_.experts.norm), Norm(names_.experts.post_norm), Norm(names_.experts.mlp_post_norm)};
     }
-    if (layer_.post_norms) weights.mlp_post_norm = Norm(names_.mlp_post_norm);
+    const int input_width = spec_.layer_input_width;
+    if (layer_.post_norms) weights.mlp_joining = LoadJoining(names_.mlp_post_norm, /*is_last=*/input_width == 0);
+    if (input_width == 0) return weights;
+    const LayerInputNames& names = names_.layer_inputs;
+    weights.input = {{store_.LoadAsStored({{prefix_ + names.gate, input_width}}, spec_.hidden)},
+                     {store_.LoadAsStored({{prefix_ + names.output, spec_.hidden}}, input_width)}};
+    weights.input_joining = LoadJoining(names.post_norm, /*is_last=*/true);
     return weights;
   }
 
  private:
   [[nodiscard]] bool Has(const std::string& name) const { return store_.checkpoint().Has(prefix_ + name); }
   NormWeights Norm(const std::string& name) { return LoadNorm(spec_, {prefix_ + name, spec_.hidden}, store_); }
+
+  // The number that multiplies the layer's output goes into both terms of its last sum.
+  Joining LoadJoining(const std::string& norm, bool is_last) {
+    std::vector<float> scale;
+    if (is_last && layer_.scales_output) scale = store_.ReadFloats(prefix_ + names_.output_scale, {1});
+    const float factor = scale.empty() ? 1 : scale[0];
+    return {LoadNorm(spec_, {prefix_ + norm, spec_.hidden}, store_, factor), factor};
+  }
 
   [[nodiscard]] std::vector<Part> QkvParts() const {
     const AttentionSpec& attention = layer_.attention;
@@ -66,7 +80,8 @@ class LayerLoader {
     std::vector<Part> parts = {
         {prefix_ + names_.query, heads.heads * stride, HeadOrder(spec_, attention, heads.heads, stride)},
         {prefix_ + names_.key, heads.kv_width(), HeadOrder(spec_, attention, heads.kv_heads, heads.head_dim)},
-        {prefix_ + names_.value, heads.kv_width()}};
+        {prefix_ + (attention.keys_as_values ? names_.key : names_.value), heads.kv_width()}};
+    if (attention.reads_layer) parts.resize(1);
     if (!attention.output_gate) return parts;
     Part& gates = parts.emplace_back(Part{prefix_ + names_.query, heads.heads * stride});
     for (int head = 0; head < heads.heads; ++head) {
@@ -79,12 +94,18 @@ class LayerLoader {
     const AttentionSpec& attention = layer_.attention;
     weights.qkv = store_.LoadLinear(QkvParts(), spec_.hidden, attention.qkv_bias,
                                     {.pair_distance = attention.heads.head_dim / 2});
-    if (attention.head_norms) {
-      const int head_dim = attention.heads.head_dim;
-      const std::vector<Rows> order = HeadOrder(spec_, attention, 1, head_dim);
+    const int head_dim = attention.heads.head_dim;
+    const std::vector<Rows> order = HeadOrder(spec_, attention, 1, head_dim);
+    if (attention.head_norms)
       weights.query_norm = LoadNorm(spec_, {prefix_ + names_.query_norm, head_dim, order}, store_);
+    if (attention.reads_layer) {
+      for (const std::string& name : {names_.key, names_.value, names_.key_norm}) store_.PassOver(prefix_ + name + ".");
+    } else if (attention.head_norms) {
       weights.key_norm = LoadNorm(spec_, {prefix_ + names_.key_norm, head_dim, order}, store_);
     }
+    if (attention.value_norms)
+      weights.value_norm = {store_.KeepFloats(std::vector(head_dim, 1.0F)), spec_.norm_epsilon};
+    if (attention.has_sinks) weights.sinks = store_.LoadVector({{prefix_ + names_.sinks, attention.heads.heads}}, "");
     weights.mixer_output = store_.LoadLinear({{prefix_ + names_.attention_output, spec_.hidden}},
                                              attention.heads.query_width(), attention.output_bias);
   }
@@ -134,16 +155,23 @@ class LayerLoader {
 
   Mlp LoadRoutedExperts(const ExpertShape& shape) {
     const ExpertNames& names = names_.experts;
-    const bool are_apart = !names.each.empty() && !Has(names.downs);
+    const auto has_stack = [&](const std::string& stack) { return Has(stack + names.stack_suffix); };
+    const bool are_apart = !names.each.empty() && !has_stack(names.downs);
     const auto part = [&](int expert, const char* own_name, const std::string& stack, int rows) -> Part {
       if (are_apart) return {prefix_ + names.each + std::to_string(expert) + own_name, rows};
-      return {.name = prefix_ + stack, .outputs = rows, .matrix = expert, .matrices = shape.count};
+      return {.name = prefix_ + stack,
+              .outputs = rows,
+              .suffix = names.stack_suffix,
+              .matrix = expert,
+              .matrices = shape.count,
+              .is_transposed = spec_.interleaves_experts && !Has(stack + "_blocks")};
     };
     std::vector<Part> gate_up;
     std::vector<Part> down;
     for (int expert = 0; expert < shape.count; ++expert) {
-      if (!are_apart && (names.gates.empty() || Has(names.gate_ups))) {
+      if (!are_apart && (names.gates.empty() || has_stack(names.gate_ups))) {
         gate_up.push_back(part(expert, "", names.gate_ups, 2 * shape.width));
+        if (spec_.interleaves_experts) gate_up.back().order = {{0, shape.width, 2}, {1, shape.width, 2}};
       } else {
         gate_up.push_back(part(expert, ".gate_proj", names.gates, shape.width));
         gate_up.push_back(part(expert, ".up_proj", names.ups, shape.width));
@@ -153,8 +181,8 @@ class LayerLoader {
     const WeightUse use = {.experts = shape.count, .chosen = shape.chosen};
     WeightUse paired = use;
     paired.pair_distance = shape.width;
-    return {store_.LoadLinear(gate_up, spec_.hidden, /*has_bias=*/false, paired),
-            store_.LoadLinear(down, shape.width, /*has_bias=*/false, use)};
+    return {store_.LoadLinear(gate_up, spec_.hidden, layer_.mlp.bias, paired),
+            store_.LoadLinear(down, shape.width, layer_.mlp.bias, use)};
   }
 
   Experts LoadExperts(const ExpertShape& shape) {
@@ -162,11 +190,17 @@ class LayerLoader {
     Experts experts = {
         .shape = shape, .renormalises = layer_.renormalises_experts, .activation = layer_.mlp.activation};
     std::vector<Part> router = {{prefix_ + names.router, shape.count}};
-    if (layer_.mlp.width > 0) {
+    if (layer_.experts_beside_mlp) {
+      const auto factor = static_cast<float>(1 / std::sqrt(spec_.hidden));
+      experts.router_norm = {store_.LoadVector({{prefix_ + names.router_norm, spec_.hidden}}, "", 0, factor),
+                             spec_.norm_epsilon};
+      experts.scales = store_.LoadVector({{prefix_ + names.scales, shape.count}}, "");
+    } else if (layer_.mlp.width > 0) {
       router.push_back({prefix_ + names.shared_router, 1});
       experts.shared = LoadMlp(names.shared_gate, names.shared_up, names.shared_down);
     }
-    experts.router = store_.LoadAsStored(router, spec_.hidden);
+    experts.router = {store_.LoadAsStored(router, spec_.hidden),
+                      layer_.mlp.bias ? store_.LoadVector(router, ".bias") : nullptr};
     experts.routed = LoadRoutedExperts(shape);
     return experts;
   }

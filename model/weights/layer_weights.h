@@ -12,13 +12,22 @@ struct LayerWeights {
   Linear qkv;
   NormWeights query_norm;
   NormWeights key_norm;
+  NormWeights value_norm;
+  const float* sinks = nullptr;
   DeltaNet delta_net;
   Linear mixer_output;
   NormWeights mixer_post_norm;
   NormWeights mlp_norm;
   Mlp mlp;
   Experts experts;
-  NormWeights mlp_post_norm;
+  struct {
+    NormWeights norm;
+    NormWeights post_norm;
+    NormWeights mlp_post_norm;
+  } beside;  // Of experts beside an MLP.
+  Joining mlp_joining;
+  Mlp input;  // The branch that the layer's own input gates.
+  Joining input_joining;
 };
 
 LayerWeights LoadLayerWeights(const ModelSpec& spec, int index, WeightStore& store);

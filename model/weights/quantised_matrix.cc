@@ -7,7 +7,6 @@
 #include <bit>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <thread>
 
 #include "kernels/quant/floats.h"
 #include "kernels/quant/layout.h"
@@ -22,8 +21,6 @@ using Packing = QuantisationConfig::Packing;
 
 // Of the eight rows that share one of AWQ's words, row i is this nibble.
 constexpr std::array<uint32_t, 8> kAwqPlaces = {0, 4, 1, 5, 2, 6, 3, 7};
-
-int LoadingThreads() { return static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 16U)); }
 
 uint32_t Word(const StoredTensor& tensor, size_t index) {
   return LoadUnaligned<uint32_t>(&tensor.bytes[sizeof(uint32_t) * index]);
@@ -105,6 +102,26 @@ QuantisedMatrix::QuantisedMatrix(const Safetensors& file, const QuantisationConf
         fmt::format("has type {}; rote reads FP8 as E4M3, FP4 and 4-bit integers", AbridgeJson(codes_->dtype)));
   }
   if (column_groups_ != nullptr) column_groups_->ExpectShape({cols});
+}
+
+QuantisedMatrix::QuantisedMatrix(const Safetensors& file, const QuantisationConfig& config, const std::string& name,
+                                 int matrices, int rows, int cols)
+    : file_(&file),
+      config_(&config),
+      matrix_{.dtype = DType::kMxfp4, .rows = matrices * rows, .cols = cols, .scale_span = kGroupElements},
+      codes_(&file.Tensor(name + "_blocks")),
+      stored_bytes_(codes_->bytes.size()),
+      scales_(&file.Tensor(name + "_scales")) {
+  if (cols % kGroupElements != 0) {
+    codes_->Refuse(fmt::format("has rows of {} weights; rote needs a multiple of {}", cols, kGroupElements));
+  }
+  for (const StoredTensor* tensor : {codes_, scales_}) {
+    if (tensor->dtype != "U8") tensor->Refuse(fmt::format("has type {}; expected U8", AbridgeJson(tensor->dtype)));
+  }
+  codes_->ExpectShape({matrices, rows, groups(), kGroupElements / 2});
+  scales_->ExpectShape({matrices, rows, groups()});
+  matrix_.data = codes_->bytes.data();
+  stored_bytes_ += scales_->bytes.size();
 }
 
 const StoredTensor* QuantisedMatrix::Take(const char* suffix, std::initializer_list<std::string_view> types,

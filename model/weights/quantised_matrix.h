@@ -22,6 +22,9 @@ class QuantisedMatrix {
   // Checks the types and shapes.
   QuantisedMatrix(const Safetensors& file, const QuantisationConfig& config, const std::string& module, int rows,
                   int cols);
+  // A stack of MXFP4 matrices in `name`_blocks and `name`_scales, taken as one.
+  QuantisedMatrix(const Safetensors& file, const QuantisationConfig& config, const std::string& name, int matrices,
+                  int rows, int cols);
 
   [[nodiscard]] TensorOutline Outline() const;
   // Gives the codes row by row, with each group's columns together, and the scales as float32.

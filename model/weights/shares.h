@@ -4,11 +4,14 @@
 #include <algorithm>
 #include <cstdint>
 #include <future>
+#include <thread>
 #include <vector>
 
 #include "kernels/tensor.h"
 
 namespace rote {
+
+inline int LoadingThreads() { return static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 16U)); }
 
 // Calls body(first, end) for shares of a matrix's rows, on as many of `threads` threads as it is worth.
 template <typename Body>

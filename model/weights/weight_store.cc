@@ -8,6 +8,7 @@
 
 #include "kernels/error.h"
 #include "kernels/quant/quantised.h"
+#include "model/weights/shares.h"
 
 namespace rote {
 namespace {
@@ -35,6 +36,26 @@ size_t WidenedBytes(std::span<const HostMatrix> parts, WeightUse use) {
     if (IsQuantised(part.dtype)) more += widened - std::min(widened, BytesOnGpu(part));
   }
   return more;
+}
+
+// `matrix` has the shape that it is to get, and its columns one after another.
+template <typename Element>
+HostMatrix Transposed(HostMatrix matrix) {
+  const auto owner = std::make_shared<std::vector<Element>>(static_cast<size_t>(matrix.rows) * matrix.cols);
+  ShareRows(matrix.rows, matrix.cols, LoadingThreads(), [&](size_t first, size_t end) {
+    constexpr size_t kRowsAtOnce = 32;  // Whose elements share cache lines.
+    for (size_t band = first; band < end; band += kRowsAtOnce) {
+      for (size_t col = 0; std::cmp_less(col, matrix.cols); ++col) {
+        for (size_t row = band; row < std::min(band + kRowsAtOnce, end); ++row) {
+          std::memcpy(&(*owner)[row * matrix.cols + col], matrix.data + sizeof(Element) * (col * matrix.rows + row),
+                      sizeof(Element));
+        }
+      }
+    }
+  });
+  matrix.data = reinterpret_cast<const std::byte*>(owner->data());
+  matrix.owner = owner;
+  return matrix;
 }
 
 }  // namespace
@@ -74,17 +95,21 @@ HostMatrix WeightStore::Find(const std::string& name, const std::vector<int64_t>
 }
 
 HostMatrix WeightStore::FindMatrix(const Part& part, int inputs, std::optional<Quantisation> quantisation) {
-  if (part.matrices == 0) {
-    const std::string name = part.name + ".weight";
-    const TensorOutline outline = checkpoint_->Outline(name, {part.outputs, inputs});
-    Count(name, outline, quantisation);
-    return backend_ == nullptr ? outline.matrix : checkpoint_->Get(name, {part.outputs, inputs});
-  }
-  HostMatrix stack = checkpoint_->Get(part.name, {part.matrices, part.outputs, inputs});
-  stack.rows = part.matrices * part.outputs;
-  stack.cols = inputs;
-  Count(part.name, {stack, stack.bytes()}, quantisation);
-  return stack.Rows(part.matrix * part.outputs, part.outputs);
+  const std::string name = part.name + part.suffix;
+  std::vector<int64_t> shape = {part.outputs, inputs};
+  if (part.is_transposed) std::swap(shape[0], shape[1]);
+  if (part.matrices > 0) shape.insert(shape.begin(), part.matrices);
+  const auto with_all_rows = [&](HostMatrix matrix) {
+    if (part.is_transposed && IsQuantised(matrix.dtype))
+      throw ModelError(fmt::format("rote needs {} unquantised", name));
+    matrix.rows = std::max(part.matrices, 1) * part.outputs;
+    matrix.cols = inputs;
+    return matrix;
+  };
+  TensorOutline outline = checkpoint_->Outline(name, shape);
+  outline.matrix = with_all_rows(outline.matrix);
+  Count(name, outline, quantisation);
+  return backend_ == nullptr ? outline.matrix : with_all_rows(checkpoint_->Get(name, shape));
 }
 
 const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs, WeightUse use,
@@ -93,11 +118,15 @@ const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs
   std::vector<HostMatrix> outlines;
   const Part* first_quantised = nullptr;
   std::span<const int32_t> column_order;
+  std::map<std::string, HostMatrix> tensors;  // Reading a quantised stack converts all its scales.
   for (const Part& part : parts) {
-    const HostMatrix stored = FindMatrix(part, inputs, quantisation);
+    if (!tensors.contains(part.name)) tensors[part.name] = FindMatrix(part, inputs, quantisation);
+    HostMatrix stored = tensors[part.name].Rows(part.matrix * part.outputs, part.outputs);
     last_type_ = quantisation ? quantisation->dtype : stored.dtype;
     for (const Rows& rows : OrderOf(part)) outlines.emplace_back(stored).rows = rows.count;
     if (backend_ == nullptr) continue;
+    if (part.is_transposed)
+      stored = stored.dtype == DType::kF32 ? Transposed<float>(stored) : Transposed<uint16_t>(stored);
     if (IsQuantised(stored.dtype) && first_quantised == nullptr) {
       first_quantised = &part;
       column_order = stored.column_order;
@@ -117,7 +146,7 @@ const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs
 Linear WeightStore::LoadLinear(const std::vector<Part>& parts, int inputs, bool has_bias, WeightUse use) {
   const Weight* weight = LoadMatrix(parts, inputs, use, quantisation_);
   summary_.dtype = last_type_;
-  return {weight, has_bias ? LoadVector(parts, ".bias") : nullptr};
+  return {weight, has_bias ? LoadVector(parts, parts.front().suffix.empty() ? "_bias" : ".bias") : nullptr};
 }
 
 const Weight* WeightStore::LoadAsStored(const std::vector<Part>& parts, int inputs) {
@@ -131,49 +160,30 @@ const Weight* WeightStore::LoadVocabulary(const Part& part, int inputs, WeightUs
   return LoadMatrix({part}, inputs, use, quantisation);
 }
 
-const Weight* WeightStore::LoadTable(const Part& part, int inputs) {
-  return LoadMatrix({part}, inputs, {.is_table = true}, quantisation_);
+// The CPU reads the few rows that it needs from the file.
+const Weight* WeightStore::LoadHostTable(const Part& part, int inputs) {
+  const WeightSummary before = summary_;
+  const Weight* table = LoadMatrix({part}, inputs, {.is_table = true, .stays_on_host = true}, std::nullopt);
+  summary_.bytes_on_cpu = before.bytes_on_cpu;
+  summary_.bytes_on_gpu = before.bytes_on_gpu;
+  return table;
 }
 
-Linear WeightStore::LoadFilters(const Part& part, int channels, int side) {
-  const HostMatrix filters = Find(part.name + ".weight", {part.outputs, channels, side, side});
-  Linear linear{.bias = LoadVector({part}, ".bias")};
-  if (backend_ == nullptr) return linear;
-  linear.weight = weights_.emplace_back(backend_->PrepareWeight({&filters, 1}, activations_, {})).get();
-  return linear;
-}
-
-const Weight* WeightStore::LoadTransposed(const std::string& name, int inputs, int outputs) {
-  const HostMatrix stored = Find(name, {inputs, outputs});
+const Weight* WeightStore::KeepMatrix(std::vector<float> values, int inputs) {
   if (backend_ == nullptr) return nullptr;
-  const size_t element = SizeOf(stored.dtype);
-  std::vector<std::byte> bytes(stored.bytes());
-  for (int input = 0; input < inputs; ++input) {
-    for (int64_t output = 0; output < outputs; ++output) {
-      std::memcpy(&bytes[(output * inputs + input) * element], stored.row(input) + output * element, element);
-    }
-  }
-  return Keep(std::move(bytes), stored.dtype, outputs, inputs);
+  const auto owner = std::make_shared<std::vector<float>>(std::move(values));
+  const HostMatrix matrix{.data = reinterpret_cast<const std::byte*>(owner->data()),
+                          .rows = static_cast<int>(owner->size() / inputs),
+                          .cols = inputs,
+                          .owner = owner};
+  return weights_.emplace_back(backend_->PrepareWeight({&matrix, 1}, activations_, {})).get();
 }
 
 const Weight* WeightStore::MakeSum(int count, int width) {
   if (backend_ == nullptr) return nullptr;
-  constexpr float kOne = 1;
-  constexpr DType kType = DType::kBF16;
-  const int inputs = count * width;
-  std::vector<std::byte> bytes(SizeOf(kType) * width * inputs);
-  for (int64_t output = 0; output < width; ++output) {
-    for (int64_t input = output; input < inputs; input += width) {
-      Convert(&kOne, DType::kF32, &bytes[(output * inputs + input) * SizeOf(kType)], kType, 1);
-    }
-  }
-  return Keep(std::move(bytes), kType, width, inputs);
-}
-
-const Weight* WeightStore::Keep(std::vector<std::byte> bytes, DType dtype, int outputs, int inputs) {
-  const auto owner = std::make_shared<std::vector<std::byte>>(std::move(bytes));
-  const HostMatrix matrix{.data = owner->data(), .dtype = dtype, .rows = outputs, .cols = inputs, .owner = owner};
-  return weights_.emplace_back(backend_->PrepareWeight({&matrix, 1}, activations_, {})).get();
+  std::vector<float> values(static_cast<size_t>(width) * count * width);
+  for (size_t part = 0; part < values.size() / width; ++part) values[part * width + part / count] = 1;
+  return KeepMatrix(std::move(values), count * width);
 }
 
 std::vector<float> WeightStore::ReadFloats(const std::string& name, const std::vector<int64_t>& shape) {
@@ -197,8 +207,12 @@ const float* WeightStore::LoadVector(const std::vector<Part>& parts, const std::
                                      float factor) {
   std::vector<float> joined;
   for (const Part& part : parts) {
-    const std::vector<float> stored = ReadFloats(part.name + suffix, {part.outputs});
+    std::vector<int64_t> shape = {part.outputs};
+    if (part.matrices > 0) shape.insert(shape.begin(), part.matrices);
+    const HostMatrix tensor = Find(part.name + suffix, shape);
     if (backend_ == nullptr) continue;
+    std::vector<float> stored(part.outputs);
+    DecodeRow(tensor, part.matrix, stored.data(), DType::kF32);
     for (const Rows& rows : OrderOf(part)) {
       for (int i = 0; i < rows.count; ++i) joined.push_back((stored[rows.first + i * rows.step] + added) * factor);
     }

@@ -40,10 +40,12 @@ class WeightStore {
   struct Part {
     std::string name;  // Less ".weight" or ".bias".
     int outputs = 0;
-    std::vector<Rows> order = {};  // Empty for all rows as they are stored.
-    // If `matrices` is not 0, the name is that of a whole tensor [matrices, outputs, inputs].
+    std::vector<Rows> order = {};    // Empty for all rows as they are stored.
+    std::string suffix = ".weight";  // If it is empty, a bias has "_bias".
+    // If `matrices` is not 0, it is one of a stack [matrices, outputs, inputs].
     int matrix = 0;
     int matrices = 0;
+    bool is_transposed = false;  // Its inputs come before its outputs.
   };
 
   WeightStore(const Checkpoint& checkpoint, Backend* backend, DType activations,
@@ -55,16 +57,13 @@ class WeightStore {
   const Weight* LoadAsStored(const std::vector<Part>& parts, int inputs);
   // A matrix with a row for each token. Rounding these costs most, so Q4_0 gives them Q8_0 and FP8 leaves them.
   const Weight* LoadVocabulary(const Part& part, int inputs, WeightUse use);
-  // A table that may be given to Embed.
-  const Weight* LoadTable(const Part& part, int inputs);
+  // A table that only Embed reads, and that so stays in host memory. No quantisation applies to it.
+  const Weight* LoadHostTable(const Part& part, int inputs);
 
-  // A square convolution with a bias.
-  Linear LoadFilters(const Part& part, int channels, int side);
+  // A float32 weight that is in no file. Without a back end it gives null.
+  const Weight* KeepMatrix(std::vector<float> values, int inputs);
 
-  // A tensor that is stored as [inputs, outputs].
-  const Weight* LoadTransposed(const std::string& name, int inputs, int outputs);
-
-  // A weight that is in no file: it adds up the `count` vectors of `width` elements that are joined in its input.
+  // Another: it adds up the `count` vectors of `width` elements that are joined in its input.
   const Weight* MakeSum(int count, int width);
 
   // The parts' vectors with this suffix, joined, in float32. Each element x becomes (x + added) · factor.
@@ -91,11 +90,11 @@ class WeightStore {
  private:
   // Without a back end, it gives only the outline.
   HostMatrix Find(const std::string& name, const std::vector<int64_t>& shape);
+  // For a part of a stack, all its matrices.
   HostMatrix FindMatrix(const Part& part, int inputs, std::optional<Quantisation> quantisation);
   void Count(const std::string& name, TensorOutline outline, std::optional<Quantisation> quantisation);
   const Weight* LoadMatrix(const std::vector<Part>& parts, int inputs, WeightUse use,
                            std::optional<Quantisation> quantisation);
-  const Weight* Keep(std::vector<std::byte> bytes, DType dtype, int outputs, int inputs);
 
   const Checkpoint* checkpoint_;
   Backend* backend_;

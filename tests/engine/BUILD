@@ -21,7 +21,10 @@ cc_test(
 cc_test(
     name = "generation_test",
     size = "small",
-    srcs = ["generation_test.cc"],
+    srcs = [
+        "generation_test.cc",
+        "thinking_test.cc",
+    ],
     deps = [
         ":fake_tokenizer",
         "//engine",

@@ -32,7 +32,7 @@ std::vector<CaseRun> Check(const std::filesystem::path& path, const std::filesys
   const Model model = OpenModel({.folder = folder});
   const ImageAccess access{.folder = path.parent_path()};
   Suite suite = ReadSuite(path, {}, {}, /*to_record=*/false);
-  AddImages(RowImages({}, access, model.connector != nullptr, /*flags_have_images=*/false), suite);
+  AddImages(RowImages({}, access, model.takes_images(), /*flags_have_images=*/false), suite);
   // Sampled cases have no near matches, so they would fail without the rule that is tested here.
   std::erase_if(suite.cases, [](const Case& test) { return test.row.fields.temperature > 0; });
   const CheckSettings settings{

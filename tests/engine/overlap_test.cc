@@ -52,19 +52,22 @@ class QueuingBackend final : public Backend {
                       Matrix output) override {
     cpu_->PagedAttention(queries, kv, settings, step, output);
   }
-  void LinearAdd(Matrix input, Linear linear, NormWeights norm, Residual& residual) override {
-    cpu_->LinearAdd(input, linear, norm, residual);
+  void LinearAdd(Matrix input, Linear linear, Joining joining, Residual& residual) override {
+    cpu_->LinearAdd(input, linear, joining, residual);
   }
-  void NormGatedLinear(Residual& residual, NormWeights norm, Linear linear, Activation activation,
-                       Matrix output) override {
-    cpu_->NormGatedLinear(residual, norm, linear, activation, output);
+  void Blend(const float* table, const RowBlend* blends, Matrix output) override { cpu_->Blend(table, blends, output); }
+  void Settle(Residual& residual) override { cpu_->Settle(residual); }
+  void Join(Matrix branch, Joining joining, Matrix sums) override { cpu_->Join(branch, joining, sums); }
+  void NormGatedLinear(Residual& residual, NormWeights norm, Linear linear, Gating gating, Matrix output) override {
+    cpu_->NormGatedLinear(residual, norm, linear, gating, output);
   }
   void NormDeltaNet(Residual& residual, NormWeights norm, const DeltaNet& net, const LayerStates& states,
                     Matrix output) override {
     cpu_->NormDeltaNet(residual, norm, net, states, output);
   }
-  void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts) override {
-    cpu_->NormExpertsAdd(residual, norm, experts);
+  void NormExpertsAdd(Residual& residual, NormWeights norm, const Experts& experts, Joining joining,
+                      Matrix sums) override {
+    cpu_->NormExpertsAdd(residual, norm, experts, joining, sums);
   }
   void NormProject(Residual& residual, const int32_t* rows, NormWeights norm, const Weight& weight, float cap,
                    Matrix output) override {

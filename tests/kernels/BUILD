@@ -4,6 +4,7 @@ cc_library(
     testonly = True,
     srcs = [
         "attention_test.cc",
+        "branch_test.cc",
         "conv2d_test.cc",
         "harness.cc",
         "hybrid_test.cc",

@@ -12,8 +12,16 @@ namespace rote::test {
 namespace {
 
 constexpr int kMaxRows = 200;  // Of a larger step, only some rows are checked against the reference.
-constexpr std::array<HeadShape, 7> kShapes = {
-    {{9, 3, 64}, {2, 2, 96}, {8, 2, 128}, {20, 1, 64}, {3, 1, 256}, {6, 2, 24}, {4, 4, 8}}};
+constexpr std::array<HeadShape, 10> kShapes = {{{9, 3, 64},
+                                                {2, 2, 96},
+                                                {8, 2, 128},
+                                                {20, 1, 64},
+                                                {3, 1, 256},
+                                                {6, 2, 24},
+                                                {4, 4, 8},
+                                                {2, 1, 512},
+                                                {2, 2, 72},
+                                                {2, 1, 10}}};
 
 // Random sequences, on which it runs any step. Each row is checked against the reference when it first appears, and
 // must have the same bits whenever it appears again in the same role.
@@ -30,6 +38,14 @@ class Sequences {
       keys_.push_back(RandomTable(length * shape.kv_heads, shape.head_dim, 2 * keys_.size(), 1, type));
       values_.push_back(RandomTable(length * shape.kv_heads, shape.head_dim, 2 * values_.size() + 1, 1, type));
     }
+  }
+
+  // Some take most of their head's weight, and some hardly any.
+  void AddSinks() {
+    sinks_ = RandomTable(1, shape_.heads, 99, 3).cells;
+    for (float& sink : sinks_) sink += 7;
+    device_sinks_ = ToDevice(backend_, sinks_);
+    settings_.sinks = device_sinks_.data<float>();
   }
 
   void UsePath(bool general, int max_rows) {
@@ -146,7 +162,7 @@ class Sequences {
             std::exp(settings_.soft_cap == 0 ? score : settings_.soft_cap * std::tanh(score / settings_.soft_cap));
         largest_terms = std::max(largest_terms, terms * settings_.scale);
       }
-      double total = 0;
+      double total = sinks_.empty() ? 0 : std::exp(sinks_[head]);
       double weight_squares = 0;
       for (const double weight : weights) total += weight;
       std::vector<double> sums(dims);
@@ -179,6 +195,8 @@ class Sequences {
   AttentionSettings settings_;
   PageLayout layout_;
   bool general_ = false;
+  std::vector<float> sinks_;
+  Buffer device_sinks_;
   std::vector<Table> keys_;    // For each sequence, [tokens · kv_heads, head_dim]
   std::vector<Table> values_;  // The same.
   std::map<RowKey, std::vector<Expected>> references_;
@@ -231,6 +249,14 @@ TEST_F(AttentionTest, SoftCap) {
                      sequences.Check("fewer rows", {.generated = {{0, 299}}, .prompts = {{2, 127, 2}}});
                    });
   }
+}
+
+TEST_F(AttentionTest, ASinkCountsOnceHoweverTheKeysAreSplit) {
+  ForEachSetting(std::array{kShapes[0], kShapes[7], kShapes[9]}, {0, 37}, {1100, 20, 150}, [](Sequences& sequences) {
+    sequences.AddSinks();
+    sequences.Check("all together", {.generated = {{0, 1099}, {}, {1, 15}}, .prompts = {{2, 115, 33}}});
+    sequences.Check("fewer rows", {.generated = {{0, 1099}}, .prompts = {{2, 127, 2}}});
+  });
 }
 
 TEST_F(AttentionTest, LargeImagesWhosePatchesAllSeeEachOther) {

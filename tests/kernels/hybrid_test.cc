@@ -61,8 +61,9 @@ TEST_F(HybridTest, EachRowMeetsItsOwnExpertInEveryFormat) {
     backend().NormExpertsAdd(residual, norm.weights(),
                              {.shape = kShape,
                               .renormalises = true,
-                              .router = router_weight.get(),
-                              .routed = {{gate_up.get()}, {down.get()}}});
+                              .router = {router_weight.get()},
+                              .routed = {{gate_up.get()}, {down.get()}}},
+                             {}, residual.stream);
     const Table mixed = stream.Read();
 
     for (int expert = 0; expert < kShape.count; ++expert) {
@@ -70,7 +71,7 @@ TEST_F(HybridTest, EachRowMeetsItsOwnExpertInEveryFormat) {
       const DeviceTable gated(backend(), DType::kF32, kRows, kShape.width);
       residual = {.stream = plain.matrix()};
       backend().NormGatedLinear(residual, norm.weights(), {Prepare(backend(), {&gate_ups[expert], 1}).get()},
-                                Activation::kSilu, gated.matrix());
+                                {Activation::kSilu}, gated.matrix());
       backend().LinearAdd(gated.matrix(), {Prepare(backend(), {&downs[expert], 1}).get()}, {}, residual);
       const Table expected = plain.Read();
       for (int row = 0; row < kRows; ++row) {
@@ -86,13 +87,16 @@ TEST_F(HybridTest, EachRowMeetsItsOwnExpertInEveryFormat) {
 class RandomExperts {
  public:
   RandomExperts(Backend& backend, const Format& format, int hidden, ExpertShape shape, int shared_width, int rows)
-      : backend_(backend), type_(backend.ActivationType(format.type)), norm_(backend, hidden, false, 1) {
+      : backend_(backend),
+        type_(backend.ActivationType(format.type)),
+        norm_(backend, hidden, false, 1),
+        other_norm_(backend, hidden, false, 2) {
     const auto add = [&](const Format& stored_as, int outputs, int inputs, WeightUse use) {
       matrices_.push_back(RandomMatrix(stored_as, outputs, inputs, 2 + matrices_.size()));
       return weights_.emplace_back(backend.PrepareWeight({&matrices_.back(), 1}, type_, use)).get();
     };
     experts_ = {.shape = shape, .renormalises = shared_width > 0};
-    experts_.router = add(DType::kBF16, shape.count + (shared_width > 0 ? 1 : 0), hidden, {});
+    experts_.router.weight = add(DType::kBF16, shape.count + (shared_width > 0 ? 1 : 0), hidden, {});
     WeightUse use = {.experts = shape.count, .chosen = shape.chosen};
     experts_.routed.down.weight = add(format, shape.count * hidden, shape.width, use);
     use.pair_distance = shape.width;
@@ -109,10 +113,26 @@ class RandomExperts {
                       .quantised = IsQuantised(format.type)});
   }
 
+  // What gpt-oss and Gemma 4 add to them. The biases take many gates and ups past the limit.
+  void AddEverything() {
+    const ExpertShape& shape = experts_.shape;
+    const auto add = [&](int width, float deviation) {
+      vectors_.push_back(RandomTable(shape.count, width, 40 + vectors_.size(), deviation));
+      return device_vectors_.emplace_back(ToDevice(backend_, vectors_.back().cells)).data<float>();
+    };
+    experts_.router.bias = add(1, 1);
+    experts_.scales = add(1, 1);
+    experts_.routed.gate_up.bias = add(2 * shape.width, 5);
+    experts_.routed.down.bias = add(matrices_[0].cols, 5);
+    experts_.activation = Activation::kClampedSilu;
+    experts_.router_norm = other_norm_.weights();
+    joining_ = {other_norm_.weights(), /*kept=*/0.5F};
+  }
+
   [[nodiscard]] Table Run(const Table& rows, bool generated) const {
     const DeviceTable stream(backend_, DType::kF32, rows);
     Residual residual = {.stream = stream.matrix(), .generated_rows = generated ? rows.rows : 0};
-    backend_.NormExpertsAdd(residual, norm_.weights(), experts_);
+    backend_.NormExpertsAdd(residual, norm_.weights(), experts_, joining_, residual.stream);
     return stream.Read();
   }
 
@@ -120,7 +140,13 @@ class RandomExperts {
   [[nodiscard]] std::vector<Expected> Reference(std::span<const float> row, double share) const {
     const ExpertShape& shape = experts_.shape;
     const Doubles input = norm_.Reference(row);
-    const Doubles logits = Multiply(matrices_[0], input);
+    const bool has_everything = !vectors_.empty();
+    const auto with_bias = [&](Doubles values, size_t vector, int expert) {
+      if (has_everything) std::ranges::transform(values, vectors_[vector][expert], values.begin(), std::plus());
+      return values;
+    };
+    Doubles logits = Multiply(matrices_[0], has_everything ? other_norm_.Reference(row) : input);
+    if (has_everything) std::ranges::transform(logits, vectors_[0].cells, logits.begin(), std::plus());
     std::vector<int> order(shape.count);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, std::greater(), [&](int expert) { return logits[expert]; });
@@ -130,21 +156,28 @@ class RandomExperts {
     for (const int expert : order) total += std::exp(logits[expert]);
 
     Doubles added(row.size());
-    const auto add = [&](const HostMatrix& gate_up, const HostMatrix& down, double weight) {
-      Doubles gated = Multiply(gate_up, input);
-      for (int i = 0; i < down.cols; ++i) gated[i] *= Sigmoid(gated[i]) * gated[down.cols + i] * weight;
+    const auto add = [&](const HostMatrix& gate_up, const HostMatrix& down, int expert, double weight) {
+      Doubles gated = with_bias(Multiply(gate_up, input), 2, expert);
+      for (int i = 0; i < down.cols; ++i) {
+        const double gate = has_everything ? std::min(gated[i], 7.0) : gated[i];
+        const double up = has_everything ? std::clamp(gated[down.cols + i], -7.0, 7.0) + 1 : gated[down.cols + i];
+        gated[i] = gate * Sigmoid(has_everything ? 1.702 * gate : gate) * up;
+      }
       gated.resize(down.cols);
-      std::ranges::transform(Multiply(down, gated), added, added.begin(), std::plus());
+      const Doubles output = with_bias(Multiply(down, gated), 3, expert);
+      for (size_t i = 0; i < added.size(); ++i) added[i] += weight * output[i];
     };
     const int hidden = static_cast<int>(row.size());
     for (const int expert : std::span(order).first(shape.chosen)) {
       add(matrices_[2].Rows(expert * 2 * shape.width, 2 * shape.width), matrices_[1].Rows(expert * hidden, hidden),
-          std::exp(logits[expert]) / total);
+          expert, std::exp(logits[expert]) / total * (has_everything ? vectors_[1][expert][0] : 1));
     }
-    if (matrices_.size() > 3) add(matrices_[4], matrices_[3], Sigmoid(logits.back()));
+    if (matrices_.size() > 3) add(matrices_[4], matrices_[3], 0, Sigmoid(logits.back()));
+    if (has_everything) added = other_norm_.Reference(std::vector<float>(added.begin(), added.end()));
     const double size = std::sqrt(std::inner_product(added.begin(), added.end(), added.begin(), 0.0) / hidden);
     std::vector<Expected> expected(hidden);
-    for (int i = 0; i < hidden; ++i) expected[i] = {row[i] + added[i], share * size + kFloatSlack * std::abs(row[i])};
+    for (int i = 0; i < hidden; ++i)
+      expected[i] = {joining_.kept * row[i] + added[i], share * size + kFloatSlack * std::abs(row[i])};
     return expected;
   }
 
@@ -152,16 +185,22 @@ class RandomExperts {
   Backend& backend_;
   DType type_;
   RandomNorm norm_;
+  RandomNorm other_norm_;
+  std::vector<Table> vectors_;  // The router's bias, the scales, and the biases of gate_up and down.
+  std::vector<Buffer> device_vectors_;
+  Joining joining_;
   std::vector<HostMatrix> matrices_;  // The router, the routed down and gate_up, and the shared ones.
   std::vector<std::unique_ptr<Weight>> weights_;
   Experts experts_;
 };
 
-void CheckExperts(Backend& backend, const Format& format, int hidden, ExpertShape shape, int shared_width, int rows) {
+void CheckExperts(Backend& backend, const Format& format, int hidden, ExpertShape shape, int shared_width, int rows,
+                  bool has_everything = false) {
   SCOPED_TRACE(fmt::format("{} experts in {}", shape.count, format.Name()));
   // Five standard deviations of three matmuls whose inputs are rounded: to float32, to 8 bits or bf16, or to FP8.
   const double share = format.type == DType::kF32 ? 1e-4 : format.type == DType::kFp8 ? 0.35 : 0.07;
-  const RandomExperts experts(backend, format, hidden, shape, shared_width, rows);
+  RandomExperts experts(backend, format, hidden, shape, shared_width, rows);
+  if (has_everything) experts.AddEverything();
   const Table start = RandomTable(rows, hidden, 9);
   std::vector<std::vector<Expected>> expected(rows);
   for (int row = 0; row < rows; row += rows / 12) expected[row] = experts.Reference(start[row], share);
@@ -181,6 +220,12 @@ TEST_F(HybridTest, ExpertsAreRightInAnyBatch) {
   }
   CheckExperts(backend(), DType::kQ5_0, 96, {.count = 40, .chosen = 3, .width = 32}, 0, 70);
   CheckExperts(backend(), DType::kF16, 48, {.count = 5, .chosen = 4, .width = 16}, 20, 70);
+}
+
+TEST_F(HybridTest, ExpertsWithBiasesClampsScalesAndNormsOfTheirOwn) {
+  for (const Format format : {Format(DType::kF32), {DType::kBF16}, {DType::kMxfp4}}) {
+    CheckExperts(backend(), format, 192, {.count = 6, .chosen = 2, .width = 192}, 0, 200, /*has_everything=*/true);
+  }
 }
 
 TEST_F(HybridTest, LargeCountOfExperts) {

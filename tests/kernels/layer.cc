@@ -148,11 +148,11 @@ void Layer::Qkv(Residual& residual, const StepView& step, const PagedKv& kv, Mat
 }
 
 void Layer::Add(Matrix input, const RandomLinear& linear, Residual& residual) const {
-  backend.LinearAdd(input, linear.linear(), shape.has_post_norms ? post_norm.weights() : NormWeights{}, residual);
+  backend.LinearAdd(input, linear.linear(), {shape.has_post_norms ? post_norm.weights() : NormWeights{}}, residual);
 }
 
 void Layer::Gate(Residual& residual, Matrix output) const {
-  backend.NormGatedLinear(residual, norm.weights(), gate_up.linear(), shape.activation, output);
+  backend.NormGatedLinear(residual, norm.weights(), gate_up.linear(), {shape.activation}, output);
 }
 
 Table Layer::Logits(Residual& residual, const std::vector<int32_t>& picked_rows) const {

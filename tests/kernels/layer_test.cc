@@ -474,7 +474,7 @@ TEST_F(LayerTest, ActivationsDoNotOverflow) {
         const DeviceTable output(backend(), layer.activations, rows, shape.ffn);
         Residual residual = {.stream = stream.matrix()};
         backend().NormGatedLinear(residual, layer.norm.weights(),
-                                  {layer.gate_up.linear().weight, device_bias.data<float>()}, activation,
+                                  {layer.gate_up.linear().weight, device_bias.data<float>()}, {activation},
                                   output.matrix());
         ExpectClose(layer.name, output.Read(), std::vector(rows, expected));
       }
@@ -536,57 +536,6 @@ TEST_F(LayerTest, LargeBatchesKeepEachRowsBits) {
         ExpectSameBits(fmt::format("{} rows; {}", count, layer.name), run(rows).second, sums.Slice(rows));
       }
     }
-  }
-}
-
-// Projects rows that each join `joined` of the residual's, in a scattered order, after a LinearAdd.
-void CheckJoinedRows(const Layer& layer, DType type, int joined) {
-  SCOPED_TRACE(fmt::format("{} joined rows; {}", joined, layer.name));
-  Backend& backend = layer.backend;
-  const RandomLinear linear(backend, {type}, {{layer.shape.vocab}}, joined * layer.shape.hidden, false, 31);
-  WorkLimits limits = layer.limits();
-  limits.sampled_rows = kRows / joined;
-  limits.joined_rows = joined;
-  Reserve(backend, limits);
-
-  const Table start = RandomTable(kRows, layer.shape.hidden, 32);
-  const DeviceTable input(backend, layer.activations, RandomTable(kRows, layer.shape.ffn, 33));
-  std::vector<int32_t> picked(kRows);
-  for (int i = 0; i < kRows; ++i) picked[i] = (i * 7 + 3) % kRows;
-  const Buffer device_picked = ToDevice(backend, picked);
-  Table norm_input;
-  const auto project = [&](RowRange rows) {
-    const DeviceTable stream(backend, DType::kF32, start);
-    const DeviceTable output(backend, DType::kF32, rows.count, layer.shape.vocab);
-    Residual residual = {.stream = stream.matrix()};
-    layer.Add(input.matrix(), layer.down, residual);
-    norm_input = ReadResidual(backend, stream, residual);
-    backend.NormProject(residual, device_picked.data<int32_t>() + rows.first * joined, layer.norm.weights(),
-                        *linear.linear().weight, 0, output.matrix());
-    return output.Read();
-  };
-
-  const Table all = project({0, limits.sampled_rows});
-  std::vector<std::vector<Expected>> expected;
-  for (int row = 0; row < all.rows; ++row) {
-    std::vector<double> wide;
-    for (int i = 0; i < joined; ++i) {
-      std::ranges::copy(layer.norm.Reference(norm_input[picked[row * joined + i]]), std::back_inserter(wide));
-    }
-    expected.push_back(linear.Reference(wide, UnitRoundoff(layer.activations)));
-  }
-  ExpectClose("the output", all, expected);
-  for (const RowRange rows : {RowRange{8, 1}, {1, 8}}) ExpectSameBits("fewer rows", project(rows), all.Slice(rows));
-}
-
-TEST_F(LayerTest, ProjectionOfJoinedRows) {
-  for (const int joined : {3, 16}) {
-    for (const DType type : kAllTypes) {
-      for (const LayerShape& shape : std::span(kVariants).last(3)) {
-        CheckJoinedRows(Layer(backend(), shape, {type}), type, joined);
-      }
-    }
-    CheckJoinedRows(Layer(backend(), kQuantisedShapes[0], {DType::kQ8_0}), DType::kQ8_0, joined);
   }
 }
 

@@ -1,4 +1,7 @@
-"""The keys and tensors of a GGUF file at one of the shapes in shapes.json. One with `value_heads` is a Qwen3.5."""
+"""The keys and tensors of a GGUF file at one of the shapes in shapes.json.
+
+Without a `family` it is a Llama, or with `value_heads` a Qwen3.5.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,13 +17,21 @@ FORMATS = {
     "q5_k_m": ("q5_k", "q6_k", "q6_k"),
     "iq4_xs": ("iq4_xs", "iq4_xs", "q6_k"),
 }
+# As in llama.cpp, for rows that blocks of 256 do not divide.
+NARROW_TYPES = {"q4_k": "q5_0", "q6_k": "q8_0"}
+GEMMA4_PERIOD, GEMMA4_GLOBAL_HEAD = 6, 512
 # What all of Qwen3.5's sizes share.
 KEY_HEADS, STATE_DIM, TAPS, ATTENTION_PERIOD, CHOSEN_EXPERTS = 16, 128, 4, 4, 8
 
 
+def is_global(shape: Shape, layer: int) -> bool:
+    return (layer + 1) % GEMMA4_PERIOD == 0 or layer + 1 == int(shape["layers"])
+
+
 def settings(shape: Shape) -> dict[str, Any]:
-    architecture = "qwen35moe" if "experts" in shape else "qwen35" if "value_heads" in shape else "llama"
-    keys = {
+    usual = "qwen35moe" if "experts" in shape else "qwen35" if "value_heads" in shape else "llama"
+    architecture = shape.get("family", usual)
+    keys: dict[str, Any] = {
         "vocab_size": shape["vocab"],
         "context_length": shape["context"],
         "embedding_length": shape["hidden"],
@@ -49,8 +60,22 @@ def settings(shape: Shape) -> dict[str, Any]:
         keys |= {
             "expert_count": shape["experts"],
             "expert_used_count": CHOSEN_EXPERTS,
-            "expert_feed_forward_length": shape["ffn"],
-            "expert_shared_feed_forward_length": shape["ffn"],
+            "expert_feed_forward_length": shape.get("expert_ffn", shape["ffn"]),
+        }
+    if architecture == "qwen35moe":
+        keys["expert_shared_feed_forward_length"] = shape["ffn"]
+    if architecture == "gpt-oss":
+        keys |= {"expert_used_count": 4, "attention.sliding_window": 128, "attention.key_length": shape["head_dim"]}
+    if architecture == "gemma4":
+        slides = [int(not is_global(shape, layer)) for layer in range(shape["layers"])]
+        keys |= {
+            "attention.head_count_kv": [shape["kv_heads" if each else "global_kv_heads"] for each in slides],
+            "attention.sliding_window": 1024,
+            "attention.sliding_window_pattern": slides,
+            "attention.key_length": GEMMA4_GLOBAL_HEAD,
+            "attention.key_length_swa": shape["head_dim"],
+            "rope.dimension_count": GEMMA4_GLOBAL_HEAD,
+            "final_logit_softcapping": 30.0,
         }
     return {"general.architecture": architecture} | {f"{architecture}.{key}": value for key, value in keys.items()}
 
@@ -93,20 +118,63 @@ def feed_forward(shape: Shape, base: str, wide: str) -> Iterator[Entry]:
         yield f"ffn_down{suffix}.weight", (ffn, hidden, *count), wide
 
 
+def usual_layer(shape: Shape, layer: int, base: str, wide: str) -> Iterator[Entry]:
+    is_hybrid = "value_heads" in shape
+    yield "post_attention_norm.weight" if is_hybrid else "ffn_norm.weight", (shape["hidden"],), "ones"
+    recurs = is_hybrid and (layer + 1) % ATTENTION_PERIOD != 0
+    yield from delta_net(shape, base) if recurs else attention(shape, base, wide)
+    yield from feed_forward(shape, base, wide)
+
+
+def gemma4_layer(shape: Shape, layer: int, base: str, wide: str) -> Iterator[Entry]:
+    hidden, own = shape["hidden"], {key: value for key, value in shape.items() if key != "experts"}
+    if is_global(shape, layer):
+        own |= {"head_dim": GEMMA4_GLOBAL_HEAD, "kv_heads": shape["global_kv_heads"]}
+    yield from (entry for entry in attention(own, base, wide) if not (is_global(shape, layer) and "_v" in entry[0]))
+    yield from ((f"attn_{part}_norm.weight", (own["head_dim"],), "ones") for part in "qk")
+    yield from ((f"{name}_norm.weight", (hidden,), "ones") for name in ("post_attention", "ffn", "post_ffw"))
+    yield "layer_output_scale.weight", (1,), "ones"
+    yield from feed_forward(own, base, wide)
+    if "experts" not in shape:
+        return
+    count, ffn = shape["experts"], shape["expert_ffn"]
+    yield from (
+        (f"{name}.weight", (hidden,), "ones") for name in ("pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2")
+    )
+    yield "ffn_gate_inp.weight", (hidden, count), "f32"
+    yield "ffn_gate_inp.scale", (hidden,), "ones"
+    yield "ffn_gate_up_exps.weight", (hidden, 2 * ffn, count), base
+    yield "ffn_down_exps.weight", (ffn, hidden, count), wide
+    yield "ffn_down_exps.scale", (count,), "ones"
+
+
+def gpt_oss_layer(shape: Shape, _: int, base: str, wide: str) -> Iterator[Entry]:
+    """Its experts are MXFP4 in every format, so bf16 is the model as published."""
+    hidden, ffn, count = shape["hidden"], shape["ffn"], shape["experts"]
+    yield "post_attention_norm.weight", (hidden,), "ones"
+    yield "attn_sinks.weight", (shape["heads"],), "ones"
+    for name, dims, kind in [
+        *attention(shape, base, wide),
+        ("ffn_gate_inp.weight", (hidden, count), "f32"),
+        ("ffn_gate_exps.weight", (hidden, ffn, count), "mxfp4"),
+        ("ffn_up_exps.weight", (hidden, ffn, count), "mxfp4"),
+        ("ffn_down_exps.weight", (ffn, hidden, count), "mxfp4"),
+    ]:
+        yield name, dims, kind
+        yield name.replace(".weight", ".bias"), dims[1:], "f32"
+
+
 def tensors(shape: Shape, weight_format: str) -> Iterator[Entry]:
     base, wide, output = FORMATS[weight_format]
-    hidden, layers, is_hybrid = shape["hidden"], shape["layers"], "value_heads" in shape
+    hidden, layers, family = shape["hidden"], shape["layers"], shape.get("family")
+    layer_of = gemma4_layer if family == "gemma4" else gpt_oss_layer if family == "gpt-oss" else usual_layer
+    if family == "gemma4":
+        yield "rope_freqs.weight", (GEMMA4_GLOBAL_HEAD // 2,), "ones"
     yield "token_embd.weight", (hidden, shape["vocab"]), output if shape["tied"] else base
     yield "output_norm.weight", (hidden,), "ones"
     if not shape["tied"]:
         yield "output.weight", (hidden, shape["vocab"]), output
     for i in range(layers):
         mixed = wide if i < layers // 8 or i >= 7 * layers // 8 or (i - layers // 8) % 3 == 2 else base
-        recurs = is_hybrid and (i + 1) % ATTENTION_PERIOD != 0
-        entries: list[Entry] = [
-            ("attn_norm.weight", (hidden,), "ones"),
-            ("post_attention_norm.weight" if is_hybrid else "ffn_norm.weight", (hidden,), "ones"),
-            *(delta_net(shape, base) if recurs else attention(shape, base, mixed)),
-            *feed_forward(shape, base, mixed),
-        ]
-        yield from ((f"blk.{i}.{name}", dims, kind) for name, dims, kind in entries)
+        for name, dims, kind in [("attn_norm.weight", (hidden,), "ones"), *layer_of(shape, i, base, mixed)]:
+            yield f"blk.{i}.{name}", dims, NARROW_TYPES.get(kind, kind) if dims[0] % 256 else kind

@@ -1,4 +1,4 @@
-"""Writes a Llama or Qwen3.5 GGUF with random weights, for timing only.
+"""Writes a GGUF file with random weights, for timing only.
 
     python -m tools.bench.random_gguf SHAPE FORMAT OUT.gguf [--vocabulary OTHER.gguf]
 
@@ -22,7 +22,9 @@ SHAPES: dict[str, Shape] = json.loads(Path(__file__).with_name("shapes.json").re
 TYPES = {
     **dict.fromkeys(["f32", "ones", "rates"], (0, 1, 4)),
     "bf16": (30, 1, 2),
+    "q5_0": (6, 32, 22),
     "q8_0": (8, 32, 34),
+    "mxfp4": (39, 32, 17),
     "q4_k": (12, 256, 144),
     "q5_k": (13, 256, 176),
     "q6_k": (14, 256, 210),
@@ -30,6 +32,7 @@ TYPES = {
 }
 # Each block's f16 scales by byte offset, chosen to give the weights a deviation near 0.02.
 SCALES = {
+    "q5_0": {0: 2.2e-3},
     "q8_0": {0: 2.7e-4},
     "q4_k": {0: 8e-5, 2: 6e-4},
     "q5_k": {0: 4e-5, 2: 6e-4},
@@ -51,7 +54,9 @@ def weight_pool(kind: str) -> bytes:
         return (values if kind == "f32" else (values.view(np.uint32) >> 16).astype(np.uint16)).tobytes()
     _, weights, size = TYPES[kind]
     blocks = random.integers(0, 256, (POOL_WEIGHTS // weights, size), np.uint8)
-    for offset, scale in SCALES[kind].items():
+    if kind == "mxfp4":
+        blocks[:, 0] = 120  # Its scale is a power of two.
+    for offset, scale in SCALES.get(kind, {}).items():
         blocks[:, offset : offset + 2] = list(struct.pack("<e", scale))
     return blocks.tobytes()
 

@@ -143,7 +143,8 @@ int Batch(const BatchOptions& options) {
   const Runtime runtime = OpenRuntime(options.engine);
   Fingerprint fingerprint(runtime.model, FingerprintThreads(options.engine));
   if (survey && !survey->sets_sampling) CheckSampling(defaults, runtime.model.defaults);  // Or every row would fail.
-  const RowImages images(options.input.rows, access, runtime.model.connector != nullptr, defaults.images.has_value());
+  CheckDefaults(runtime.model, defaults);
+  const RowImages images(options.input.rows, access, runtime.model.takes_images(), defaults.images.has_value());
   JobSettings settings{.model = &runtime.model,
                        .model_name = ModelName(options.engine.model.name, runtime.model.location),
                        .defaults = defaults,
@@ -151,7 +152,9 @@ int Batch(const BatchOptions& options) {
                        .shard = shard,
                        .images = &images};
   LoadedModel loaded(runtime.model, *runtime.backend, defaults.constraint() != nullptr && defaults.choices == nullptr);
-  Engine engine(loaded, options.engine.options, {.longest_request = runtime.context});
+  JobSize size{.longest_request = runtime.context};
+  if (survey && !survey->has_image_cells && !survey->has_other_images && !defaults.images) size.tile_tokens = 0;
+  Engine engine(loaded, options.engine.options, size);
   settings.fingerprint = fingerprint.Get();
   if (survey && journal != nullptr && journal->may_refuse()) {
     ClaimRecords(*reader, settings, *journal);

@@ -65,6 +65,10 @@ void Summarise(const JobCounts& counts, int64_t tokens, double seconds, bool can
       fmt::format("{} generated, {} kept, {} failed; {} tokens in {:.1f} s ({:.0f} tokens/s)", counts.generated.load(),
                   counts.kept.load(), counts.failed.load(), tokens, seconds, static_cast<double>(tokens) / seconds));
   if (counts.with_choices > 0) Log(LogLevel::kInfo, "choices: " + FormatChoices(counts));
+  if (counts.reached_budget > 0) {
+    Log(LogLevel::kInfo, fmt::format("{} of the new answers reached the thinking budget; --thinking-budget sets it",
+                                     counts.reached_budget.load()));
+  }
   if (counts.cut_short > 0) {
     Log(LogLevel::kWarning,
         fmt::format("{} of the new answers were cut short by max_tokens or the context", counts.cut_short.load()));

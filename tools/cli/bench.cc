@@ -54,7 +54,7 @@ int Bench(const BenchOptions& options) {
       fmt::format("device: {}\ndevice_name: {}\nmemory_gigabytes_per_second: {:.1f}\nmatmul_teraflops: {:.3f}\n",
                   device.kind, device.name, ceilings.bytes_per_second / 1e9, ceilings.flops / 1e12));
   LoadedModel loaded(model, backend);
-  Engine engine(loaded, engine_options, {.requests = batch, .longest_request = longest});
+  Engine engine(loaded, engine_options, {.requests = batch, .longest_request = longest, .tile_tokens = 0});
   PrintRate("prefill", PrefillRate(engine, model.spec.vocab, prompt), ceilings.PrefillRate(prompt));
   PrintRate("decode", DecodeRate(engine, model.spec.vocab, 1, options.depth, chunk),
             ceilings.DecodeRate(1, options.depth));

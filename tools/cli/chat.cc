@@ -53,7 +53,7 @@ class Conversation {
   // The conversation keeps the file's bytes, so that its past stays the same if the file changes.
   void AddImage(const std::string& source) {
     if (source.empty()) throw InputError("/image needs a file, as in /image photo.jpg");
-    ImageLoader(runtime_->model.connector.get(), runtime_->context).Add(source, {});  // Faults name the file now.
+    ImageLoader(runtime_->model.images, runtime_->context).Add(source, {});  // Faults name the file now.
     image_parts_.push_back({{"type", "image"}, {"url", DataUrl(ReadImageSource(source, {}).bytes)}});
   }
 
@@ -148,8 +148,9 @@ int Chat(const ChatCommandOptions& options) {
   }
   // Flags that the model refuses should fail now, not at every turn.
   RequestFields greeting = WithDefaults({.prompt = "Hello"}, defaults);
-  ImageLoader no_images(runtime.model.connector.get());
+  ImageLoader no_images(runtime.model.images);
   RenderPrompt(greeting, runtime.model.chat_template.get(), {greeting, {}}, no_images);
+  CheckDefaults(runtime.model, defaults);
   CheckSampling(defaults, runtime.model.defaults);
   DrawSeed(defaults);
   Conversation conversation(runtime, options.engine, defaults);

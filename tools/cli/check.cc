@@ -134,7 +134,8 @@ int Check(const CheckOptions& options) {
   const double load_seconds = load_time.seconds();
   runtime.model.defaults.sample = false;
   runtime.model.defaults.unapplied.clear();
-  const RowImages images(options.suite.rows, access, runtime.model.connector != nullptr, defaults.images.has_value());
+  CheckDefaults(runtime.model, defaults);
+  const RowImages images(options.suite.rows, access, runtime.model.takes_images(), defaults.images.has_value());
   AddImages(images, suite);
   std::optional<OutputFile> record;
   std::optional<OutputFile> junit;

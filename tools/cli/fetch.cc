@@ -10,7 +10,7 @@
 
 namespace rote {
 
-ModelLocation FetchModel(const std::string& name, ModelFiles files) {
+ModelLocation FetchModel(const ModelChoice& model, ModelFiles files) {
   std::optional<Progress> progress;
   const auto show = [&](std::string_view file, uint64_t done_bytes, uint64_t total_bytes) {
     if (done_bytes >= total_bytes) {
@@ -22,7 +22,12 @@ ModelLocation FetchModel(const std::string& name, ModelFiles files) {
     progress->Update(static_cast<double>(done_bytes) / static_cast<double>(total_bytes),
                      fmt::format("downloading {}: {} of {}", file, FormatBytes(done_bytes), FormatBytes(total_bytes)));
   };
-  return LocateModel(name, files, show, RefuseUnlessSupported);
+  if (model.mmproj && !model.mmproj->ends_with(".gguf")) {
+    throw InputError(fmt::format("--mmproj is \"{}\"; expected a .gguf file, or org/name:file.gguf", *model.mmproj));
+  }
+  ModelLocation location = LocateModel(model.name, files, show, RefuseUnlessSupported);
+  if (model.mmproj) location.mmproj = LocateModel(*model.mmproj, files, show, [](const ModelLocation&) {}).path();
+  return location;
 }
 
 }  // namespace rote

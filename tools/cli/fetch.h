@@ -4,11 +4,12 @@
 #include <string>
 
 #include "model/hub/hub.h"
+#include "tools/cli/flags.h"
 
 namespace rote {
 
 // LocateModel, with downloads shown on stderr.
-ModelLocation FetchModel(const std::string& name, ModelFiles files);
+ModelLocation FetchModel(const ModelChoice& model, ModelFiles files);
 
 }  // namespace rote
 

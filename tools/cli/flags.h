@@ -26,6 +26,7 @@ struct ModelChoice {
   enum class Source : uint8_t { kDefault, kEnvironment, kFlag };
   std::string name{kDefaultModel};
   Source source = Source::kDefault;
+  std::optional<std::string> mmproj = {};
 };
 
 struct EngineFlags {

@@ -57,7 +57,10 @@ std::string MemoryNeed(const Model& model, size_t weight_bytes, DType kv_type) {
 std::string DescribeImages(const Connector* connector) {
   if (connector == nullptr) return "no";
   const VisionSpec& spec = connector->spec();
-  return fmt::format("{0} tokens for each tile of {1}x{1} pixels", spec.tokens_per_tile, spec.tower.tile_side);
+  if (spec.tile_side == 0) {
+    return fmt::format("a token for each {0}x{0} pixels, up to {1}", spec.tower.square_pixels(), spec.most_tile_tokens);
+  }
+  return fmt::format("{0} tokens for each tile of {1}x{1} pixels", spec.most_tile_tokens, spec.tile_side);
 }
 
 void PrintModel(const Model& model) {
@@ -87,13 +90,13 @@ void PrintModel(const Model& model) {
   Print("memory_on_gpu", MemoryNeed(model, model.weights.bytes_on_gpu, model.weights.dtype));
   Print("tokenizer", model.tokenizer == nullptr ? "no" : "yes");
   Print("chat_template", model.chat_template == nullptr ? "no" : "yes");
-  Print("images", DescribeImages(model.connector.get()));
+  Print("images", DescribeImages(model.images.connector.get()));
   Print("end_tokens", fmt::format("[{}]", fmt::join(model.defaults.end_tokens, ",")));
 }
 
-int Info(const std::string& model) {
+int Info(const ModelChoice& model) {
   std::optional<Model> opened;
-  if (!model.empty()) opened = OpenModel(FetchModel(model, ModelFiles::kAll));
+  if (!model.name.empty()) opened = OpenModel(FetchModel(model, ModelFiles::kAll));
   Print("version", kVersion);
   PrintDevices();
   if (opened) PrintModel(*opened);
@@ -105,7 +108,7 @@ int Info(const std::string& model) {
 void AddInfo(Command program) {
   const auto model = std::make_shared<ModelChoice>(ModelChoice{.name = ""});
   Command command = program.AddCommand("info", "Describe this build, the devices and a model", kNotes,
-                                       [model] { return Info(model->name); });
+                                       [model] { return Info(*model); });
   AddModelFlag(command, *model);
 }
 

@@ -14,7 +14,7 @@ Examples:
   rote pull org/name@revision)";
 
 int Pull(const std::string& model) {
-  WriteStdout(FetchModel(model, ModelFiles::kNewest).path().string() + "\n");
+  WriteStdout(FetchModel({model}, ModelFiles::kNewest).path().string() + "\n");
   return kExitDone;
 }
 

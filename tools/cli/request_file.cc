@@ -48,11 +48,13 @@ void AddRequestFile(Command command, const char* name, RequestFile& file) {
 
 void AddRowDefaults(Command command, std::vector<GivenFlag>& given) {
   AddRequestFlags(command, given);
-  command.Describe("--max-tokens", "The longest answer (default: 1024)");
+  command.Describe("--max-tokens", "The longest answer, with its thinking (default: 1024 after any thinking)");
+  command.Describe("--thinking-budget", "Close the thinking after N tokens (default: 4096, unless -n is given)");
 }
 
 RequestFields RowDefaults(std::span<const GivenFlag> flags) {
   RequestFields defaults = RequestDefaults(flags);
+  defaults.has_usual_length = !defaults.max_tokens;
   if (!defaults.max_tokens) defaults.max_tokens = kDefaultMaxTokens;
   if (!defaults.seed) defaults.seed = Seed();
   return defaults;

@@ -132,7 +132,9 @@ int Run(const RunOptions& options) {
   LoadedModel loaded(runtime.model, *runtime.backend,
                      request.constraint != nullptr && !request.constraint->is_choices());
   Engine engine(loaded, options.engine.options,
-                {.requests = 1, .longest_request = LongestLength(request, runtime.context)});
+                {.requests = 1,
+                 .longest_request = LongestLength(request, runtime.context),
+                 .tile_tokens = LargestTile(request.tiles)});
   const double load_seconds = load_time.seconds();
   AnnounceRuntime(runtime);
   if (!options.token_ids) AnnounceIfRaw(runtime.model, defaults);

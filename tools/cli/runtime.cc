@@ -3,9 +3,12 @@
 #include <fmt/core.h>
 
 #include <future>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <thread>
 
+#include "engine/request/prompt.h"
+#include "engine/request/thinking_settings.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tools/cli/fetch.h"
@@ -41,7 +44,7 @@ int ThreadCount(const EngineFlags& flags) {
 }  // namespace
 
 Runtime OpenRuntime(const EngineFlags& flags) {
-  const ModelLocation location = FetchModel(flags.model.name, ModelFiles::kAll);
+  const ModelLocation location = FetchModel(flags.model, ModelFiles::kAll);
   std::optional<Quantisation> quantisation;
   if (flags.quantize) quantisation = {*flags.quantize, ThreadCount(flags)};
   // A CUDA context takes a few tenths of a second to start, and a large tokenizer about as long to read. The files get
@@ -51,7 +54,7 @@ Runtime OpenRuntime(const EngineFlags& flags) {
   runtime.backend = MakeBackend(flags, runtime.why_not_gpu);
   runtime.device_name = DeviceName(runtime.backend->Info(), flags);
   runtime.model = model.get();
-  ExplainBusErrors(runtime.model.checkpoint->Files());
+  for (const Checkpoint* checkpoint : runtime.model.Checkpoints()) ExplainBusErrors(checkpoint->Files());
 
   const int own_context = runtime.model.spec.context;
   if (flags.context > own_context) {
@@ -64,6 +67,9 @@ Runtime OpenRuntime(const EngineFlags& flags) {
 void AnnounceRuntime(const Runtime& runtime) {
   AnnounceIfDefault(runtime.model_choice);
   if (!runtime.why_not_gpu.empty()) Log(LogLevel::kInfo, fmt::format("running on the CPU: {}", runtime.why_not_gpu));
+  if (const GgufFile* mmproj = runtime.model.images.mmproj.get(); mmproj != nullptr && !runtime.model_choice.mmproj) {
+    Log(LogLevel::kInfo, fmt::format("using the image encoder {}; --mmproj chooses another", mmproj->path().string()));
+  }
   const DeviceInfo device = runtime.backend->Info();
   Log(LogLevel::kDebug, fmt::format("model {}, device {} ({}), context {}", runtime.model.location.path().string(),
                                     device.kind, device.name, runtime.context));
@@ -77,6 +83,13 @@ void AnnounceIfDefault(const ModelChoice& model) {
 void AnnounceIfRaw(const Model& model, const RequestFields& defaults) {
   if (model.chat_template != nullptr || defaults.raw == true) return;
   Log(LogLevel::kInfo, kNoTemplateNote);
+}
+
+void CheckDefaults(const Model& model, const RequestFields& defaults) {
+  CheckThinking(defaults, model);
+  if (!defaults.think && !defaults.reasoning_effort) return;
+  if (model.chat_template == nullptr) return RefuseTemplateSettings(defaults, "the model has none");
+  TemplateArguments(defaults, *model.chat_template);
 }
 
 int FingerprintThreads(const EngineFlags& flags) {

@@ -61,7 +61,7 @@ std::vector<int32_t> Encode(const MarkedText& text, const Runtime& runtime, bool
 
 void CheckTokens(std::span<const int32_t> tokens, const Runtime& runtime, int window) {
   if (tokens.empty()) throw InputError("there are no tokens to score");
-  CheckVocabulary(tokens, runtime.model.spec, runtime.model.connector.get());
+  CheckVocabulary(tokens, runtime.model.spec, runtime.model.images.connector.get());
   if (window > runtime.context) {
     throw InputError(fmt::format("--window is {}; the context holds {}", window, runtime.context));
   }
@@ -149,7 +149,7 @@ int Score(const ScoreOptions& options) {
 
   const Stopwatch load_time;
   const Runtime runtime = OpenRuntime(options.engine);
-  ImageLoader images(runtime.model.connector.get(), runtime.context);
+  ImageLoader images(runtime.model.images, runtime.context);
   for (const std::string& source : options.images) images.Add(source, {});
   if (!options.token_ids) tokens = Encode(images.Expand({.text = text}), runtime, options.window > 0);
   CheckTokens(tokens, runtime, options.window);
@@ -160,7 +160,8 @@ int Score(const ScoreOptions& options) {
   engine_options.kv_tokens = length;
   engine_options.prefix_cache = false;
   LoadedModel loaded(runtime.model, *runtime.backend);
-  Engine engine(loaded, engine_options, {.requests = 1, .longest_request = length, .scores_prompts = true});
+  Engine engine(loaded, engine_options,
+                {.requests = 1, .longest_request = length, .scores_prompts = true, .tile_tokens = LargestTile(tiles)});
   AnnounceRuntime(runtime);
   if (options.engine.stats) PrintLoadStats(*runtime.backend, load_time.seconds());
 

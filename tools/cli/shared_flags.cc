@@ -20,8 +20,9 @@ void AddModelFlag(Command command, ModelChoice& model) {
   }
   command.AddValue("-m,--model", "MODEL", help, [&model](const std::string& text) {
     if (text.empty()) throw InputError("--model is empty; expected a folder or org/name");
-    model = {text, ModelChoice::Source::kFlag};
+    model = {text, ModelChoice::Source::kFlag, model.mmproj};
   });
+  command.AddText("--mmproj", "FILE", "A GGUF model's image encoder (default: a lone one beside it)", model.mmproj);
 }
 
 void AddEncodingFlag(Command command, std::string& encoding) {

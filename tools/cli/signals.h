@@ -20,7 +20,7 @@ constexpr int ExitCodeForSignal(int signal) { return 128 + signal; }
 void InstallSignalHandlers();
 
 // Reading a mapped file that was cut short raises SIGBUS. For these files, that then ends the process with a message
-// and exit code 3. Call it once.
+// and exit code 3. Call it before other threads start.
 void ExplainBusErrors(const std::list<MappedFile>& files);
 
 // While one lives, SIGINT and SIGTERM only interrupt system calls and wait to be asked for. One that nobody asked for

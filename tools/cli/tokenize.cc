@@ -59,8 +59,8 @@ PromptText RenderStdin(const ModelLocation& location, const RequestFields& defau
   const ImageOrigins origins(own, {});
   RequestFields fields = WithDefaults(std::move(own), defaults);
   if (fields.prompt_token_ids) throw InputError("prompt_token_ids has no text; give prompt or messages");
-  const std::unique_ptr<Connector> connector = LoadConnector(location);
-  ImageLoader images(connector.get());
+  const ImageSupport support = LoadImageSupport(location);
+  ImageLoader images(support);
   PromptText prompt = RenderPrompt(fields, LoadChatTemplate(location).get(), origins, images);
   if (prompt.raw && fields.raw != true) Log(LogLevel::kInfo, kNoTemplateNote);
   for (const JsonMember& member : object.members()) {
@@ -74,7 +74,7 @@ int Tokenize(const TokenizeOptions& options) {
     throw InputError(fmt::format("{} needs --chat", options.request.front().setting->flag.name));
   }
   const RequestFields defaults = RequestDefaults(options.request);
-  const ModelLocation location = FetchModel(options.model.name, ModelFiles::kWithoutWeights);
+  const ModelLocation location = FetchModel(options.model, ModelFiles::kWithoutWeights);
   AnnounceIfDefault(options.model);
   if (options.text) {
     PrintText(RenderStdin(location, defaults).text.text);

@@ -5,21 +5,18 @@
 It fails unless switching off any one feature moves the logits well past the tolerances.
 """
 
-import argparse
 import copy
-import importlib
 import json
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import safetensors.torch
 import torch
 import transformers
 
+from tools.reference.converter import convert, find_converter
 from tools.reference.expected_logits import scores, write
 from tools.reference.family_models import COMMON, PLAIN, Keys
 from tools.reference.judge import DATA, random_token_ids
@@ -100,7 +97,6 @@ def add_draft_head(tensors: dict[str, torch.Tensor], config: Keys) -> None:
 
 
 def write_gguf(folder: Path, family: str) -> None:
-    """With the converter as it is, but that the model has no vocabulary."""
     tensors = safetensors.torch.load_file(folder / "model.safetensors")
     config = json.loads((folder / "config.json").read_text())
     if family == "qwen3_moe":
@@ -108,27 +104,14 @@ def write_gguf(folder: Path, family: str) -> None:
         tensors = {name: tensor for name, tensor in tensors.items() if ".layers.1." not in name}
     else:
         add_draft_head(tensors, config)
-
-    def write_no_vocabulary(model: Any) -> None:
-        model.gguf_writer.add_tokenizer_model("no_vocab")
-        model.gguf_writer.add_vocab_size(config["vocab_size"])
-
-    converter = importlib.import_module("convert_hf_to_gguf")
     with tempfile.TemporaryDirectory() as scratch:
         safetensors.torch.save_file(tensors, Path(scratch) / "model.safetensors")
         (Path(scratch) / "config.json").write_text(json.dumps(config))
-        arguments = ["", scratch, "--outtype", "bf16", "--model-name", folder.name, "--outfile", f"{folder}.gguf"]
-        with (
-            mock.patch("sys.argv", arguments),
-            mock.patch("conversion.base.TextModel._set_vocab_gpt2", write_no_vocabulary),
-        ):
-            converter.main()
+        convert(Path(scratch), Path(f"{folder}.gguf"))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("source", type=Path)
-    sys.path.insert(0, str(parser.parse_args().source))
+    find_converter(__doc__)
     token_ids = random_token_ids(SCORED_TOKENS, COMMON["vocab_size"])
     for family, (keys, _) in FAMILIES.items():
         folder = DATA / "models" / f"tiny-{family}"

@@ -21,7 +21,7 @@ def load_model(folder: Path, dtype: torch.dtype) -> Any:
     model, report = loader.from_pretrained(folder, dtype=dtype, attn_implementation="eager", output_loading_info=True)
     if report["missing_keys"]:
         raise SystemExit(f"{folder} lacks {sorted(report['missing_keys'])}")
-    if takes_images and dtype != torch.float32 and model.config.model_type != "gemma3":
+    if takes_images and dtype != torch.float32 and model.config.model_type in ("idefics3", "smolvlm"):
         # Rounded coordinates send some patches to a neighbour's position, which would widen the 16-bit tolerance.
         model.model.vision_model.embeddings.position_embedding.register_forward_pre_hook(
             lambda _, ids: torch.arange(ids[0].shape[1], device=ids[0].device).expand_as(ids[0])

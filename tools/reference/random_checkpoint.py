@@ -66,6 +66,29 @@ def random_qwen3_5_tensor(name: str, shape: tuple[int, ...], seed: int, device: 
     return random_hybrid_tensor(name, shape, seed, device) - int(qwen3_5_adds_one(name))
 
 
+def random_qwen_vision_tensor(name: str, shape: tuple[int, ...], is_hybrid: bool, device: str = "cpu") -> torch.Tensor:
+    if ".visual." not in name:
+        draw = random_qwen3_5_tensor if is_hybrid else random_tensor
+        return draw(name.replace("language_model.", ""), shape, 0, device)
+    name = name.replace("norm1", "first_norm").replace("norm2", "second_norm")
+    flat = (shape[0], math.prod(shape[1:])) if len(shape) > 1 else shape
+    gain = 5 if "pos_embed" in name else 1.4 if "qkv.weight" in name else 1  # So that positions show.
+    return gain * random_tensor(name, flat, 0, device).reshape(shape)
+
+
+def random_gemma4_tensor(name: str, shape: tuple[int, ...], seed: int, device: str = "cpu") -> torch.Tensor:
+    """Its scores are not scaled, so the heads' norms make them spread as other families' do."""
+    if len(shape) > 1:
+        gain = 3 if name.endswith("router.proj.weight") else 1
+        return gain * random_hybrid_tensor(name, shape, seed, device)
+    vector = random_tensor(name if name.endswith("norm.weight") else f"{name}.norm.weight", shape, seed, device)
+    if name.endswith(("q_norm.weight", "k_norm.weight")):
+        return vector * 1.4 / math.pow(shape[0], 0.25)
+    if name.endswith("router.scale"):
+        return vector * math.sqrt(shape[0])
+    return vector / 2 if name.endswith("layer_scalar") else vector
+
+
 def llama_config(shape: dict[str, Any], dtype: str) -> dict[str, Any]:
     rope = {"rope_type": "default", "rope_theta": shape["rope_theta"]}
     if "llama3_factor" in shape:
@@ -191,7 +214,8 @@ def write_checkpoint(shape: dict[str, Any], folder: Path, dtype: str, seed: int)
 
 
 def main() -> None:
-    shapes = {name: shape for name, shape in json.loads(SHAPES_FILE.read_text()).items() if "experts" not in shape}
+    all_shapes = json.loads(SHAPES_FILE.read_text())
+    shapes = {name: shape for name, shape in all_shapes.items() if not {"experts", "family"} & shape.keys()}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shape", choices=shapes)
     parser.add_argument("folder", type=Path)

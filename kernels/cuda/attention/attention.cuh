@@ -26,10 +26,15 @@ struct AttentionCall {
     const int width = kv.shape.query_width();
     return queries.cols == width ? 1 : __fdividef(1, 1 + __expf(-static_cast<float>(*Query<T>(row, width + element))));
   }
+  // What a head's sink adds to its softmax's denominator, where this score has the weight 1.
+  __device__ float SinkWeight(int head, float score) const {
+    return settings.sinks != nullptr ? __expf(settings.sinks[head] - score) : 0;
+  }
 };
 
-inline bool HasFusedAttention(DType dtype, int head_dim) {
-  return dtype != DType::kF32 && (head_dim == 64 || head_dim == 96 || head_dim == 128 || head_dim == 256);
+// Whether the next two kernels take such heads.
+inline bool SuitsTensorCores(DType dtype, int head_dim) {
+  return dtype != DType::kF32 && head_dim % 8 == 0 && head_dim <= 512;
 }
 
 // The fused kernel for the step's prompt rows.
@@ -46,8 +51,11 @@ class DecodeAttention {
   Buffer finished_splits_;
 };
 
-// Any type and head size, in float32: cuBLAS for both products, around the mask kernel and a running softmax. The host
-// loops over tiles by the rows' positions, so a graph cannot replay it.
+// The fused kernel for all other heads, and rows of both roles. It works in float32.
+void PlainAttention(Stream& stream, const AttentionCall& call);
+
+// Only on request, as a second opinion. Any type and head size, in float32: cuBLAS for both products, around the mask
+// kernel and a running softmax. The host loops over tiles by the rows' positions, so a graph cannot replay it.
 class GeneralAttention {
  public:
   void Reserve(BufferPool& pool, HeadShape shape);

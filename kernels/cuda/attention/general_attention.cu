@@ -94,9 +94,10 @@ __global__ void FinishTileKernel(AttentionCall call, RowRange tile, const float*
   if (query.token >= tile.count) return;
   const int row = tile.first + query.token;
   T* output = static_cast<T*>(call.output) + int64_t{row} * call.kv.shape.query_width() + query.start;
+  const SoftmaxState state = states[query.index];
+  const float weight = state.weight + call.SinkWeight(query.start / head_dim, state.max_score);
   for (int i = threadIdx.x; i < head_dim; i += kThreads) {
-    output[i] = static_cast<T>(sums[query.index * head_dim + i] / states[query.index].weight *
-                               call.Gate<T>(row, query.start + i));
+    output[i] = static_cast<T>(sums[query.index * head_dim + i] / weight * call.Gate<T>(row, query.start + i));
   }
 }
 

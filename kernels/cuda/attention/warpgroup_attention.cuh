@@ -25,13 +25,13 @@ __device__ void RunWarpgroupMmas(float (&sums)[kFragments][4], const Start& star
   Pin(sums);
 }
 
-template <typename T, int kHeadDim>
-__device__ void AttendAsWarpgroup(AttentionTile<T, kHeadDim>& tile, const T* keys, const T* values, int first_key,
+template <typename T, int kWidth>
+__device__ void AttendAsWarpgroup(AttentionTile<T, kWidth>& tile, const T* keys, const T* values, int first_key,
                                   const VisibleKeys (&visible)[2], const AttentionSettings& settings) {
   float scores[kPanelSide / 8][4] = {};
   RunWarpgroupMmas(scores, [&] {
 #pragma unroll
-    for (int i = 0; i < kHeadDim / 16; ++i) {
+    for (int i = 0; i < kWidth / 16; ++i) {
       StartWarpgroupMma<T, kPanelSide>(scores, tile.queries[i],
                                        SwizzledOperand(SharedAddress(keys + SwizzledOffset(0, i * 16))));
     }
@@ -39,14 +39,20 @@ __device__ void AttendAsWarpgroup(AttentionTile<T, kHeadDim>& tile, const T* key
   uint32_t weights[kPanelSide / 16][4];
   tile.Weigh(scores, first_key, visible, settings, weights);
   Pin(weights);
+  const auto values_at = [&](int step, int column) {
+    return SwizzledOperand(SharedAddress(values + SwizzledOffset(step * 16, column)));
+  };
   RunWarpgroupMmas(tile.sums, [&] {
 #pragma unroll
     for (int n = 0; n < kPanelSide / 16; ++n) {
 #pragma unroll
-      for (int column = 0; column < kHeadDim; column += kPanelSide) {
-        StartWarpgroupMma<T, kPanelSide, true, /*kTransposed=*/true>(
-            tile.sums + column / 8, weights[n],
-            SwizzledOperand(SharedAddress(values + SwizzledOffset(n * 16, column))));
+      for (int column = 0; column + kPanelSide <= kWidth; column += kPanelSide) {
+        StartWarpgroupMma<T, kPanelSide, true, /*kTransposed=*/true>(tile.sums + column / 8, weights[n],
+                                                                     values_at(n, column));
+      }
+      if constexpr (constexpr int kRest = kWidth % kPanelSide; kRest > 0) {
+        StartWarpgroupMma<T, kRest, true, /*kTransposed=*/true>(tile.sums + (kWidth - kRest) / 8, weights[n],
+                                                                values_at(n, kWidth - kRest));
       }
     }
   });

@@ -30,17 +30,20 @@ void ExpertMixer::Reserve(BufferPool& pool, const WorkLimits& limits) {
   Grow(pool, inputs_, element * places * limits.hidden);
   Grow(pool, gated_, element * std::max(places * shape.width, rows * limits.ffn));
   Grow(pool, outputs_, sizeof(float) * places * limits.hidden);
-  if (limits.ffn > 0) Grow(pool, shared_output_, sizeof(float) * rows * limits.hidden);
+  Grow(pool, branch_, sizeof(float) * rows * limits.hidden);
 }
 
-void ExpertMixer::Add(Residual& residual, NormWeights norm, const Experts& experts) {
+void ExpertMixer::Add(Residual& residual, NormWeights norm, const Experts& experts, Joining joining, Matrix sums) {
   const ExpertShape& shape = experts.shape;
   const int tokens = residual.stream.rows;
   const int hidden = residual.stream.cols;
   const int places = tokens * shape.chosen;
   const int generated = residual.generated_rows;
-  const CudaWeight& router = Own(*experts.router);
+  const CudaWeight& router = Own(*experts.router.weight);
   const DType type = router.activations;
+  const Matrix logits{logits_.data(), DType::kF32, tokens, router.outputs};
+  const bool router_has_norm = experts.router_norm.scale != nullptr;
+  if (router_has_norm) products_->Multiply({residual, experts.router_norm}, router, logits);
   const ProductInput normalised = products_->ForSeveralWeights(residual, norm, type);
 
   const CudaWeight& gate_up = Own(*experts.routed.gate_up.weight);
@@ -51,23 +54,26 @@ void ExpertMixer::Add(Residual& residual, NormWeights norm, const Experts& exper
       std::clamp<int>(std::bit_ceil<unsigned>(3 * places / (2 * shape.count)), kShortestRun, longest);
   const Routing routing{.shape = shape,
                         .renormalises = experts.renormalises,
-                        .logits = {logits_.data(), DType::kF32, tokens, router.outputs},
+                        .bias = experts.router.bias,
+                        .scales = experts.scales,
+                        .logits = logits,
                         .choices = choices_.data<Choice>(),
                         .runs = runs_.data<ExpertRun>(),
                         .most_runs = MostRuns(shape, tokens, run_places),
                         .most_run_places = run_places};
   const Weight* shared_down = experts.shared.down.weight;
   const Matrix shared_gated{gated_.data(), type, tokens, shared_down != nullptr ? shared_down->inputs : 0};
-  const Matrix shared{shared_down != nullptr ? shared_output_.data() : nullptr, DType::kF32, tokens, hidden};
+  const Matrix branch{branch_.data(), DType::kF32, tokens, hidden};
   if (shared_down != nullptr) {
     products_->Gate(normalised.As(Company::kFirst), Own(*experts.shared.gate_up.weight),
-                    {nullptr, experts.activation, shared_gated});
+                    {nullptr, {experts.activation}, shared_gated});
   }
-  products_->Multiply(normalised.As(shared_down != nullptr ? Company::kSecond : Company::kAlone), router,
-                      routing.logits);
+  if (!router_has_norm) {
+    products_->Multiply(normalised.As(shared_down != nullptr ? Company::kSecond : Company::kAlone), router, logits);
+  }
   Route(*stream_, routing);
   // Meanwhile the chosen experts' weights arrive.
-  if (shared_down != nullptr) products_->Multiply({shared_gated, generated}, Own(*shared_down), shared);
+  if (shared_down != nullptr) products_->Multiply({shared_gated, generated}, Own(*shared_down), branch);
 
   ProductInput input = normalised;
   if (tokens > 1) {
@@ -76,12 +82,15 @@ void ExpertMixer::Add(Residual& residual, NormWeights norm, const Experts& exper
   }
   input.experts = {routing.runs, routing.most_runs, run_places};
   const Matrix gated{gated_.data(), type, places, shape.width};
-  products_->Gate(input, gate_up, {nullptr, experts.activation, gated});
+  products_->Gate(input, gate_up, {experts.routed.gate_up.bias, {experts.activation}, gated});
   ProductInput activated(gated, /*generated=*/0);
   activated.experts = input.experts;
   products_->Multiply(activated, down, {outputs_.data(), DType::kF32, places, hidden});
 
-  CombineExperts(*stream_, routing, outputs_.data<float>(), shared.row<float>(0), residual.stream);
+  const ExpertOutputs outputs{outputs_.data<float>(), experts.routed.down.bias,
+                              shared_down != nullptr ? branch.row<float>(0) : nullptr};
+  CombineExperts(*stream_, routing, outputs, joining.only_adds(), joining.only_adds() ? sums : branch);
+  if (!joining.only_adds()) Join(*stream_, branch, nullptr, joining, sums);
 }
 
 }  // namespace rote::cuda

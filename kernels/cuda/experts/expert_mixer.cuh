@@ -12,7 +12,7 @@ class ExpertMixer {
   ExpertMixer(Stream& stream, Products& products) : stream_(&stream), products_(&products) {}
 
   void Reserve(BufferPool& pool, const WorkLimits& limits);
-  void Add(Residual& residual, NormWeights norm, const Experts& experts);
+  void Add(Residual& residual, NormWeights norm, const Experts& experts, Joining joining, Matrix sums);
 
  private:
   Stream* stream_;
@@ -23,7 +23,7 @@ class ExpertMixer {
   Buffer inputs_;   // [places, hidden]
   Buffer gated_;    // [places, width], or the shared expert's.
   Buffer outputs_;  // [places, hidden], float32
-  Buffer shared_output_;
+  Buffer branch_;   // [tokens, hidden], float32: the shared expert's output, or the sum before it is joined.
 };
 
 }  // namespace rote::cuda

@@ -20,11 +20,14 @@ __device__ inline void Choose(const Routing& routing, int token) {
   constexpr int kLaneExperts = ExpertShape::kMostOnGpu / kWarpSize;
   const ExpertShape& shape = routing.shape;
   const float* logits = static_cast<const float*>(routing.logits.data) + int64_t{token} * routing.logits.cols;
+  const auto logit_of = [&](int expert) {
+    return logits[expert] + (routing.bias != nullptr ? routing.bias[expert] : 0);
+  };
   float own_logits[kLaneExperts];
   uint32_t ranks[kLaneExperts];
 #pragma unroll
   for (int i = 0, expert = Lane(); i < kLaneExperts; ++i, expert += kWarpSize) {
-    own_logits[i] = expert < shape.count ? logits[expert] : -INFINITY;
+    own_logits[i] = expert < shape.count ? logit_of(expert) : -INFINITY;
     ranks[i] = expert < shape.count ? RankOf(own_logits[i]) : 0;
   }
   int own_choice = 0;
@@ -41,7 +44,8 @@ __device__ inline void Choose(const Routing& routing, int token) {
     if (Lane() == choice) own_choice = expert;
   }
 
-  const float logit = logits[own_choice];
+  const float logit = logit_of(own_choice);
+  const float scale = routing.scales != nullptr ? routing.scales[own_choice] : 1;
   const float largest = __shfl_sync(kWholeWarp, logit, 0);
   const float weight = Lane() < shape.chosen ? expf(logit - largest) : 0;
   float total = weight;
@@ -51,7 +55,8 @@ __device__ inline void Choose(const Routing& routing, int token) {
     for (const float each : own_logits) total += expf(each - largest);
   }
   total = WarpReduce(total, Sum{});
-  if (Lane() < shape.chosen) routing.choices[token * shape.chosen + Lane()] = {own_choice, Lane(), weight / total};
+  if (Lane() < shape.chosen)
+    routing.choices[token * shape.chosen + Lane()] = {own_choice, Lane(), weight / total * scale};
   // One token's experts all differ, so its places need no sorting.
   if (Lane() < shape.chosen && routing.logits.rows == 1) routing.runs[Lane()] = {own_choice, {Lane(), 1}};
 }
@@ -120,14 +125,14 @@ __global__ void __launch_bounds__(kThreads)
 // Grid: (tokens, slices of a token).
 template <int kPack>
 __global__ void __launch_bounds__(kThreads)
-    CombineKernel(const __grid_constant__ Routing routing, const float* places, const float* shared, Matrix residual) {
+    CombineKernel(const __grid_constant__ Routing routing, ExpertOutputs outputs, bool adds, Matrix residual) {
   using Floats = Pack<float, kPack>;
   FollowLastKernel();
   const int64_t token = blockIdx.x;
   const int column = (blockIdx.y * kThreads + threadIdx.x) * kPack;
   if (column >= residual.cols) return;
   float* sum = static_cast<float*>(residual.data) + token * residual.cols + column;
-  Floats sums = Floats::Load(sum);
+  Floats sums = adds ? Floats::Load(sum) : Floats{};
   const auto add = [&](const float* rows, int64_t row, float weight) {
     const Floats values = Floats::Load(rows + row * residual.cols + column);
 #pragma unroll
@@ -135,11 +140,15 @@ __global__ void __launch_bounds__(kThreads)
   };
   const Choice* choices = routing.choices + token * routing.shape.chosen;
 #pragma unroll 8
-  for (int i = 0; i < routing.shape.chosen; ++i) add(places, choices[i].place, choices[i].weight);
-  if (shared != nullptr) {
+  for (int i = 0; i < routing.shape.chosen; ++i) add(outputs.places, choices[i].place, choices[i].weight);
+  if (outputs.bias != nullptr) {
+#pragma unroll 4
+    for (int i = 0; i < routing.shape.chosen; ++i) add(outputs.bias, choices[i].expert, choices[i].weight);
+  }
+  if (outputs.shared != nullptr) {
     const float logit =
         static_cast<const float*>(routing.logits.data)[token * routing.logits.cols + routing.shape.count];
-    add(shared, token, 1 / (1 + expf(-logit)));
+    add(outputs.shared, token, 1 / (1 + expf(-logit)));
   }
   sums.Store(sum);
 }
@@ -163,11 +172,10 @@ void GatherTokens(Stream& stream, const Routing& routing, Matrix tokens, void* p
   bytes % sizeof(uint4) == 0 ? launch(uint4{}) : launch(uint16_t{});
 }
 
-void CombineExperts(Stream& stream, const Routing& routing, const float* places, const float* shared, Matrix residual) {
-  const int pack = residual.cols % 4 == 0 ? 4 : 1;
+void CombineExperts(Stream& stream, const Routing& routing, ExpertOutputs outputs, bool adds, Matrix sums) {
+  const int pack = sums.cols % 4 == 0 ? 4 : 1;
   stream.Launch(pack == 4 ? CombineKernel<4> : CombineKernel<1>,
-                {dim3(residual.rows, CeilDiv(residual.cols, kThreads * pack)), kThreads}, routing, places, shared,
-                residual);
+                {dim3(sums.rows, CeilDiv(sums.cols, kThreads * pack)), kThreads}, routing, outputs, adds, sums);
 }
 
 }  // namespace rote::cuda

@@ -16,9 +16,11 @@ struct Choice {
 struct Routing {
   ExpertShape shape;
   bool renormalises;
-  Matrix logits;    // The router's.
-  Choice* choices;  // [tokens, chosen], the likeliest first.
-  ExpertRun* runs;  // Of places.
+  const float* bias;    // Of the logits, or null.
+  const float* scales;  // As in Experts.
+  Matrix logits;        // The router's.
+  Choice* choices;      // [tokens, chosen], the likeliest first.
+  ExpertRun* runs;      // Of places.
   int most_runs;
   int most_run_places;
 };
@@ -29,8 +31,14 @@ void Route(Stream& stream, const Routing& routing);
 // Copies each token to its places.
 void GatherTokens(Stream& stream, const Routing& routing, Matrix tokens, void* places);
 
-// Adds each token's places to it by their weights, and then its row of `shared` unless that is null.
-void CombineExperts(Stream& stream, const Routing& routing, const float* places, const float* shared, Matrix residual);
+struct ExpertOutputs {
+  const float* places;
+  const float* bias;    // [experts, hidden], or null.
+  const float* shared;  // [tokens, hidden], or null.
+};
+
+// Sums each token's places by their weights, and then its shared row. With `adds` that starts from what `sums` has.
+void CombineExperts(Stream& stream, const Routing& routing, ExpertOutputs outputs, bool adds, Matrix sums);
 
 }  // namespace rote::cuda
 

@@ -10,7 +10,7 @@
 //   Finish(prepared, sums)   writes the result
 // Two of them also have FinishTokens(first_token, pair, each), for a lane that has many tokens' sums. `each(finish)`
 // calls `finish(tokens after the first, sums, whether there is such a token)` for all of them. Products are rounded to
-// T wherever cuBLAS would have stored them as T.
+// T wherever cuBLAS would have stored them as T. A last argument gives the rows that are stored before an expert's.
 namespace rote::cuda {
 
 struct PreparedPair {
@@ -36,7 +36,7 @@ struct RopeStoreEpilogue {
   QkvTargets targets;
   RowPairs pairs;
 
-  __device__ PreparedPair Prepare(int token, int pair) const {
+  __device__ PreparedPair Prepare(int token, int pair, int /*expert_start*/ = 0) const {
     const auto [first, cos_sin] = LocatePair<T>(targets, token, pair);
     return {first, LoadBias(targets.bias, pairs.Rows(pair)), cos_sin != nullptr ? *cos_sin : float2{},
             cos_sin != nullptr};
@@ -56,16 +56,17 @@ struct GatedEpilogue {
   GatedTargets targets;
   RowPairs pairs;
 
-  __device__ PreparedPair Prepare(int token, int pair) const {
+  __device__ PreparedPair Prepare(int token, int pair, int expert_start = 0) const {
     return {static_cast<T*>(targets.output.data) + int64_t{token} * targets.output.cols + pair,
-            LoadBias(targets.bias, {pair, pair + pairs.distance})};
+            LoadBias(targets.bias, {expert_start + pair, expert_start + pair + pairs.distance})};
   }
   __device__ void Finish(const PreparedPair& prepared, float2 sums) const {
     *static_cast<T*>(prepared.target) = Gate(prepared, sums);
   }
   template <typename Each>
-  __device__ __forceinline__ void FinishTokens(int first_token, int pair, const Each& each) const {
-    const PreparedPair prepared = Prepare(first_token, pair);
+  __device__ __forceinline__ void FinishTokens(int first_token, int pair, const Each& each,
+                                               int expert_start = 0) const {
+    const PreparedPair prepared = Prepare(first_token, pair, expert_start);
     each([&](int later, float2 sums, bool exists) {
       const T value = Gate(prepared, sums);
       if (exists) static_cast<T*>(prepared.target)[later * targets.output.cols] = value;
@@ -73,7 +74,7 @@ struct GatedEpilogue {
   }
   __device__ T Gate(const PreparedPair& prepared, float2 sums) const {
     const float2 values = RoundAndAddBias<T>(sums, targets.bias, prepared.bias);
-    return static_cast<T>(Activate(targets.activation, values.x) * values.y);
+    return static_cast<T>(Activate(targets.gating.activation, values.x, values.y));
   }
 };
 
@@ -83,7 +84,7 @@ struct PlainEpilogue {
   PlainTargets targets;
   RowPairs pairs;
 
-  __device__ PreparedPair Prepare(int token, int pair) const {
+  __device__ PreparedPair Prepare(int token, int pair, int /*expert_start*/ = 0) const {
     const int2 rows = pairs.Rows(pair);
     const int width = targets.output.cols;
     if (rows.x >= width) return {};
@@ -96,7 +97,8 @@ struct PlainEpilogue {
     StoreTokens(prepared, [&](const auto& finish) { finish(0, sums, true); });
   }
   template <typename Each>
-  __device__ __forceinline__ void FinishTokens(int first_token, int pair, const Each& each) const {
+  __device__ __forceinline__ void FinishTokens(int first_token, int pair, const Each& each,
+                                               int /*expert_start*/ = 0) const {
     StoreTokens(Prepare(first_token, pair), each);
   }
 

@@ -59,7 +59,7 @@ void InOrderMatmul(Stream& stream, const Tokens& tokens, const CudaWeight& weigh
 bool SuitsInOrderMatmul(int tokens, int inputs);
 
 // Experts that tensor cores cannot take: in float32, or with rows that are not a multiple of 16 bytes.
-void PlainExpertMatmul(Stream& stream, const Tokens& tokens, Matrix weight, Matrix output);
+void PlainExpertMatmul(Stream& stream, const Tokens& tokens, Matrix weight, const float* bias, Matrix output);
 
 }  // namespace rote::cuda
 

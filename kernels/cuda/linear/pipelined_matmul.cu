@@ -36,7 +36,8 @@ __global__ void __launch_bounds__(MostWarps(kTokens) * kWarpSize, kTokens == 8 ?
   const int pairs = work.group.count * kTilePairs;
   const int items = work.tokens.count * pairs;
   const auto prepare = [&](const auto& epilogue, int item) {
-    return epilogue.Prepare(work.tokens.first + item / pairs, first_pair + item % pairs);
+    return epilogue.Prepare(work.tokens.first + item / pairs, first_pair + item % pairs,
+                            (work.first_stored_tile - work.group.first) * kTileRows);
   };
   auto* early_items = reinterpret_cast<PreparedPair*>(shared + job.early_start);
   if (static_cast<int>(threadIdx.x) < min(items, job.early_items)) {

@@ -9,7 +9,7 @@ constexpr int kWarps = 8;
 // A warp takes one row of the run's expert, and each of its tokens in turn. Grid: (runs, groups of rows).
 template <typename T>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
-    PlainExpertKernel(Tokens tokens, const T* weights, int width, Matrix output) {
+    PlainExpertKernel(Tokens tokens, const T* weights, const float* bias, int width, Matrix output) {
   FollowLastKernel();
   const ExpertRun run = tokens.experts.runs[blockIdx.x];
   const int row = blockIdx.y * kWarps + threadIdx.x / kWarpSize;
@@ -23,6 +23,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     }
     sum = WarpReduce(sum, Sum{});
     if (Lane() > 0) continue;
+    if (bias != nullptr) sum += bias[run.expert * output.cols + row];
     if (output.dtype == DType::kF32) {
       static_cast<float*>(output.data)[place * output.cols + row] = sum;
     } else {
@@ -33,10 +34,11 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 
 }  // namespace
 
-void PlainExpertMatmul(Stream& stream, const Tokens& tokens, Matrix weight, Matrix output) {
+void PlainExpertMatmul(Stream& stream, const Tokens& tokens, Matrix weight, const float* bias, Matrix output) {
   const dim3 grid(tokens.experts.count, CeilDiv(output.cols, kWarps));
   WithType(weight.dtype, [&]<typename T>(T) {
-    stream.Launch(PlainExpertKernel<T>, {grid, kWarps * kWarpSize}, tokens, weight.row<T>(0), weight.cols, output);
+    stream.Launch(PlainExpertKernel<T>, {grid, kWarps * kWarpSize}, tokens, weight.row<T>(0), bias, weight.cols,
+                  output);
   });
 }
 

@@ -19,7 +19,7 @@ bool SuitsWarpgroups(const Card& card, int tokens, const WeightView& weight) {
 
 void Products::Reserve(BufferPool& pool, const WorkLimits& limits) {
   const size_t rows = RoundUp(limits.rows, kRowTile);
-  const size_t picked_rows = size_t{1} * RoundUp(limits.sampled_rows, kRowTile) * limits.joined_rows;
+  const size_t picked_rows = RoundUp(limits.sampled_rows, kRowTile);
   const size_t element = SizeOf(limits.activations);
   Grow(pool, normalised_, element * std::max(rows, picked_rows) * limits.hidden);
   const DeltaShape& delta = limits.delta_net;
@@ -77,7 +77,7 @@ bool Products::SuitsRawToken(const ProductInput& input, const CudaWeight& weight
   const bool is_fp8 = weight.storage == Storage::kFp8;
   if (is_fp8 && (!stream_->card().is_hopper || input.experts.count > 0)) return false;
   if (input.residual == nullptr) return is_fp8;
-  return input.residual->addend == nullptr && input.norm.shift == nullptr;
+  return input.residual->addend == nullptr && input.norm.scale != nullptr && input.norm.shift == nullptr;
 }
 
 Tokens Products::Form(const ProductInput& input, const CudaWeight& weight) {
@@ -130,7 +130,7 @@ void Products::Multiply(const ProductInput& input, const CudaWeight& weight, Mat
   if (CanFuse(input, weight)) return Fuse(input, weight, PlainTargets{.output = output, .add = accumulate});
   Tokens tokens = Form(input, weight);
   tokens.experts = input.experts;
-  if (input.experts.count > 0) return PlainExpertMatmul(*stream_, tokens, weight.row_major(), output);
+  if (input.experts.count > 0) return PlainExpertMatmul(*stream_, tokens, weight.row_major(), nullptr, output);
   const int own_rows = OwnRows(input, weight);
   // cuBLAS starts at a whole tile of rows, and ours overwrites those that it should have left.
   const Matrix matrix = weight.row_major();
@@ -144,8 +144,7 @@ void Products::Multiply(const ProductInput& input, const CudaWeight& weight, Mat
 }
 
 Matrix Products::Multiply(const ProductInput& input, const CudaWeight& weight, int outputs) {
-  const int rows = std::max(input.matrix.rows, input.matrix.rows == 1 ? input.experts.count : 0);
-  const Matrix product{product_.data(), weight.activations, rows, outputs};
+  const Matrix product{product_.data(), weight.activations, input.matrix.rows, outputs};
   Multiply(input, weight, product);
   return product;
 }
@@ -156,7 +155,13 @@ void Products::Gate(const ProductInput& input, const CudaWeight& weight, const G
   if (outputs == 2 * width && weight.view.pairs.distance == width && CanFuse(input, weight)) {
     return Fuse(input, weight, targets);
   }
-  GatedActivation(*stream_, Multiply(input, weight, outputs), targets);
+  if (input.experts.count == 0) return GatedActivation(*stream_, Multiply(input, weight, outputs), targets);
+  // Only the matmul knows a place's expert, and so its bias.
+  Tokens tokens = Form(input, weight);
+  tokens.experts = input.experts;
+  const Matrix product{product_.data(), weight.activations, targets.output.rows, outputs};
+  PlainExpertMatmul(*stream_, tokens, weight.row_major(), targets.bias, product);
+  GatedActivation(*stream_, product, {nullptr, targets.gating, targets.output});
 }
 
 }  // namespace rote::cuda

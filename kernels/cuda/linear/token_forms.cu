@@ -20,7 +20,8 @@ __global__ void __launch_bounds__(kNormThreads)
   extern __shared__ __align__(128) std::byte shared[];
   FollowLastKernel();
   auto* row = reinterpret_cast<__nv_bfloat16*>(shared);
-  AddAndNormalise<4>(residual, blockIdx.x, /*keeps_sum=*/true, norm, row);
+  AddAndNormalise<4>(residual, blockIdx.x, /*keeps_sum=*/true, norm,
+                     [&](int column, const Pack<float, 4>& values) { StoreRounded(values, row + column); });
   __syncthreads();
   RoundOwnRow(row, residual.stream.cols, output);
 }

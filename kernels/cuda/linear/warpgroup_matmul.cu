@@ -126,14 +126,15 @@ class Consumer {
       const int pair = (job_.segment.first_tile + tile) * kTilePairs + Lane() / 4;
       const int first_token = task.tokens.first + Lane() % 4 * 2;
       any_epilogue.template Visit</*kMayRotate=*/false>([&](const auto& epilogue) {
-        epilogue.FinishTokens(first_token, pair, [&](const auto& finish) {
+        const auto each_token = [&](const auto& finish) {
 #pragma unroll
           for (int i = 0; i < kTokens / 4; ++i) {
             const int later = i / 2 * 8 + i % 2;
             finish(later, {totals[i / 2][i % 2] * kPackedUnit, totals[i / 2][i % 2 + 2] * kPackedUnit},
                    later < task.tokens.count - Lane() % 4 * 2);
           }
-        });
+        };
+        epilogue.FinishTokens(first_token, pair, each_token, task.expert_start * kTileRows);
       });
     });
   }

@@ -51,7 +51,23 @@ __global__ void PackedEmbedKernel(const __grid_constant__ WeightView table, cons
   });
 }
 
+// The same grid. A thread makes one element.
+__global__ void BlendKernel(const float* table, const RowBlend* blends, int width, float* output) {
+  FollowLastKernel();
+  const int column = blockIdx.y * kThreads + threadIdx.x;
+  if (column >= width) return;
+  float sum = 0;
+#pragma unroll
+  for (const auto [row, weight] : blends[blockIdx.x].terms) sum = fmaf(table[row * width + column], weight, sum);
+  output[int64_t{blockIdx.x} * width + column] = sum;
+}
+
 }  // namespace
+
+void Blend(Stream& stream, const float* table, const RowBlend* blends, Matrix output) {
+  stream.Launch(BlendKernel, {dim3(output.rows, CeilDiv(output.cols, kThreads)), kThreads}, table, blends, output.cols,
+                output.row<float>(0));
+}
 
 void Embed(Stream& stream, const Weight& table, const int32_t* tokens, const int32_t* sampled, float scale,
            Matrix output) {

@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "kernels/cuda/ops/gated_activation.cuh"
 #include "kernels/cuda/ops/ops.cuh"
 #include "kernels/cuda/runtime/primitives.cuh"
@@ -21,10 +23,20 @@ __global__ void GatedActivationKernel(const T* gate_up, bool has_up, GatedTarget
   const auto with_bias = [&](T value, int at) {
     return targets.bias != nullptr ? static_cast<float>(value) + targets.bias[at] : static_cast<float>(value);
   };
+  const auto [activation, other_ups, up_stride] = targets.gating;
+  if (activation == Activation::kGeluErf) {
 #pragma unroll
-  for (int i = 0; i < kPack; ++i) {
-    const float up = has_up ? with_bias(ups.at[i], width + column + i) : 1;
-    values.at[i] = static_cast<T>(Activate(targets.activation, with_bias(values.at[i], column + i)) * up);
+    for (int i = 0; i < kPack; ++i) {
+      const float gate = with_bias(values.at[i], column + i);
+      values.at[i] = static_cast<T>(gate * 0.5F * (1 + erff(gate * (std::numbers::sqrt2_v<float> / 2))));
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      float up = has_up ? with_bias(ups.at[i], width + column + i) : 1;
+      if (other_ups != nullptr) up = other_ups[int64_t{blockIdx.x} * up_stride + column + i];
+      values.at[i] = static_cast<T>(Activate(activation, with_bias(values.at[i], column + i), up));
+    }
   }
   values.Store(static_cast<T*>(targets.output.data) + start + column);
 }

@@ -12,12 +12,14 @@ namespace rote::cuda {
 void Embed(Stream& stream, const Weight& table, const int32_t* tokens, const int32_t* sampled, float scale,
            Matrix output);
 
+void Blend(Stream& stream, const float* table, const RowBlend* blends, Matrix output);
+
 // Adds the residual's pending addend to it and normalises the sum. With `picked_rows`, output row i comes from row
 // picked_rows[i], and the residual stays as it was.
 void AddRmsNorm(Stream& stream, const Residual& residual, const int32_t* picked_rows, NormWeights norm, Matrix output);
 
-// In place, on a float32 matrix: x = norm(x + bias). The bias may be null.
-void PostNorm(Stream& stream, Matrix matrix, const float* bias, NormWeights norm);
+// Backend::Join, of the branch plus a bias that may be null.
+void Join(Stream& stream, Matrix branch, const float* bias, Joining joining, Matrix sums);
 
 // Where a QKV projection's results go.
 struct QkvTargets {
@@ -36,7 +38,7 @@ void NormHeadsRopeStore(Stream& stream, Matrix qkv, const HeadTransform& transfo
 // Where an MLP's first projection goes.
 struct GatedTargets {
   const float* bias = nullptr;
-  Activation activation = Activation::kSilu;
+  Gating gating;
   Matrix output;
 };
 

@@ -61,9 +61,9 @@ __device__ void StoreRounded(const Pack<float, kPack>& values, T* to) {
   rounded.Store(to);
 }
 
-// Normalises a row of the residual plus its pending addend.
-template <int kPack, typename T>
-__device__ void AddAndNormalise(const Residual& residual, int row, bool keeps_sum, NormWeights norm, T* output) {
+// Normalises a row of the residual plus its pending addend. `emit(column, pack)` takes the results.
+template <int kPack, typename Emit>
+__device__ void AddAndNormalise(const Residual& residual, int row, bool keeps_sum, NormWeights norm, const Emit& emit) {
   using Floats = Pack<float, kPack>;
   const int width = residual.stream.cols;
   const int64_t start = int64_t{width} * row;
@@ -84,8 +84,15 @@ __device__ void AddAndNormalise(const Residual& residual, int row, bool keeps_su
 #pragma unroll
       for (int i = 0; i < kPack; ++i) normalised.at[i] += norm.shift[column + i];
     }
-    StoreRounded(normalised, output + column);
+    emit(column, normalised);
   };
+  if (norm.scale == nullptr) {
+    for (int column = threadIdx.x * kPack; column < width; column += kNormThreads * kPack) {
+      const Floats sum = load(column);
+      store(column, sum, sum);
+    }
+    return;
+  }
 
   float mean = 0;
   if (norm.shift != nullptr) {

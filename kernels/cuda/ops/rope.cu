@@ -43,7 +43,7 @@ __global__ void NormHeadsKernel(Matrix qkv, HeadTransform transform, QkvTargets 
   const int head = (blockIdx.y * kThreads + threadIdx.x) / kWarpSize;
   const int start = head * shape.head_dim;
   PairTarget<T> target;
-  if (start < shape.qkv_width()) {
+  if (start < min(shape.qkv_width(), qkv.cols)) {
     target = LocatePair<T>(targets, row, head * half);
   } else if (start < qkv.cols) {
     target.first =
@@ -51,6 +51,7 @@ __global__ void NormHeadsKernel(Matrix qkv, HeadTransform transform, QkvTargets 
   }
   const NormWeights norm = head < shape.heads                    ? transform.query_norm
                            : head < shape.heads + shape.kv_heads ? transform.key_norm
+                           : start < shape.qkv_width()           ? transform.value_norm
                                                                  : NormWeights{};
   WaitForLastKernel();
   if (target.first == nullptr) return;

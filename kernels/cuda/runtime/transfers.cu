@@ -108,7 +108,7 @@ void Transfers::UploadRows(void* to, int rows, size_t row_bytes,
       StagingRing::Slot& slot = ring.Next();
       for (int i = 0; i < count; ++i) write_row(first + i, slot.host + i * row_bytes);
       Check(cudaMemcpyAsync(static_cast<std::byte*>(to) + first * row_bytes, slot.host, count * row_bytes,
-                            cudaMemcpyHostToDevice, stream_->handle()),
+                            cudaMemcpyDefault, stream_->handle()),
             "loading weights");
       Check(cudaEventRecord(slot.copied.get(), stream_->handle()), "loading weights");
     }

@@ -185,9 +185,26 @@ TEST_F(FamiliesTest, PublishedConfigsAreReadOrRefusedByName) {
   const ModelSpec hybrid = read("../next/configs/Qwen3.5-27B");
   EXPECT_THAT(hybrid.layers[0].delta_net, testing::Optional(FieldsAre(16, 48, 128, 128, false)));
   EXPECT_THAT(hybrid.cache_groups, ElementsAre(FieldsAre(0, 16 * 2 * 4 * 256)));
-  EXPECT_EQ(hybrid.state_floats, 48 * 48 * (128 * 128 + 3 * 3 * 128));
+  EXPECT_EQ(hybrid.state_floats, 48 * (DeltaShape{16, 48, 128, 128}.state_floats()));
   EXPECT_THAT(hybrid.ropes[0].frequencies, testing::SizeIs(32));
   EXPECT_THAT(read("Qwen3-32B-FP8").layers, testing::SizeIs(64));
+
+  const ModelSpec small = read("../next/configs/gemma-4-E2B-it");
+  EXPECT_THAT(small.cache_groups, ElementsAre(FieldsAre(512, 12 * 2 * 256), FieldsAre(0, 3 * 2 * 512)));
+  EXPECT_EQ(small.layers[15].attention.reads_layer, 13);
+  EXPECT_EQ(small.layers[34].attention.reads_layer, 14);
+  EXPECT_EQ(small.layers[15].mlp.width, 2 * 6144);
+  const ModelSpec dense = read("../next/configs/Gemma-4-31B-IT-NVFP4");
+  EXPECT_THAT(dense.cache_groups, ElementsAre(FieldsAre(1024, 400 << 10), FieldsAre(0, 40 << 10)));
+  EXPECT_EQ(std::ranges::count(dense.ropes[0].frequencies, 0), 256 - 64);
+  EXPECT_THAT(read("../next/configs/gemma-4-26B-A4B").layers[0].experts, testing::Optional(FieldsAre(128, 8, 704)));
+  EXPECT_THAT(read("../next/configs/gpt-oss-20b").layers[0].experts, testing::Optional(FieldsAre(32, 4, 2880)));
+  for (const char* name : {"Qwen3-VL-2B-Instruct", "Qwen3-VL-8B-Instruct"}) {
+    EXPECT_EQ(std::ranges::count(read(std::string("../next/configs/") + name).ropes[0].axes, 1), 20);
+  }
+  for (const char* name : {"Qwen3-30B-A3B-FP8", "Qwen3.5-0.8B", "Qwen3.6-27B-NVFP4"}) {
+    EXPECT_FALSE(read(std::string("../next/configs/") + name).layers.empty());
+  }
 }
 
 TEST_F(FamiliesTest, GenerationIsGreedyWithoutItsFile) {

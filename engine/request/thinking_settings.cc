@@ -1,0 +1,100 @@
+#include "engine/request/thinking_settings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "model/support/ascii.h"
+
+namespace rote {
+namespace {
+
+constexpr const char* kUsualSwitch = "enable_thinking";
+
+// Whether the variable changes a prompt, or makes the template refuse it.
+bool Heeds(const ChatTemplate& chat_template, const char* variable, const Json& value, const Json& other_value) {
+  const auto render = [&](const Json& any) -> std::string {
+    Json arguments = {{kUsualSwitch, true}};
+    arguments[variable] = any;
+    try {
+      return chat_template.Render(Json::array({{{"role", "user"}, {"content", "?"}}}), arguments, {}).text;
+    } catch (const InputError&) {
+      return "";
+    }
+  };
+  return render(value) != render(other_value);
+}
+
+void SetVariable(const char* variable, const Json& value, std::string_view setting, Json& arguments) {
+  if (arguments.emplace(variable, Json(value)).first.value() == value) return;
+  throw InputError(fmt::format("{} and the template argument {} differ; remove one", setting, variable));
+}
+
+bool ShapesThinking(const RequestFields& fields) { return fields.thinking_budget || fields.reasoning_effort; }
+
+}  // namespace
+
+Json TemplateArguments(const RequestFields& fields, const ChatTemplate& chat_template) {
+  Json arguments = fields.template_args ? *fields.template_args : Json::object();
+  if (fields.think) {
+    const char* variable = Heeds(chat_template, kUsualSwitch, true, false) ? kUsualSwitch : "thinking";
+    if (variable != kUsualSwitch && !Heeds(chat_template, variable, true, false)) {
+      throw InputError("think is set, but the model's chat template has no switch for thinking; remove it");
+    }
+    SetVariable(variable, fields.think->is_on, "think", arguments);
+  }
+  if (fields.reasoning_effort) {
+    if (!Heeds(chat_template, "reasoning_effort", "low", "high")) {
+      throw InputError("reasoning_effort is set, but the model's chat template has no levels of thinking; remove it");
+    }
+    SetVariable("reasoning_effort", *fields.reasoning_effort, "reasoning_effort", arguments);
+  }
+  if (fields.constraint() != nullptr && !ShapesThinking(fields)) arguments.emplace(kUsualSwitch, false);
+  return arguments;
+}
+
+void CheckThinking(const RequestFields& fields, const Model& model) {
+  if (fields.thinking_budget && !model.thinking) {
+    throw InputError("thinking_budget is set, but the model has no marks for thinking that rote knows; remove it");
+  }
+  // Their template prints any word.
+  if (const std::string level = fields.reasoning_effort.value_or("low");
+      model.spec.thinking == ThinkingStyle::kChannels && level != "low" && level != "medium" && level != "high") {
+    throw InputError(fmt::format("reasoning_effort is {}; this model knows low, medium and high", level));
+  }
+}
+
+bool MayThinkFirst(const RequestFields& fields) {
+  if (fields.think) return fields.think->is_on;
+  const Json given = fields.template_args ? fields.template_args->value(kUsualSwitch, Json()) : Json();
+  return given == true || (given.is_null() && ShapesThinking(fields));
+}
+
+// Thinking opens only at the start of a message.
+bool IsPastThinking(const RequestFields& fields, const Model& model) {
+  if (fields.continue_final_message != true || !fields.messages || !model.thinking) return false;
+  const Json content = fields.messages->back().value("content", Json());
+  std::string text = content.is_string() ? content.get<std::string>() : "";
+  for (const Json& part : content) {
+    if (part.contains("text") && part["text"].is_string()) text += part["text"].get<std::string>();
+  }
+  const std::string_view start = Trimmed(text);
+  return !start.empty() && (!start.starts_with(model.tokenizer->TokenBytes(model.thinking->open)) ||
+                            start.find(model.tokenizer->TokenBytes(model.thinking->close)) != std::string_view::npos);
+}
+
+void ResolveBudget(const RequestFields& fields, const Model& model, int context, Request& request) {
+  constexpr int kUsualBudget = 4096;
+  constexpr int kMarkTokens = 128;
+  request.thinking_budget = fields.thinking_budget;
+  request.has_own_budget = fields.thinking_budget.has_value();
+  if (!fields.has_usual_length || !model.thinking || request.continues_text || request.is_past_thinking) return;
+  const int room = context - static_cast<int>(request.prompt.size());
+  const int budget = fields.thinking_budget.value_or(std::min(kUsualBudget, room / 2));
+  request.thinking_budget = budget;
+  request.answer_tokens = request.max_tokens;
+  request.max_tokens = static_cast<int>(std::min<int64_t>(int64_t{request.max_tokens} + budget + kMarkTokens, room));
+}
+
+}  // namespace rote
