@@ -37,6 +37,7 @@ StepDefaults DefaultsOf(const Backend& backend, const JobSize& job) {
 
 SchedulerLimits StepLimits(const LoadedModel& loaded, const EngineOptions& options, const JobSize& job) {
   constexpr int kSpareRows = 64;  // For labels and for preempted sequences, and as many for scored prompt tokens.
+  constexpr int kPagesPerKernel = 2000;  // A GPU reads so many in the time that one more kernel takes.
   const int max_batch = options.max_batch > 0 ? options.max_batch : DefaultsOf(loaded.backend(), job).max_batch;
   const int chunk = PrefillChunk(options, loaded.backend(), job);
   const auto sequences = static_cast<int>(std::clamp<int64_t>(job.requests.value_or(max_batch), 1, max_batch));
@@ -48,7 +49,8 @@ SchedulerLimits StepLimits(const LoadedModel& loaded, const EngineOptions& optio
           .generated_rows = sequences + kSpareRows,
           .sampled_rows = sequences + kSpareRows + scored_rows,
           .prefix_cache = options.prefix_cache,
-          .takes_turns = job.requests == 1};
+          .takes_turns = job.requests == 1,
+          .least_bundle_saving = loaded.backend().Info().queues_work ? kPagesPerKernel : 0};
 }
 
 SchedulerLimits WithWholeSpans(SchedulerLimits limits, const Model& model) {

@@ -20,6 +20,7 @@ struct TokenRow {
   int32_t page_table = 0;    // Where its sequence's page numbers start in StepView::pages.
   int32_t settled_keys = 0;  // Its sequence's keys below this were stored by earlier steps, so may be read early.
   int32_t rope_offset = 0;   // Added to the position to give its row of the RoPE table, which may hold two tables.
+  int32_t bundle = -1;       // Its place in StepView::bundles, if it is in one.
 
   [[nodiscard]] ROTE_HOST_DEVICE bool is_padding() const { return last_key < 0; }
 };
@@ -28,6 +29,21 @@ struct TokenRow {
 struct RowRange {
   int32_t first = 0;
   int32_t count = 0;
+};
+
+// Consecutive generated rows whose first pages hold the same keys and values, and lie before each row's own token. A
+// back end may read those once for them all, but no bit of a result may depend on that.
+struct Bundle {
+  static constexpr int kMostRows = 64;
+
+  RowRange rows;  // None if it only pads a step.
+  int32_t pages = 0;
+  int32_t last_position = 0;  // Of any of the rows.
+
+  // A window may have moved on from those pages.
+  [[nodiscard]] ROTE_HOST_DEVICE int PagesUnder(int window) const {
+    return window > 0 && last_position >= window ? 0 : pages;
+  }
 };
 
 // Where the recurrent state of a sequence is before a step, and where it is to be after. They may be one slot.
@@ -52,7 +68,8 @@ struct StepView {
   const TokenRow* rows = nullptr;
   const int32_t* pages = nullptr;
   const RowRange* prompt_chunks = nullptr;
-  // The same on the host. Ops that a graph replays read only their sizes.
+  std::span<const Bundle> bundles;
+  // Two of them on the host. Ops that a graph replays read only their sizes.
   std::span<const TokenRow> host_rows;
   std::span<const RowRange> host_prompt_chunks;
 

@@ -61,7 +61,7 @@ Matrix Executor::Forward(const StepPlan& plan, const TileFinder& tiles_of) {
   step.logits = {logits_.data(), DType::kF32, static_cast<int>(inputs_.picked_rows().size()),
                  loaded_->model().spec.vocab};
   if (is_graph) {
-    loaded_->backend().Replay(inputs_.rows(), [&] { decoder_.Forward(step); });
+    loaded_->backend().Replay(plan.bundles.empty() ? inputs_.rows() : -inputs_.rows(), [&] { decoder_.Forward(step); });
   } else {
     step.host_picked_rows = inputs_.picked_rows();
     decoder_.Forward(step);

@@ -10,7 +10,7 @@ StepInputs::StepInputs(LoadedModel& loaded, int rows, int sequences, int sequenc
     : loaded_(&loaded), most_rows_(rows) {
   BufferPool& pool = loaded.backend().pool();
   const size_t table_bytes = sizeof(int32_t) * sequences * CeilDiv(sequence_length, kPageTokens);
-  inputs_ = pool.Acquire(rows * (sizeof(TokenRow) + sizeof(StateRun) + 2 * sizeof(int32_t)) +
+  inputs_ = pool.Acquire(rows * (sizeof(TokenRow) + sizeof(Bundle) + sizeof(StateRun) + 2 * sizeof(int32_t)) +
                          sequences * sizeof(RowRange) + table_bytes);
   later_page_tables_.resize(loaded.model().spec.cache_groups.size() - 1);
   for (Buffer& tables : later_page_tables_) tables = pool.Acquire(table_bytes);
@@ -42,6 +42,11 @@ void StepInputs::Describe(const StepPlan& plan, const TileFinder& tiles_of) {
     }
     if (is_prompt) DescribeImageRows(piece, *tiles_of(piece.sequence));
     if (has_grids) PlaceOnGrids(piece, tiles_of(piece.sequence)->spans);
+  }
+  bundles_ = plan.bundles;
+  for (int32_t index = 0; const Bundle& bundle : bundles_) {
+    for (TokenRow& row : std::span(rows_).subspan(bundle.rows.first, bundle.rows.count)) row.bundle = index;
+    ++index;
   }
 }
 
@@ -86,6 +91,7 @@ void StepInputs::PadTo(int rows) {
   rows_.resize(rows);
   tokens_.resize(rows);
   picked_rows_.resize(rows);
+  if (!bundles_.empty()) bundles_.resize(rows / 2);
   if (!state_runs_.empty()) state_runs_.resize(rows);
 }
 
@@ -98,6 +104,7 @@ DecoderStep StepInputs::Upload(const StepPlan& plan) {
   step.view.host_prompt_chunks = prompt_chunks_;
   step.view.rows = packer.Add<TokenRow>(rows_);
   step.view.prompt_chunks = packer.Add<RowRange>(prompt_chunks_);
+  step.view.bundles = {packer.Add<Bundle>(bundles_), bundles_.size()};
   step.state_runs = {packer.Add<StateRun>(state_runs_), state_runs_.size()};
   step.tokens = packer.Add<int32_t>(tokens_);
   step.picked_rows = packer.Add<int32_t>(picked_rows_);

@@ -26,7 +26,8 @@ class StepInputs {
   [[nodiscard]] std::span<const FeatureRows> feature_rows() const { return feature_rows_; }
   // Whether each row is a generated token that needs logits.
   [[nodiscard]] bool only_decodes() const { return prompt_chunks_.empty() && picked_rows_.size() == rows_.size(); }
-  // For such a step. Its addresses then depend on `rows` alone, so that a graph can replay it.
+  // For such a step. Its addresses then depend only on `rows` and on whether it has bundles, so that a graph can replay
+  // it.
   void PadTo(int rows);
 
   // Fills in all but `sampled`, `host_picked_rows`, `logits` and `add_features`. It is valid until the next Describe.
@@ -42,6 +43,7 @@ class StepInputs {
   std::vector<int32_t> tokens_;
   std::vector<int32_t> picked_rows_;
   std::vector<RowRange> prompt_chunks_;
+  std::vector<Bundle> bundles_;
   std::vector<StateRun> state_runs_;
   std::vector<FeatureRows> feature_rows_;
   std::vector<GridPosition> grid_positions_;

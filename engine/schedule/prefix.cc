@@ -1,5 +1,7 @@
 #include "engine/schedule/prefix.h"
 
+#include <algorithm>
+#include <ranges>
 #include <string>
 #include <string_view>
 
@@ -29,6 +31,14 @@ std::vector<Prefix> PrefixesOf(std::span<const int32_t> prompt, std::span<const 
     prefixes.push_back(before);
   }
   return prefixes;
+}
+
+int CommonPages(std::span<const Prefix> one, std::span<const Prefix> other) {
+  if (one.empty() || other.empty() || one.front() != other.front()) return 0;
+  // Each prefix stands for all before it too.
+  const auto pages = std::views::iota(0, static_cast<int>(std::min(one.size(), other.size())));
+  const auto parted = std::ranges::partition_point(pages, [&](int page) { return one[page] == other[page]; });
+  return static_cast<int>(parted - pages.begin());
 }
 
 }  // namespace rote

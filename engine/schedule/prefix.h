@@ -16,6 +16,9 @@ using Prefix = std::array<uint64_t, 4>;
 // One for each whole page of `prompt`. Sequences of different variants have none in common.
 std::vector<Prefix> PrefixesOf(std::span<const int32_t> prompt, std::span<const ImageSpan> images, int variant);
 
+// How many pages two prompts have in common.
+int CommonPages(std::span<const Prefix> one, std::span<const Prefix> other);
+
 }  // namespace rote
 
 #endif  // ROTE_ENGINE_SCHEDULE_PREFIX_H_

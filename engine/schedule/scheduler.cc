@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "engine/schedule/bundles.h"
 #include "kernels/delta_net.h"
 #include "kernels/error.h"
 #include "kernels/step.h"
@@ -174,11 +175,7 @@ std::vector<int> Scheduler::ChooseSnapshots(const Sequence& oldest_waiting) cons
   // Where an earlier one did.
   std::set<int> pages = {groups_.front()->LongestResumable(oldest_waiting.skippable())};
   for (const auto& [id, other] : waiting_ | std::views::drop(1) | std::views::take(kCompared)) {
-    const std::span<const Prefix> theirs = other.skippable();
-    const auto counts = std::views::iota(0, static_cast<int>(std::min(own.size(), theirs.size())));
-    // Each prefix stands for all before it too.
-    const auto parted = std::ranges::partition_point(counts, [&](int page) { return own[page] == theirs[page]; });
-    pages.insert(static_cast<int>(parted - counts.begin()));
+    pages.insert(CommonPages(own, other.skippable()));
   }
   if (limits_.takes_turns && !own.empty()) pages.insert((oldest_waiting.prompt_length - kTemplateTail) / kPageTokens);
   std::vector<int> lengths;
@@ -212,17 +209,41 @@ void Scheduler::Release(Sequence& sequence) {
 }
 
 void Scheduler::PlanGenerated(StepPlan& plan) {
-  const auto is_due = [](const Queue::value_type& entry) {
-    return entry.second.has_work() && entry.second.computed >= entry.second.prompt_length;
+  struct Due {
+    SequenceId id;
+    Sequence* sequence;
+    int count;
   };
-  int spare_rows = limits_.generated_rows - static_cast<int>(std::ranges::count_if(running_, is_due));
-  for (auto& entry : running_) {
-    if (!is_due(entry)) continue;
-    auto& [id, sequence] = entry;
-    const int count = std::min(sequence.tokens_to_next_stop(), 1 + spare_rows);
-    spare_rows -= count - 1;
-    PlanPiece(id, sequence, Role::kGenerated, count, plan);
+  std::vector<Due> pieces;
+  for (auto& [id, sequence] : running_) {
+    if (sequence.has_work() && sequence.computed >= sequence.prompt_length) pieces.push_back({id, &sequence, 1});
   }
+  int spare_rows = limits_.generated_rows - static_cast<int>(pieces.size());
+  for (Due& piece : pieces) {
+    piece.count = std::min(piece.sequence->tokens_to_next_stop(), 1 + spare_rows);
+    spare_rows -= piece.count - 1;
+  }
+  // Prompts that start alike become neighbours.
+  const bool makes_bundles = limits_.least_bundle_saving > 0;
+  const auto sorts_before = [](const Sequence* one, const Sequence* other) {
+    const size_t parted = CommonPages(one->prefixes, other->prefixes);
+    return parted < other->prefixes.size() &&
+           (parted == one->prefixes.size() || one->prefixes[parted] < other->prefixes[parted]);
+  };
+  if (makes_bundles) std::ranges::stable_sort(pieces, sorts_before, &Due::sequence);
+
+  std::vector<GeneratedRow> rows;
+  std::span<const Prefix> last_prefixes;
+  for (const auto [id, sequence, count] : pieces) {
+    rows.push_back(
+        {sequence->computed, CommonPages(std::exchange(last_prefixes, sequence->prefixes), sequence->prefixes)});
+    for (int position = sequence->computed + 1; position < sequence->computed + count; ++position) {
+      rows.push_back({position, (position - 1) / kPageTokens});
+    }
+    PlanPiece(id, *sequence, Role::kGenerated, count, plan);
+  }
+  if (makes_bundles) plan.bundles = ChooseBundles(rows, limits_.least_bundle_saving);
+  for (const Bundle& bundle : plan.bundles) counters_.bundled_rows += bundle.rows.count;
 }
 
 int Scheduler::PromptPieceLength(const Sequence& sequence, int rows_left) const {

@@ -20,7 +20,8 @@ struct SchedulerLimits {
   int generated_rows = 0;  // In a step; at least `sequences`. The excess is for sequences with several tokens to run.
   int sampled_rows = 0;    // In a step; at least `generated_rows`, and as many as a span that sees itself has scored.
   bool prefix_cache = true;
-  bool takes_turns = false;  // The next prompt is likely to go on from the last, as in a chat.
+  bool takes_turns = false;     // The next prompt is likely to go on from the last, as in a chat.
+  int least_bundle_saving = 0;  // A step has bundles if they save so many reads of a page. With 0 it never has.
 };
 
 // What is wanted of a sequence's tokens.
@@ -33,6 +34,7 @@ struct Course {
 struct SchedulerCounters {
   int64_t cached_tokens = 0;  // Prompt tokens that the prefix cache supplied.
   int64_t preemptions = 0;
+  int64_t bundled_rows = 0;
 };
 
 // Decides what each step computes. It handles integers only: no tensors, threads or clock.

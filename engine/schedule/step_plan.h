@@ -29,6 +29,7 @@ struct StepPlan {
   std::vector<StepPiece> pieces;  // Generated ones first; at most one per sequence.
   std::vector<int32_t> tokens;    // The pieces' tokens. A negative entry e is the last step's sample number ~e.
   std::vector<std::vector<int32_t>> pages;  // By paged group.
+  std::vector<Bundle> bundles;              // A row is an entry of `tokens`.
 
   [[nodiscard]] bool empty() const { return pieces.empty(); }
 };

@@ -65,7 +65,12 @@ class CudaBackend final : public Backend {
   DType ActivationType(DType weights) const override { return IsQuantised(weights) ? DType::kBF16 : weights; }
 
   std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType activations, WeightUse use) override {
-    return LoadWeight(stream_.card(), use.stays_on_host ? host_pool_ : pool_, transfers_, parts, activations, use);
+    std::unique_ptr<CudaWeight> weight =
+        LoadWeight(stream_.card(), use.stays_on_host ? host_pool_ : pool_, transfers_, parts, activations, use);
+    if (weight->cublas_share == CublasShare::kLargeSteps && use.experts == 0 && !use.is_table) {
+      cublas_.Expect(weight->row_major(), weight->view.scales);
+    }
+    return weight;
   }
 
   void Reserve(std::span<const WorkLimits> stacks) override {
@@ -131,10 +136,10 @@ class CudaBackend final : public Backend {
   void PagedAttention(Matrix queries, const PagedKv& kv, AttentionSettings settings, const StepView& step,
                       Matrix output) override {
     const ProfilerRange range(__func__);
-    const AttentionCall call{queries, kv, settings, step.rows, step.pages, output.data};
+    const AttentionCall call{queries, kv, settings, step.rows, step.pages, output.data, step.bundles.data()};
     if (takes_general_path_) return general_attention_.Run(stream_, cublas_, call, step.host_rows);
     if (!SuitsTensorCores(queries.dtype, kv.shape.head_dim)) return PlainAttention(stream_, call);
-    if (step.generated_rows > 0) decode_attention_->Run(stream_, call, step.generated_rows);
+    if (step.generated_rows > 0) decode_attention_->Run(stream_, call, step);
     if (!step.host_prompt_chunks.empty()) PromptAttention(stream_, call, step);
   }
 

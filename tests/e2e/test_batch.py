@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import resource
 import signal
@@ -24,6 +25,18 @@ def test_same_tokens_however_batched(rote, tiny_llama, device):
     )
     assert process.returncode == 0, process.stdout + process.stderr
     assert [line[:4] for line in process.stdout.splitlines()] == ["same"] * (10 if device == "cpu" else 9)
+
+
+def test_rows_on_a_long_prefix_have_the_bits_that_they_have_alone(rote, tiny_llama, device):
+    ids = random.Random(0)
+    prefixes = [ids.choices(range(10, 200), k=length) for length in (440, 300)]
+    rows = [
+        {"prompt_token_ids": prefixes[row % 5 // 4] + ids.choices(range(10, 200), k=row % 20)} for row in range(150)
+    ]
+    flags = ["batch", "-", "-m", tiny_llama, "-n", 20, "--ignore-eos", "--temperature", 1, "--logprobs", 1, "--stats"]
+    shared = rote(*flags, input=lines(rows))
+    assert (int(shared.stats()["bundled_rows"]) > 1000) == (device != "cpu")
+    assert shared.stdout == rote(*flags, "--no-prefix-cache", input=lines(rows)).stdout
 
 
 def test_bad_rows_neither_stop_the_job_nor_shift_results(make_job):

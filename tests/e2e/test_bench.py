@@ -7,12 +7,12 @@ from tools.bench.gguf_vocabulary import read_vocabulary
 from tools.bench.random_gguf import SHAPES, write_gguf
 
 
-def test_prints_every_rate_beside_its_ceiling(rote, tiny_llama):
+def test_prints_every_rate_and_on_a_gpu_its_ceiling(rote, tiny_llama, device):
     run = rote("bench", "-m", tiny_llama, "--prompt", "40", "--depth", "100", "--batch", "3")
     lines = dict(line.split(": ") for line in run.stdout.splitlines())
     for work in ("prefill", "decode", "batch"):
-        for name in (f"{work}_tokens_per_second", f"{work}_ceiling"):
-            assert 0 < float(lines[name]) < math.inf
+        assert (f"{work}_ceiling" in lines) == (device != "cpu")
+        assert 0 < float(lines[f"{work}_tokens_per_second"]) < float(lines.get(f"{work}_ceiling", math.inf))
 
 
 def test_work_beyond_the_context_is_refused(rote, tiny_llama):

@@ -1,14 +1,16 @@
 """FP8, int4 and FP4 checkpoints. tools/reference/quantised_folder_cases.py makes the expected values."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
-import safetensors
+import safetensors.numpy
 from checkpoints import update_json
-from test_accuracy import DATA, assert_same_bits, both_paths
+from test_accuracy import DATA, assert_same_bits, both_paths, read_weights
 
 from tools.reference.accuracy import MAX_KL_RATIO, MAX_QUANTISED_KL, Reference
+from tools.reference.pictures import write_pattern
 from tools.reference.quantised_folder import quantise_tensors, write_folder, write_safetensors
 from tools.reference.quantised_formats import FORMATS
 
@@ -281,6 +283,22 @@ def test_a_quantised_folder_is_not_quantised_again(make):
     assert "is int4" in make("awq").refusal("--quantize", "fp8", code=2)
 
 
-def test_a_quantised_vision_tower_is_refused(rote, tmp_path):
-    model = Quantised(rote, DATA / "models/tiny-gemma3", "fp8-tensor", tmp_path / "model")
-    assert "the vision tower has fp8 weights" in model.refusal()
+def test_a_quantised_vision_tower_gives_what_its_values_give(rote, tmp_path):
+    source = DATA / "models/tiny-gemma3"
+    values = write_folder(source, "fp8-tensor", tmp_path / "fp8")
+    assert any("vision_tower" in name for name in values)
+
+    def logits(folder, *flags):
+        flags += ("--image", write_pattern(tmp_path, 90, 40), "--logits", tmp_path / "logits.npy")
+        rote("score", "-m", folder, *flags, "-", input="A <start_of_image> at the tide")
+        return np.load(tmp_path / "logits.npy")
+
+    widened = shutil.copytree(source, tmp_path / "widened")
+    weights = {name: np.float32(tensor) for name, tensor in (read_weights(source) | values).items()}
+    safetensors.numpy.save_file(weights, widened / "model.safetensors")
+    reference = Reference.from_logits(logits(widened))
+    # Only a GPU rounds activations to FP8.
+    rounding = reference.mean_bucket_kl(logits(widened, "--quantize", "fp8"))
+    assert reference.mean_bucket_kl(logits(tmp_path / "fp8")) < (
+        MAX_QUANTISED_KL if rote.device == "cpu" else 3 * rounding
+    )

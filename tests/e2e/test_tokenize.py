@@ -117,7 +117,7 @@ def test_other_keys_are_reported(tokenize):
         ({"prompt": ""}, "empty"),
         ({"prompt": None, "messages": []}, "messages is []"),
         ({"prompt": None, "messages": [{"role": "user", "text": "Hi"}]}, "role and content"),
-        ({"prompt": None, "messages": [{"role": "user", "content": [{"type": "audio"}]}]}, "text parts"),
+        ({"prompt": None, "messages": [{"role": "user", "content": [{"type": "audio"}]}]}, "only text and images"),
         ({"prompt": None, "messages": [{"role": "system", "content": "a"}], "system": "b"}, "both"),
         ({"prompt": None, "messages": [USER], "raw": True}, "raw is set"),
         ({"prompt": None, "prompt_token_ids": [1.5]}, "prompt_token_ids is [1.5]"),

@@ -155,6 +155,7 @@ class Simulation {
     }
     if (setting_.states > 0) AdvanceStates(plan);
     StoreKv(plan);
+    CheckBundles(plan);
     CommitInFlight();
     AttendAndSample(plan);
     in_flight_ = std::move(plan);
@@ -309,6 +310,27 @@ class Simulation {
             ++totals_->pages_shared_as_written;
           }
           held.insert(page);
+        }
+      }
+    }
+  }
+
+  void CheckBundles(const StepPlan& plan) {
+    std::vector<std::pair<const StepPiece*, int>> rows;  // With their positions.
+    for (const StepPiece& piece : plan.pieces) {
+      for (int at = piece.first_position; at < End(piece) && piece.role == Role::kGenerated; ++at) {
+        rows.emplace_back(&piece, at);
+      }
+    }
+    for (int end = 0; const Bundle& bundle : plan.bundles) {
+      ASSERT_GE(bundle.rows.first, std::exchange(end, bundle.rows.first + bundle.rows.count)) << "bundles overlap";
+      ASSERT_TRUE(end <= std::ssize(rows) && bundle.rows.count >= 2 && bundle.rows.count <= Bundle::kMostRows);
+      for (const auto& [piece, position] : std::span(rows).subspan(bundle.rows.first, bundle.rows.count)) {
+        ASSERT_TRUE(bundle.pages * kPageTokens <= position && position <= bundle.last_position);
+        for (size_t group = 0; group < slots_.size(); ++group) {
+          for (int at = 0; at < bundle.PagesUnder(setting_.windows[group]) * kPageTokens; ++at) {
+            ASSERT_EQ(Slot(plan, *piece, group, at), Slot(plan, *rows[bundle.rows.first].first, group, at));
+          }
         }
       }
     }
@@ -505,6 +527,7 @@ void RunRandomJobs(bool overlap, bool has_windows, bool has_states = false) {
     Random random(seed);
     Setting setting = RandomSetting(random, has_windows);
     setting.limits.takes_turns = seed % 3 != 0;
+    setting.limits.least_bundle_saving = seed % 5;
     if (has_states) {
       setting.states = random.Between(StateGroup::kFewestSlots, 3 * setting.limits.sequences);
       setting.limits.prompt_rows = std::max(setting.limits.prompt_rows, kDeltaChunk);
@@ -528,12 +551,14 @@ void RunRandomJobs(bool overlap, bool has_windows, bool has_states = false) {
     }
     counters.cached_tokens += simulation.counters().cached_tokens;
     counters.preemptions += simulation.counters().preemptions;
+    counters.bundled_rows += simulation.counters().bundled_rows;
   }
 
   // The hard cases did occur.
   EXPECT_GT(totals.answers, 5000);
   EXPECT_GT(counters.preemptions, 100);
   EXPECT_GT(counters.cached_tokens, 10000);
+  EXPECT_GT(counters.bundled_rows, 1000);
   EXPECT_GT(totals.replayed_pieces, 100);
   EXPECT_EQ(totals.pages_shared_as_written > 10, !has_states);
   EXPECT_EQ(totals.oversized_spans > 100, !has_states);
@@ -610,6 +635,20 @@ TEST_P(SchedulerTest, APrefixThatAllRowsShareIsComputedOnce) {
       EXPECT_EQ(simulation.counters().cached_tokens, (kRows - 1) * kPrefix);
     }
   }
+}
+
+TEST_P(SchedulerTest, RowsOfOnePrefixAreBundledInAnyOrder) {
+  constexpr int kRows = 24;
+  constexpr int kAnswer = 9;
+  Totals totals;
+  Setting setting = PlainSetting(kRows, 4096, 400);
+  setting.limits.least_bundle_saving = 1;
+  Simulation simulation(setting, GetParam(), totals);
+  Random random(0);
+  const std::vector prefixes = {random.Extend({}, 200), random.Extend({}, 300), std::vector<int32_t>()};
+  for (int row = 0; row < kRows; ++row) simulation.Add(Job(random.Extend(prefixes[row % 3], 20), kAnswer, kAnswer));
+  simulation.RunToEnd();
+  EXPECT_EQ(simulation.counters().bundled_rows, 2 * kRows / 3 * (kAnswer - 1));
 }
 
 Setting HybridSetting(int sequences, int prompt_rows) {

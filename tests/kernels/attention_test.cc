@@ -48,6 +48,15 @@ class Sequences {
     settings_.sinks = device_sinks_.data<float>();
   }
 
+  // The other sequences start with as many of the first one's keys and values.
+  void ShareStart(int tokens) {
+    for (std::vector<Table>* tables : {&keys_, &values_}) {
+      for (Table& table : std::span(*tables).subspan(1)) {
+        std::copy_n(tables->front().cells.begin(), tokens * shape_.kv_heads * shape_.head_dim, table.cells.begin());
+      }
+    }
+  }
+
   void UsePath(bool general, int max_rows) {
     general_ = general;
     first_results_.clear();
@@ -257,6 +266,31 @@ TEST_F(AttentionTest, ASinkCountsOnceHoweverTheKeysAreSplit) {
     sequences.Check("all together", {.generated = {{0, 1099}, {}, {1, 15}}, .prompts = {{2, 115, 33}}});
     sequences.Check("fewer rows", {.generated = {{0, 1099}}, .prompts = {{2, 127, 2}}});
   });
+}
+
+// The first two sequences, which start alike, are one bundle, and the third one's two rows another.
+void CheckBundles(Sequences& sequences, int length, const std::vector<int>& common_pages) {
+  sequences.ShareStart(common_pages.back() * kPageTokens);
+  sequences.AddSinks();
+  const int last = length - 1;
+  StepPlan plan = {.generated = {{0, last}, {1, last - 36, 35}, {}, {2, last - 1, 2}}};
+  sequences.Check("no bundles", plan);
+  for (const int pages : common_pages) {
+    plan.bundles = {{{0, 36}, pages, last}, {{37, 2}, (last - 1) / kPageTokens, last}, {}};
+    sequences.Check(fmt::format("a bundle of {} pages", pages), plan);
+  }
+}
+
+TEST_F(AttentionTest, BundlesChangeNoBit) {
+  // The larger window still has all the pages.
+  ForEachSetting(std::array{kShapes[0], kShapes[2], kShapes[4], kShapes[7]}, {0, 37, 600}, {590, 590, 590},
+                 [](Sequences& sequences) { CheckBundles(sequences, 590, {1, 7, 16, 32, 34}); });
+}
+
+// Each split then has several segments.
+TEST_F(AttentionTest, LargeBundlesChangeNoBit) {
+  ForEachSetting(std::array{HeadShape{2, 1, 24}, HeadShape{1, 1, 136}}, {0}, {17000, 17000, 17000},
+                 [](Sequences& sequences) { CheckBundles(sequences, 17000, {3, 512, 1023, 1024, 1059}); });
 }
 
 TEST_F(AttentionTest, LargeImagesWhosePatchesAllSeeEachOther) {

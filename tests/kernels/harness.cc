@@ -126,7 +126,11 @@ int PageLayout::Slot(HeadShape shape, int sequence, int position, int kv_head) c
 }
 
 DeviceStep::DeviceStep(Backend& backend, const PageLayout& layout, const StepPlan& plan)
-    : backend_(&backend), layout_(&layout), device_pages_(ToDevice(backend, layout.pages())) {
+    : backend_(&backend),
+      layout_(&layout),
+      bundles_(plan.bundles.size()),
+      device_bundles_(ToDevice(backend, plan.bundles)),
+      device_pages_(ToDevice(backend, layout.pages())) {
   Describe(plan);
   device_rows_ = ToDevice(backend, rows_);
   device_chunks_ = ToDevice(backend, chunks_);
@@ -163,6 +167,10 @@ void DeviceStep::Describe(const StepPlan& plan) {
     chunks_.push_back({row_count(), piece.count});
     add_rows(piece);
   }
+  for (int32_t index = 0; const Bundle& bundle : plan.bundles) {
+    for (TokenRow& row : std::span(rows_).subspan(bundle.rows.first, bundle.rows.count)) row.bundle = index;
+    ++index;
+  }
 }
 
 StepView DeviceStep::view() const {
@@ -170,6 +178,7 @@ StepView DeviceStep::view() const {
           .rows = device_rows_.data<TokenRow>(),
           .pages = device_pages_.data<int32_t>(),
           .prompt_chunks = device_chunks_.data<RowRange>(),
+          .bundles = {device_bundles_.data<Bundle>(), bundles_},
           .host_rows = rows_,
           .host_prompt_chunks = chunks_};
 }

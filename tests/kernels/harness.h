@@ -128,6 +128,7 @@ struct Piece {
 struct StepPlan {
   std::vector<Piece> generated;
   std::vector<Piece> prompts;
+  std::vector<Bundle> bundles;
 };
 
 // Sequences whose pages are shuffled among some that nobody owns.
@@ -171,6 +172,8 @@ class DeviceStep {
   std::vector<TokenRow> rows_;
   std::vector<int> sequences_;
   std::vector<RowRange> chunks_;
+  size_t bundles_;
+  Buffer device_bundles_;
   Buffer device_rows_;
   Buffer device_pages_;
   Buffer device_chunks_;

@@ -539,6 +539,32 @@ TEST_F(LayerTest, LargeBatchesKeepEachRowsBits) {
   }
 }
 
+// These fill an H100 with the tiles of the matmul that ends in the activation, once and several times.
+TEST_F(LayerTest, LargeGatesHaveTheBitsOfSmallOnes) {
+  if (!backend().Info().queues_work) GTEST_SKIP() << "a CPU has no other arithmetic for larger batches";
+  for (const auto& [type, activation] : {std::pair(DType::kBF16, Activation::kSilu), {DType::kF16, kGelu}}) {
+    const LayerShape shape = {.hidden = 448, .ffn = 8448, .vocab = 64, .heads = {1, 1, 64}, .activation = activation};
+    const Layer layer(backend(), shape, {type});
+    for (const int count : {250, 2400}) {
+      WorkLimits limits = layer.limits();
+      limits.rows = count;
+      Reserve(backend(), limits);
+      const Table start = RandomTable(count, shape.hidden, 52);
+      const auto run = [&](RowRange rows) {
+        const DeviceTable stream(backend(), DType::kF32, start.Slice(rows));
+        const DeviceTable gated(backend(), layer.activations, rows.count, shape.ffn);
+        Residual residual = {.stream = stream.matrix()};
+        layer.Gate(residual, gated.matrix());
+        return gated.Read();
+      };
+      const Table gated = run({0, count});
+      for (const RowRange rows : {RowRange{0, 1}, {60, 140}, {count - 70, 70}}) {
+        ExpectSameBits(fmt::format("{} rows; {}", rows.count, layer.name), run(rows), gated.Slice(rows));
+      }
+    }
+  }
+}
+
 TEST_F(LayerTest, LogitsOfSomeRows) {
   ForEachLayer(kShapes, [&](const Layer& layer) {
     SCOPED_TRACE(layer.name);

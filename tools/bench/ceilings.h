@@ -6,24 +6,25 @@
 
 namespace rote {
 
-// What a device can do at best, what a model needs, and the tokens per second that follow.
-struct Ceilings {
-  double bytes_per_second = 0;
-  double flops = 0;
+// What a GPU can do at best, and the tokens per second that follow from the least that a model needs.
+class Ceilings {
+ public:
+  // Times a large copy and a large cuBLAS product. The model must outlive it.
+  Ceilings(Backend& backend, const Model& model);
 
-  double layer_parameters = 0;
-  double head_parameters = 0;
-  double bytes_per_parameter = 0;
-  double kv_bytes_per_token = 0;
-  double attention_flops_per_key = 0;
-
+  [[nodiscard]] double bytes_per_second() const { return bytes_per_second_; }
+  [[nodiscard]] double flops() const { return flops_; }
   [[nodiscard]] double PrefillRate(int tokens) const;
   [[nodiscard]] double DecodeRate(int batch, int depth) const;
-};
 
-// Arithmetic is timed by a large matmul. Memory is timed by a copy on a GPU, and on the CPU, whose copies take one
-// thread, by a matmul of one row.
-Ceilings MeasureCeilings(Backend& backend, const Model& model);
+ private:
+  [[nodiscard]] double SecondsPerParameter() const;
+
+  const Model* model_;
+  DType activations_;
+  double bytes_per_second_;
+  double flops_;
+};
 
 }  // namespace rote
 

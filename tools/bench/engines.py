@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import re
 import shlex
 import sys
@@ -13,7 +12,7 @@ from typing import Any
 
 from tools.bench.layouts import Shape
 from tools.bench.process import Finished, run
-from tools.bench.rows import BATCH, DEPTH, FILE_MAX_BATCH, FILE_ROWS, FILE_TOKENS, LONG_DEPTH, PROMPT, Row
+from tools.bench.rows import DEPTH, LONG_DEPTH, PROMPT, Row
 
 CPU_THREADS = 2
 STARTS = 2  # The faster one counts.
@@ -42,14 +41,14 @@ class Engines:
     deadline: float  # On time.monotonic's clock.
     about: dict[str, str] = field(default_factory=dict)  # The device's name and the versions, as they become known.
 
-    def try_run(self, command: list[str], watch_memory: bool = False) -> Finished:
+    def try_run(self, command: list[str]) -> Finished:
         # The driver's default cache is too small for the code that it compiles from llama.cpp's PTX.
         environment = {**os.environ, "CUDA_CACHE_MAXSIZE": "4000000000"}
         timeout = min(TIMEOUT_SECONDS[self.device], self.deadline - time.monotonic())
-        return run(command, timeout, environment, watch_memory)
+        return run(command, timeout, environment)
 
-    def run(self, command: list[str], watch_memory: bool = False) -> Finished:
-        finished = self.try_run(command, watch_memory)
+    def run(self, command: list[str]) -> Finished:
+        finished = self.try_run(command)
         if finished.failure:
             raise NotMeasured(finished.failure)
         return finished
@@ -58,7 +57,7 @@ class Engines:
         seconds = [self.run(command).seconds for _ in range(STARTS)]
         return {"value": min(seconds), "runs": seconds, "command": shlex.join(command)}
 
-    def rote(self, row: Row, shape: Shape, model: Path) -> Measurement:
+    def rote(self, row: Row, model: Path) -> Measurement:
         rote, flags = str(self.rote_path), ["-m", str(model), "--device", self.device]
         if "rote" not in self.about:
             self.about["rote"] = self.run([rote, "--version"]).stdout.removeprefix("rote").strip()
@@ -66,39 +65,23 @@ class Engines:
             flags += ["--threads", str(CPU_THREADS)]
         if row.work == "start":
             return self.start_time([rote, "run", *flags, "--token-ids", "1", "-n", "1", "--json"])
-        if row.work == "file":
-            return self.rote_file_to_file([rote, "batch", *flags], shape["vocab"], model.parent)
         # The command always times a prompt too, so other rows keep it short.
         flags += ["--prompt", str(PROMPT[self.device] if row.work == "prefill" else 16)]
         flags += ["--depth", str(LONG_DEPTH if row.work == "long" else DEPTH)]
-        command = [rote, "bench", *flags, "--batch", str(BATCH if row.work == "batch" else 1)]
+        command = [rote, "bench", *flags, "--batch", str(row.sequences)]
         report = name_values(self.run(command).stdout)
         self.about["device"] = report["device_name"]
         rate = "decode" if row.work == "long" else row.work
-        value, ceiling = float(report[f"{rate}_tokens_per_second"]), float(report[f"{rate}_ceiling"])
-        return {"value": value, "ceiling": ceiling, "command": shlex.join(command), "report": report}
-
-    def rote_file_to_file(self, command: list[str], vocab: int, folder: Path) -> Measurement:
-        requests, ids = folder / "requests.jsonl", random.Random(0)
-        prompts = (ids.choices(range(vocab), k=FILE_TOKENS) for _ in range(FILE_ROWS))
-        requests.write_text("".join(json.dumps({"prompt_token_ids": prompt}) + "\n" for prompt in prompts))
-        command = [*command, str(requests), "-o", str(folder / "results.jsonl"), "-n", str(FILE_TOKENS)]
-        command += ["--ignore-eos", "--max-batch", str(FILE_MAX_BATCH), "--stats"]
-        finished = self.run(command, watch_memory=True)
-        report = name_values(finished.stderr)
-        self.about["device"] = report["device_name"]
-        if int(report["generated_tokens"]) != FILE_ROWS * FILE_TOKENS:
-            raise NotMeasured(f"{report['generated_tokens']} tokens were generated, not {FILE_ROWS * FILE_TOKENS}")
+        ceiling = {"ceiling": float(report[f"{rate}_ceiling"])} if self.device == "cuda" else {}
         return {
-            "value": float(report["output_tokens_per_second"]),
-            "peak_anonymous_bytes": finished.peak_anonymous_bytes,
+            "value": float(report[f"{rate}_tokens_per_second"]),
             "command": shlex.join(command),
             "report": report,
-        }
+        } | ceiling
 
     def llama_cpp(self, row: Row, model: Path) -> Measurement:
-        if row.work == "file":
-            return self.llama_cpp_batched(model)
+        if row.work == "batch":
+            return self.llama_cpp_batched(row.sequences, model)
         command = [str(self.llama_cpp_folder / "llama-bench"), "-m", str(model)]
         if row.work == "start":
             return self.start_time([*command, "-fa", "1", "-p", "0", "-n", "1", "-r", "1", "--no-warmup"])
@@ -118,19 +101,19 @@ class Engines:
             self.about["processor"] = f"{best['cpu_info']}, {CPU_THREADS} threads"
         return {"value": best["avg_ts"], "command": shlex.join(command), "report": best}
 
-    def llama_cpp_batched(self, model: Path) -> Measurement:
+    def llama_cpp_batched(self, sequences: int, model: Path) -> Measurement:
         command = [str(self.llama_cpp_folder / "llama-batched-bench"), "-m", str(model), "-ngl", "99", "-fa", "on"]
-        command += ["-c", str(BATCH * 2 * FILE_TOKENS), "-b", "2048", "-ub", "2048"]
-        command += ["-npp", str(FILE_TOKENS), "-ntg", str(FILE_TOKENS), "-npl", f"{BATCH},{BATCH}"]
+        command += ["-c", str(sequences * (DEPTH + 64)), "-b", "2048", "-ub", "2048"]
+        command += ["-npp", str(DEPTH - 32), "-ntg", "64", "-npl", f"{sequences},{sequences}"]
         command += ["--output-format", "jsonl"]
         _warm_up, test = json_lines(self.run(command).stdout)
-        return {"value": test["pl"] * test["tg"] / test["t"], "command": shlex.join(command), "report": test}
+        return {"value": test["speed_tg"], "command": shlex.join(command), "report": test}
 
     def torch(self, shapes: dict[Row, Shape]) -> dict[Row, Measurement]:
         """Runs all the rows in one process, as importing PyTorch is slow. A row that failed has only an `error`."""
         command = [sys.executable, str(Path(__file__).with_name("torch_peer.py"))]
         for row, shape in shapes.items():
-            sequences, tokens = BATCH if row.work == "batch" else 1, PROMPT[self.device] if row.work == "prefill" else 1
+            sequences, tokens = row.sequences, PROMPT[self.device] if row.work == "prefill" else 1
             command.append(json.dumps({"name": row.name, "shape": shape, "sequences": sequences, "tokens": tokens}))
         finished = self.try_run(command)
         results = {}

@@ -1,8 +1,8 @@
-"""Runs rote and its best peer for each row on one device, and prints the table of ratios as Markdown.
+"""Runs rote beside llama.cpp and PyTorch on one device, and prints the table of ratios as Markdown.
 
     python -m tools.bench.peers ROTE --llama-cpp BIN_DIR --device cuda --json results.json
 
-It needs NumPy and, on a GPU, PyTorch and 35 GB for the models. Rates are tokens per second. A ratio above 1 means that
+It needs NumPy and, on a GPU, PyTorch and 75 GB for the models. Rates are tokens per second. A ratio above 1 means that
 rote is faster. It exits 1 if a row could not be measured.
 """
 
@@ -23,7 +23,7 @@ from tools.bench.engines import Engines, Measurement, NotMeasured
 from tools.bench.random_gguf import SHAPES, write_gguf
 from tools.bench.rows import LLAMA_CPP, ROWS, TORCH, Row
 
-SCRATCH_BYTES = {"cuda": 38e9, "cpu": 6e9}
+SCRATCH_BYTES = {"cuda": 78e9, "cpu": 6e9}
 HEADER = "| Work | rote | Best peer measured | Ratio | Target | Met | Share of ceiling |\n|---|--:|--:|--:|--:|---|--:|"
 
 Record = dict[str, Any]
@@ -119,7 +119,7 @@ def measure_rows(engines: Engines, rows: list[Row], folder: Path, json_path: Pat
     print(HEADER, flush=True)
     for row in rows:
         start, model = time.monotonic(), model_path(folder, row)
-        rote = attempt(partial(engines.rote, row, SHAPES[row.shape], model))
+        rote = attempt(partial(engines.rote, row, model))
         peer = attempt(partial(engines.llama_cpp, row, model)) if row.peer == LLAMA_CPP else peers.get(row, {})
         records.append({**compare(row, engines.device, rote, peer), "seconds": time.monotonic() - start})
         print(table_line(row, records[-1]), flush=True)
@@ -159,11 +159,6 @@ def main() -> None:
         log(f"prepared {folder} in {time.monotonic() - start:.0f} s")
         records = measure_rows(engines, rows, Path(folder), options.json)
     print("\n" + "; ".join(f"{name}: {value}" for name, value in sorted(engines.about.items())) + ".")
-    for record in records:
-        if "peak_anonymous_bytes" in record["rote"]:
-            peak = record["rote"]["peak_anonymous_bytes"]
-            size = f"{peak / 1e9:.2f} GB" if peak else "not measured"
-            print(f"rote's peak host memory beyond mapped files, file to file: {size}.")
     sys.exit(1 if any(record["met"] is None for record in records) else 0)
 
 

@@ -1,78 +1,57 @@
-"""Times `rote batch` on seeded rows of token ids, and prints output tokens per second, without loading.
+"""Times batch jobs with rote or vLLM, and prints output tokens per second, without loading.
 
-python -m tools.bench.works ROTE MODEL WORK... [--flags="--quantize fp8"]
+    python -m tools.bench.works ROTE MODEL WORK... [--flags="--quantize fp8"]
+    python -m tools.bench.works vllm FOLDER WORK... [--flags='{"quantization": "fp8"}']
+
+Each of rote's runs is a new process. vLLM starts once, and is warmed up for each work.
 """
 
 import argparse
 import json
-import random
+import os
 import shlex
-import subprocess
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from tools.bench.engines import name_values
+from tools.bench.jobs import WORKS, rows_of
+from tools.bench.process import run
+from tools.bench.vllm_peer import Vllm
 
-TOKEN_IDS = range(10, 32_000)  # Ordinary tokens in most vocabularies.
-
-
-@dataclass(frozen=True)
-class Work:
-    rows: int
-    prompt: tuple[int, int]  # The fewest and the most tokens.
-    answer: tuple[int, int]
-    temperature: float = 0
-    top_p: float = 1
-    shared: int = 0  # The tokens of a prefix that all prompts have.
+TIMEOUT_SECONDS = 3600
 
 
-WORKS = {
-    "decode1": Work(1, (256, 256), (256, 256)),
-    "job": Work(2048, (128, 128), (128, 128)),
-    "mixed": Work(1000, (50, 1500), (20, 500), temperature=0.8, top_p=0.95),
-    "label": Work(4000, (100, 100), (4, 4), shared=1500),
-}
-
-
-def rows_of(name: str) -> str:
-    work, lengths, tokens = WORKS[name], random.Random(name), random.Random(f"{name} 0")
-    settings = {"ignore_eos": True, "temperature": work.temperature, "top_p": work.top_p, "top_k": 0}
-    prefix = tokens.choices(TOKEN_IDS, k=work.shared)
-    lines = []
-    for _ in range(work.rows):
-        prompt = prefix + tokens.choices(TOKEN_IDS, k=lengths.randint(*work.prompt))
-        lines.append(json.dumps({"prompt_token_ids": prompt, "max_tokens": lengths.randint(*work.answer)} | settings))
-    return "\n".join(lines) + "\n"
+def time_rote(command: list[str], name: str, seed: int) -> tuple[float, str]:
+    """The job's seconds, and what else there is to say of it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = Path(scratch) / "rows.jsonl"
+        rows.write_text("".join(json.dumps(row) + "\n" for row in rows_of(name, seed)))
+        files = [str(rows), "-o", str(rows.with_stem("results"))]
+        finished = run([*command, *files], TIMEOUT_SECONDS, dict(os.environ), watch_memory=True)
+    if finished.failure:
+        raise SystemExit(finished.failure)
+    stats = name_values(finished.stderr)
+    notes = f", {int(stats['cached_prompt_tokens']) / int(stats['prompt_tokens']):.0%} of the prompts from the cache"
+    if finished.peak_anonymous_bytes:
+        notes += f", {finished.peak_anonymous_bytes / 1e9:.2f} GB of host memory beyond mapped files"
+    return float(stats["job_seconds"]), notes
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rote", type=Path)
+    parser.add_argument("engine", help="the path of rote, or vllm")
     parser.add_argument("model", type=Path)
     parser.add_argument("works", nargs="+", choices=WORKS)
-    parser.add_argument("--flags", default="", help="more flags for rote")
+    parser.add_argument("--flags", default="", help="more flags for rote, or arguments of vllm.LLM as JSON")
+    parser.add_argument("--once", action="store_true", help="not the fastest of three runs for a small work")
     args = parser.parse_args()
+    peer = Vllm(args.model, args.works, json.loads(args.flags or "{}")) if args.engine == "vllm" else None
+    command = [os.path.abspath(args.engine), "batch", "-m", str(args.model), "--stats", *shlex.split(args.flags)]
     for name in args.works:
-        with tempfile.TemporaryDirectory() as scratch:
-            rows = Path(scratch) / "rows.jsonl"
-            rows.write_text(rows_of(name))
-            command = [
-                args.rote.absolute(),
-                "batch",
-                "-m",
-                args.model,
-                rows,
-                "-o",
-                rows.with_stem("results"),
-                "--stats",
-            ]
-            run = subprocess.run([*command, *shlex.split(args.flags)], capture_output=True, text=True)
-        if run.returncode != 0:
-            raise SystemExit(run.stderr)
-        stats = name_values(run.stderr)
-        cached = f" ({stats['cached_prompt_tokens']} prompt tokens from the cache)" if WORKS[name].shared else ""
-        print(f"{name}: {stats['output_tokens_per_second']}{cached}", flush=True)
+        seeds = range(1 if args.once else WORKS[name].runs)
+        seconds, notes = (peer.time(name, seeds), "") if peer else min(time_rote(command, name, seed) for seed in seeds)
+        tokens = sum(row["max_tokens"] for row in rows_of(name))
+        print(f"{name}: {tokens / seconds:.1f} in {seconds:.3f} s{notes}", flush=True)
 
 
 if __name__ == "__main__":

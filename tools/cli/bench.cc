@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "tools/bench/ceilings.h"
 #include "tools/bench/rates.h"
@@ -14,7 +15,7 @@ namespace {
 
 constexpr const char* kNotes =
     R"(Prints `name: value` lines: tokens per second for one prompt, one sequence and a batch, on random
-token ids. Each ceiling is what the device's memory and arithmetic allow, as measured at the start.
+token ids. On a GPU each has a ceiling: what its memory and arithmetic allow, as measured at the start.
 
 Example:
   rote bench --depth 4096 --batch 1)";
@@ -26,9 +27,7 @@ struct BenchOptions {
   int batch = 0;  // 0: the device's default.
 };
 
-void PrintRate(std::string_view name, double rate, double ceiling) {
-  WriteStdout(fmt::format("{0}_tokens_per_second: {1:.1f}\n{0}_ceiling: {2:.1f}\n", name, rate, ceiling));
-}
+void Print(std::string_view name, double value) { WriteStdout(fmt::format("{}: {:.1f}\n", name, value)); }
 
 int Bench(const BenchOptions& options) {
   const Runtime runtime = OpenRuntime(options.engine);
@@ -49,18 +48,23 @@ int Bench(const BenchOptions& options) {
   }
   AnnounceRuntime(runtime);
 
-  const Ceilings ceilings = MeasureCeilings(backend, model);
-  WriteStdout(
-      fmt::format("device: {}\ndevice_name: {}\nmemory_gigabytes_per_second: {:.1f}\nmatmul_teraflops: {:.3f}\n",
-                  device.kind, device.name, ceilings.bytes_per_second / 1e9, ceilings.flops / 1e12));
+  WriteStdout(fmt::format("device: {}\ndevice_name: {}\n", device.kind, device.name));
+  // On a CPU only rote's own matmuls could be timed, and those of some models are faster.
+  std::optional<Ceilings> ceilings;
+  if (device.kind != "cpu") {
+    ceilings.emplace(backend, model);
+    Print("memory_gigabytes_per_second", ceilings->bytes_per_second() / 1e9);
+    Print("matmul_teraflops", ceilings->flops() / 1e12);
+  }
   LoadedModel loaded(model, backend);
   Engine engine(loaded, engine_options, {.requests = batch, .longest_request = longest, .tile_tokens = 0});
-  PrintRate("prefill", PrefillRate(engine, model.spec.vocab, prompt), ceilings.PrefillRate(prompt));
-  PrintRate("decode", DecodeRate(engine, model.spec.vocab, 1, options.depth, chunk),
-            ceilings.DecodeRate(1, options.depth));
+  Print("prefill_tokens_per_second", PrefillRate(engine, model.spec.vocab, prompt));
+  if (ceilings) Print("prefill_ceiling", ceilings->PrefillRate(prompt));
+  Print("decode_tokens_per_second", DecodeRate(engine, model.spec.vocab, 1, options.depth, chunk));
+  if (ceilings) Print("decode_ceiling", ceilings->DecodeRate(1, options.depth));
   if (batch > 1) {
-    PrintRate("batch", DecodeRate(engine, model.spec.vocab, batch, options.depth, chunk),
-              ceilings.DecodeRate(batch, options.depth));
+    Print("batch_tokens_per_second", DecodeRate(engine, model.spec.vocab, batch, options.depth, chunk));
+    if (ceilings) Print("batch_ceiling", ceilings->DecodeRate(batch, options.depth));
   }
   return kExitDone;
 }
@@ -69,7 +73,7 @@ int Bench(const BenchOptions& options) {
 
 void AddBench(Command program) {
   const auto options = std::make_shared<BenchOptions>();
-  Command command = program.AddCommand("bench", "Measure a model's speed beside this device's ceilings", kNotes,
+  Command command = program.AddCommand("bench", "Measure a model's speed on this device", kNotes,
                                        [options] { return Bench(*options); });
   AddCount(command, "--prompt", 1 << 24, "Tokens to prefill (default: 2048 on a GPU, 256 on the CPU)", options->prompt);
   AddCount(command, "--depth", 1 << 24, "Tokens of context while decoding (default: 256)", options->depth);

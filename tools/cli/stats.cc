@@ -52,6 +52,7 @@ void PrintJobStats(const JobCounts& counts, const Engine& engine, double seconds
   PrintRate("output_tokens_per_second", counters.generated_tokens, seconds);
   Print("steps", counters.steps);
   Print("preemptions", counters.scheduler.preemptions);
+  Print("bundled_rows", counters.scheduler.bundled_rows);
   Print("max_batch", engine.max_batch());
   Print("kv_tokens", engine.cache().tokens);
   PrintCacheStats(engine);

@@ -14,6 +14,7 @@ struct AttentionCall {
   const TokenRow* rows = nullptr;
   const int32_t* pages = nullptr;
   void* output = nullptr;
+  const Bundle* bundles = nullptr;
 
   // Both count a row's elements through its heads.
   template <typename T>
@@ -32,7 +33,7 @@ struct AttentionCall {
   }
 };
 
-// Whether the next two kernels take such heads.
+// Whether the next three kernels take such heads.
 inline bool SuitsTensorCores(DType dtype, int head_dim) {
   return dtype != DType::kF32 && head_dim % 8 == 0 && head_dim <= 512;
 }
@@ -40,11 +41,14 @@ inline bool SuitsTensorCores(DType dtype, int head_dim) {
 // The fused kernel for the step's prompt rows.
 void PromptAttention(Stream& stream, const AttentionCall& call, const StepView& step);
 
+// What it runs on Hopper, for heads of up to 256.
+void WarpgroupAttention(Stream& stream, const AttentionCall& call, const StepView& step);
+
 // The fused kernel for generated rows, which divides a long context among blocks.
 class DecodeAttention {
  public:
   DecodeAttention(Stream& stream, BufferPool& pool, HeadShape shape, int max_rows);
-  void Run(Stream& stream, const AttentionCall& call, int rows);
+  void Run(Stream& stream, const AttentionCall& call, const StepView& step);
 
  private:
   Buffer partials_;

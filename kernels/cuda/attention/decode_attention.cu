@@ -1,51 +1,37 @@
 #include <algorithm>
 
-#include "kernels/cuda/attention/attention_tile.cuh"
+#include "kernels/cuda/attention/splits.cuh"
 
 namespace rote::cuda {
 namespace {
 
-// Flash-decoding. The context is cut into segments at fixed positions, which are dealt in turn to at most kSplits
-// splits; a segment's pages are dealt in turn to a block's teams of warps. Teams, then splits, are merged in order. So
-// the order of every sum depends on the token's position alone, however many blocks share the splits.
-constexpr int kSplits = 32;
 constexpr int kTileHeads = 16;
 
 template <int kWidth>
-struct Plan {
-  static constexpr int kWarps = kWidth <= 64 ? 8 : 4;
-  static constexpr int kTeamWarps = CeilDiv(kWidth, 128);
-  static constexpr int kTeams = kWarps / kTeamWarps;
-  static constexpr int kWarpColumns = kWidth / kTeamWarps;
-  static constexpr int kSegmentPages = 32 / kTeamWarps;
-  static constexpr int kPageElements = kPageTokens * kKvStride<kWarpColumns>;
+struct Plan : SplitPlan<kWidth> {
+  static constexpr int kWarps = Plan::kStrands * Plan::kTeamWarps;
   // Two pipeline stages of its columns of a page's keys and values.
-  static constexpr int kWarpBytes = 4 * sizeof(__half) * kPageElements;
-  using Team = HeadTeam<kTeamWarps, kPageTokens>;
+  static constexpr int kWarpBytes = 4 * sizeof(__half) * Plan::kPageElements;
 };
 
-// A softmax over some of the keys, for one head: head_dim weighted sums, the maximum score, the total weight, padding.
-__host__ __device__ constexpr int PartialSize(int head_dim) { return head_dim + 4; }
-
 struct Merged {
-  float4 sums;
-  float max_score;
-  float weight;
+  float4 sums = {};
+  float max_score = kNoScoreYet;
+  float weight = 0;
 };
 
 // Merges four columns of `count` partials of `width` sums, which lie `stride` floats apart.
 __device__ inline Merged MergePartials(const float* partials, int width, int count, int stride, int column) {
-  Merged merged{.max_score = kNoScoreYet};
-#pragma unroll 8
-  for (int i = 0; i < count; ++i) merged.max_score = fmaxf(merged.max_score, partials[i * stride + width]);
+  Merged merged;
 #pragma unroll 8
   for (int i = 0; i < count; ++i) {
     const float* partial = partials + i * stride;
-    const float factor = Exp2(partial[width] - merged.max_score);
     const float4 sums = *reinterpret_cast<const float4*>(partial + column);
-    merged.sums = {fmaf(sums.x, factor, merged.sums.x), fmaf(sums.y, factor, merged.sums.y),
-                   fmaf(sums.z, factor, merged.sums.z), fmaf(sums.w, factor, merged.sums.w)};
-    merged.weight = fmaf(partial[width + 1], factor, merged.weight);
+    const float4 shares = *reinterpret_cast<const float4*>(partial + width + 4);
+    const Merge merge(merged.max_score, partial[width]);
+    merge.Add(merged.sums.x, sums.x), merge.Add(merged.sums.y, sums.y);
+    merge.Add(merged.sums.z, sums.z), merge.Add(merged.sums.w, sums.w);
+    merge.Add(merged.weight, (shares.x + shares.z) + (shares.y + shares.w));  // As TotalWeight adds them.
   }
   return merged;
 }
@@ -61,27 +47,12 @@ __device__ void StoreOutput(const AttentionCall& call, const Merged& merged, int
                                    PackPair<T>(gated(merged.sums.z, 2), gated(merged.sums.w, 3))};
 }
 
-template <typename T, int kWidth>
-__device__ void StorePartials(const AttentionTile<T, kWidth>& tile, int heads, float* partials) {
-  const int lane = threadIdx.x % kWarpSize;
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const float weight = tile.TotalWeight(half);
-    const int head = lane / 4 + 8 * half;
-    if (head >= heads) continue;
-    auto* pairs = reinterpret_cast<float2*>(partials + head * PartialSize(kWidth));
-#pragma unroll
-    for (int i = 0; i < kWidth / 8; ++i) pairs[i * 4 + lane % 4] = {tile.sums[i][2 * half], tile.sums[i][2 * half + 1]};
-    if (lane % 4 == 0) pairs[kWidth / 2] = {tile.max_score[half], weight};
-  }
-}
-
-// A block takes one row's queries for one KV head (16 at most) through some of the splits. Each team streams its own
-// pages. The block that finishes a row's last split merges them all.
-// Grid: (rows, KV heads × tiles of heads, blocks that share the splits).
+// A block takes one row's queries for one KV head (16 at most) through some of the splits, from where the row's bundle
+// left off. Each team of warps streams the pages of one strand. The block that finishes a row's last split merges them
+// all. Grid: (rows, KV heads × tiles of heads, blocks that share the splits).
 template <typename T, int kWidth>
 __global__ void __launch_bounds__(Plan<kWidth>::kWarps* kWarpSize)
-    DecodeAttentionKernel(AttentionCall call, float* split_partials, int* finished_splits) {
+    DecodeAttentionKernel(AttentionCall call, Partials partials, int* finished_splits) {
   using Own = Plan<kWidth>;
   constexpr int kColumns = Own::kWarpColumns;
   constexpr int kPageElements = Own::kPageElements;
@@ -94,6 +65,9 @@ __global__ void __launch_bounds__(Plan<kWidth>::kWarps* kWarpSize)
   const int first_segment = keys.first / (kSegmentPages * kPageTokens);
   const int last_page = keys.last / kPageTokens;
   const int splits = row.is_padding() ? 0 : min(kSplits, last_page / kSegmentPages - first_segment + 1);
+  const int bundled_pages = row.bundle < 0 ? 0 : call.bundles[row.bundle].PagesUnder(call.settings.window);
+  const int bundled_segments = bundled_pages / kSegmentPages;
+  const int own_splits = min(splits, last_page / kSegmentPages - bundled_segments + 1);
   // Idle blocks leave at once, but this kernel must not end before the last one has.
   if (splits == 0) WaitForLastKernel();
 
@@ -104,35 +78,34 @@ __global__ void __launch_bounds__(Plan<kWidth>::kWarps* kWarpSize)
   const int head_in_group = blockIdx.y / shape.kv_heads * kTileHeads;
   const int heads = min(kTileHeads, shape.group() - head_in_group);
   const int first_head = kv_head * shape.group() + head_in_group;
-  const int64_t first_query = int64_t{blockIdx.x} * shape.heads + first_head;
   T* stages = reinterpret_cast<T*>(shared + warp * Own::kWarpBytes);
   const typename Own::Team team{shared + Own::kWarps * Own::kWarpBytes};
   const int own_column = team.member() * kColumns;
-  const int partial_size = PartialSize(shape.head_dim);
+  const int strand = warp / Own::kTeamWarps;
   const auto for_each_four_columns = [&](const auto& function) {
     for (int i = threadIdx.x * 4; i < heads * kWidth; i += Own::kWarps * kWarpSize * 4) {
       if (i % kWidth < shape.head_dim) function(i / kWidth, i % kWidth);
     }
   };
 
-  for (int split = blockIdx.z; split < splits; split += gridDim.z) {
-    const auto page_at = [&](int turn) {
-      constexpr int kTurnsPerSegment = kSegmentPages / Own::kTeams;
-      const int segment = first_segment + split + turn / kTurnsPerSegment * kSplits;
-      return segment * kSegmentPages + turn % kTurnsPerSegment * Own::kTeams + warp / Own::kTeamWarps;
-    };
+  for (int own_split = blockIdx.z; own_split < own_splits; own_split += gridDim.z) {
+    const int split = (bundled_segments + own_split) % kSplits;
+    const bool resumes = own_split == 0 && bundled_pages > 0;
+    const int first_turn = resumes ? bundled_segments / kSplits * Own::kSegmentTurns +
+                                         (bundled_pages % kSegmentPages + Own::kStrands - 1 - strand) / Own::kStrands
+                                   : 0;
+    const auto page_at = [&](int turn) { return Own::PageAt(first_segment + split, strand, turn); };
     const auto load = [&](int turn) {
       if (const int page = page_at(turn); page <= last_page) {
         if ((page + 1) * kPageTokens > row.settled_keys) WaitForLastKernel();
         T* stage = stages + turn % 2 * 2 * kPageElements;
-        CopyPage<T, kColumns>(call.kv, call.pages + row.page_table, page, kv_head, own_column, keys, stage,
-                              stage + kPageElements,
-                              [](int slot, int column) { return slot * kKvStride<kColumns> + column; });
+        PageCopy<T, kColumns>(call.kv, call.pages + row.page_table, page, kv_head, own_column, keys)
+            .template Start<kKvStride<kColumns>>(call.kv, stage, stage + kPageElements);
       }
       EndCopyGroup();
     };
-    load(0);
-    load(1);
+    load(first_turn);
+    load(first_turn + 1);
     WaitForLastKernel();
 
     AttentionTile<T, kColumns> tile;
@@ -142,9 +115,13 @@ __global__ void __launch_bounds__(Plan<kWidth>::kWarps* kWarpSize)
       const int head = lane / 4 + 8 * half;
       tile.LoadQuery(half, call.Query<T>(blockIdx.x, (first_head + head) * shape.head_dim + own_column),
                      head < heads ? shape.head_dim - own_column : 0);
+      if (resumes && head < heads) {
+        LoadPartial(tile, half, partials.At(blockIdx.x, first_head + head, kSplits + strand), own_column,
+                    shape.head_dim);
+      }
     }
     const VisibleKeys visible[2] = {keys, keys};
-    for (int turn = 0; page_at(turn) <= last_page; ++turn) {
+    for (int turn = first_turn; page_at(turn) <= last_page; ++turn) {
       WaitForCopyGroups<1>();
       __syncwarp();
       const T* stage = stages + turn % 2 * 2 * kPageElements;
@@ -155,29 +132,38 @@ __global__ void __launch_bounds__(Plan<kWidth>::kWarps* kWarpSize)
     }
 
     // Each warp's stages now hold its partials.
-    StorePartials(tile, heads, reinterpret_cast<float*>(stages));
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (const int head = lane / 4 + 8 * half; head < heads) {
+        StorePartial(tile, half, reinterpret_cast<float*>(stages) + head * PartialSize(kColumns), 0, kColumns);
+      }
+    }
     __syncthreads();
     for_each_four_columns([&](int head, int column) {
       const auto* of_first_team = reinterpret_cast<const float*>(shared + column / kColumns * Own::kWarpBytes);
-      const Merged merged = MergePartials(of_first_team + head * PartialSize(kColumns), kColumns, Own::kTeams,
+      const Merged merged = MergePartials(of_first_team + head * PartialSize(kColumns), kColumns, Own::kStrands,
                                           Own::kTeamWarps * Own::kWarpBytes / sizeof(float), column % kColumns);
       if (splits == 1) return StoreOutput<T>(call, merged, first_head + head, column);
-      float* partial = split_partials + ((first_query + head) * kSplits + split) * partial_size;
-      *reinterpret_cast<float4*>(partial + column) = merged.sums;
-      if (column == 0) *reinterpret_cast<float2*>(partial + shape.head_dim) = {merged.max_score, merged.weight};
+      auto* partial = reinterpret_cast<float4*>(partials.At(blockIdx.x, first_head + head, split));
+      partial[column / 4] = merged.sums;
+      if (column > 0) return;
+      partial[shape.head_dim / 4] = {merged.max_score};
+      partial[shape.head_dim / 4 + 1] = {merged.weight};
     });
     if (splits == 1) return;
 
-    __threadfence();
+    if (own_splits > 1) __threadfence();
     __syncthreads();
-    int* finished = finished_splits + first_query;
-    if (__syncthreads_or(threadIdx.x == 0 && atomicAdd(finished, 1) == splits - 1) == 0) continue;
-    __threadfence();
-    if (threadIdx.x == 0) *finished = 0;
+    if (own_splits > 1) {
+      int* finished = finished_splits + int64_t{blockIdx.x} * shape.heads + first_head;
+      if (__syncthreads_or(threadIdx.x == 0 && atomicAdd(finished, 1) == own_splits - 1) == 0) continue;
+      __threadfence();
+      if (threadIdx.x == 0) *finished = 0;
+    }
     for_each_four_columns([&](int head, int column) {
-      const float* partials = split_partials + (first_query + head) * kSplits * partial_size;
-      StoreOutput<T>(call, MergePartials(partials, shape.head_dim, splits, partial_size, column), first_head + head,
-                     column);
+      const Merged merged = MergePartials(partials.At(blockIdx.x, first_head + head, 0), shape.head_dim, splits,
+                                          PartialSize(shape.head_dim), column);
+      StoreOutput<T>(call, merged, first_head + head, column);
     });
   }
 }
@@ -185,14 +171,17 @@ __global__ void __launch_bounds__(Plan<kWidth>::kWarps* kWarpSize)
 }  // namespace
 
 DecodeAttention::DecodeAttention(Stream& stream, BufferPool& pool, HeadShape shape, int max_rows)
-    : partials_(pool.Acquire(sizeof(float) * max_rows * shape.heads * kSplits * PartialSize(shape.head_dim))),
+    : partials_(pool.Acquire(sizeof(float) * max_rows * shape.heads * Partials::kOfHead * PartialSize(shape.head_dim))),
       finished_splits_(pool.Acquire(sizeof(int) * max_rows * shape.heads)) {
   Check(cudaMemsetAsync(finished_splits_.data(), 0, finished_splits_.bytes(), stream.handle()), "clearing memory");
   stream.Fence();
 }
 
-void DecodeAttention::Run(Stream& stream, const AttentionCall& call, int rows) {
+void DecodeAttention::Run(Stream& stream, const AttentionCall& call, const StepView& step) {
   const HeadShape shape = call.kv.shape;
+  const int rows = step.generated_rows;
+  const Partials partials{partials_.data<float>(), shape};
+  if (!step.bundles.empty()) BundleAttention(stream, call, static_cast<int>(step.bundles.size()), partials);
   const int head_tiles = shape.kv_heads * CeilDiv(shape.group(), kTileHeads);
   // Enough blocks to fill the device if the contexts are long; the host does not look, so that a graph can replay this.
   const int sharers = std::min(kSplits, CeilDiv(3 * stream.card().multiprocessors, rows * head_tiles));
@@ -200,8 +189,8 @@ void DecodeAttention::Run(Stream& stream, const AttentionCall& call, int rows) {
     using Own = Plan<kWidth>;
     const size_t shared_bytes = Own::kWarps * (Own::kWarpBytes + Own::Team::kWarpBytes);
     stream.Launch(DecodeAttentionKernel<T, kWidth>,
-                  {dim3(rows, head_tiles, sharers), Own::kWarps * kWarpSize, shared_bytes}, call,
-                  partials_.data<float>(), finished_splits_.data<int>());
+                  {dim3(rows, head_tiles, sharers), Own::kWarps * kWarpSize, shared_bytes}, call, partials,
+                  finished_splits_.data<int>());
   });
 }
 

@@ -1,8 +1,8 @@
 #ifndef ROTE_KERNELS_CUDA_LINEAR_BULK_RING_CUH_
 #define ROTE_KERNELS_CUDA_LINEAR_BULK_RING_CUH_
 
-#include "kernels/cuda/linear/bulk_copy.cuh"
 #include "kernels/cuda/linear/pipelined_job.cuh"
+#include "kernels/cuda/runtime/bulk_copy.cuh"
 
 // The pipelined matmul's ring for packed weights on Hopper. Each team has one more warp, which fills it by TMA. With
 // cp.async a multiprocessor gets little more than its share of the memory's speed, which leaves nothing for the tokens.

@@ -150,7 +150,7 @@ struct Cublas::Plan {
 Cublas::Cublas(Stream& stream)
     : stream_(&stream), library_(std::async(std::launch::async, [device = stream.device()] {
         Check(cudaSetDevice(device), "opening the device");
-        auto library = std::make_unique<Library>();
+        auto library = std::make_shared<Library>();
         cublasLtHandle_t handle = nullptr;
         CheckCublas(library->Create(&handle), "starting");
         library->handle.reset(handle);
@@ -158,6 +158,20 @@ Cublas::Cublas(Stream& stream)
       })) {}
 
 Cublas::~Cublas() = default;
+
+void Cublas::Expect(Matrix weight, const float* scales) {
+  const Product product{
+      .rows = 2 * kRowTile, .outputs = weight.rows, .inputs = weight.cols, .operand_type = weight.dtype};
+  if (!expected_.insert(product).second) return;
+  library_ = std::async(std::launch::async, [earlier = library_, device = stream_->device(), product, scales] {
+    Check(cudaSetDevice(device), "opening the device");
+    const Library& lt = *earlier.get();
+    Plan plan(lt, product);
+    plan.SetScales(lt, {scales, scales});
+    plan.ChooseAlgorithm(lt);
+    return earlier.get();
+  });
+}
 
 void Cublas::MultiplyRows(const void* input, Matrix weight, Matrix output, bool accumulate, RowScales scales) {
   Product product{.rows = RoundUp(output.rows, 16),

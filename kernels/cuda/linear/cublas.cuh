@@ -5,6 +5,7 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "kernels/cuda/runtime/stream.cuh"
@@ -49,6 +50,9 @@ class Cublas {
   explicit Cublas(Stream& stream);
   ~Cublas();
 
+  // Has that thread load what products with such a weight need, which takes about 0.1 s the first time.
+  void Expect(Matrix weight, const float* scales);
+
   // A row's result does not depend on the others. Rows up to the next multiple of kRowTile may be read and written.
   void MultiplyRows(const void* input, Matrix weight, Matrix output, bool accumulate, RowScales scales);
 
@@ -61,7 +65,8 @@ class Cublas {
   Plan& PlanFor(const Product& product, RowScales scales);
 
   Stream* stream_;
-  std::shared_future<std::unique_ptr<Library>> library_;
+  std::shared_future<std::shared_ptr<Library>> library_;
+  std::set<Product> expected_;
   std::map<Product, std::unique_ptr<Plan>> plans_;
 };
 

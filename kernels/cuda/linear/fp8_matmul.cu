@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/cuda/linear/bulk_copy.cuh"
 #include "kernels/cuda/linear/epilogues.cuh"
 #include "kernels/cuda/linear/fp8_rounding.cuh"
 #include "kernels/cuda/linear/raw_token.cuh"
+#include "kernels/cuda/runtime/bulk_copy.cuh"
 #include "kernels/cuda/runtime/warpgroup.cuh"
 
 // For cards without wgmma the kernel is empty, which leaves its helpers unused.

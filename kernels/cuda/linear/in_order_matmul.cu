@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "kernels/cuda/linear/bulk_copy.cuh"
 #include "kernels/cuda/linear/epilogues.cuh"
 #include "kernels/cuda/linear/raw_token.cuh"
+#include "kernels/cuda/runtime/bulk_copy.cuh"
 
 namespace rote::cuda {
 namespace {

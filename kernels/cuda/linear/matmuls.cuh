@@ -50,6 +50,10 @@ int SlicesFor(const Card& card, int tiles, int pieces);
 // Many tokens by a packed weight, on Hopper. It takes no QkvTargets.
 void WarpgroupMatmul(Stream& stream, const Tokens& tokens, const WeightView& weight, const LinearTargets& targets);
 
+// Many tokens by 16-bit gates and ups, on Hopper, in cuBLAS's order.
+void GatedMatmul(Stream& stream, const Tokens& tokens, const CudaWeight& weight, const GatedTargets& targets);
+bool SuitsGatedMatmul(const Card& card, const CudaWeight& weight, const GatedTargets& targets);
+
 // FP8 on Hopper, where wgmma keeps fewer bits of a sum than mma does, and so must take every batch size.
 void Fp8Matmul(Stream& stream, const Tokens& tokens, const CudaWeight& weight, const LinearTargets& targets);
 

@@ -155,6 +155,9 @@ void Products::Gate(const ProductInput& input, const CudaWeight& weight, const G
   if (outputs == 2 * width && weight.view.pairs.distance == width && CanFuse(input, weight)) {
     return Fuse(input, weight, targets);
   }
+  if (input.experts.count == 0 && SuitsGatedMatmul(stream_->card(), weight, targets)) {
+    return GatedMatmul(*stream_, Form(input, weight), weight, targets);
+  }
   if (input.experts.count == 0) return GatedActivation(*stream_, Multiply(input, weight, outputs), targets);
   // Only the matmul knows a place's expert, and so its bias.
   Tokens tokens = Form(input, weight);

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "kernels/cuda/linear/bulk_copy.cuh"
 #include "kernels/cuda/linear/epilogues.cuh"
 #include "kernels/cuda/linear/matmuls.cuh"
 #include "kernels/cuda/linear/packed_piece.cuh"
+#include "kernels/cuda/runtime/bulk_copy.cuh"
 #include "kernels/cuda/runtime/warpgroup.cuh"
 
 // For cards without wgmma the kernel is empty, which leaves its helpers unused.

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/cuda/linear/bulk_copy.cuh"
 #include "kernels/cuda/linear/cublas.cuh"
 #include "kernels/cuda/linear/matmuls.cuh"
 #include "kernels/cuda/linear/packed_piece.cuh"
+#include "kernels/cuda/runtime/bulk_copy.cuh"
 
 namespace rote::cuda {
 namespace {

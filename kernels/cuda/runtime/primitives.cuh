@@ -22,6 +22,11 @@ __device__ inline void SyncWarps(int barrier, int warps) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(warps * kWarpSize) : "memory");
 }
 
+// Counts towards such a barrier, and goes on.
+__device__ inline void ArriveAtWarps(int barrier, int warps) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(warps * kWarpSize) : "memory");
+}
+
 // The L2 cache does the addition, so nothing waits for the old value. With one addition for each float in a kernel, the
 // result is the same every time.
 __device__ inline void AddWithoutReading(float* to, float value) {

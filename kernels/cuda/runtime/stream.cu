@@ -80,14 +80,22 @@ void Stream::LaunchErased(const void* kernel, const LaunchShape& shape, void** a
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
           "configuring a kernel");
   }
-  cudaLaunchAttribute start_early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  start_early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2] = {};
+  unsigned count = 0;
+  if (card_.starts_early && !fenced_) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster_blocks > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster_blocks), 1, 1};
+  }
   const cudaLaunchConfig_t config{.gridDim = shape.grid,
                                   .blockDim = dim3(shape.threads),
                                   .dynamicSmemBytes = shape.shared_bytes,
                                   .stream = handle(),
-                                  .attrs = &start_early,
-                                  .numAttrs = card_.starts_early && !fenced_ ? 1U : 0U};
+                                  .attrs = attributes,
+                                  .numAttrs = count};
   fenced_ = last_waits_first_ = false;
   Check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
 }

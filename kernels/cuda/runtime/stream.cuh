@@ -25,6 +25,7 @@ struct LaunchShape {
   dim3 grid;
   int threads = 0;
   size_t shared_bytes = 0;  // If not 0, most of the L1 cache, where ordinary loads wait, becomes shared memory.
+  int cluster_blocks = 1;   // Neighbours along x that can reach each other's shared memory, on Hopper.
 };
 
 // What a kernel's own shared variables take at most, up to the alignment of its dynamic shared memory.

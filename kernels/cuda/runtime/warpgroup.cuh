@@ -33,10 +33,11 @@ __device__ void TakeRegisters() {
   ROTE_WGMMA_ASM("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
-// Of rows of 128 bytes under the 128-byte swizzle: that mode, the bytes / 16 between groups of 8 rows, the address
-// / 16.
-__device__ inline uint64_t SwizzledOperand(uint32_t address) {
-  return uint64_t{1} << 62 | uint64_t{1024 / 16} << 32 | (address & 0x3ffff) / 16;
+// Of rows of 128 bytes under the 128-byte swizzle. After that mode come, in units of 16 bytes: the distance between
+// groups of 8 rows, that between panels, which only a transposed operand of more than 64 columns needs, and the
+// address.
+__device__ inline uint64_t SwizzledOperand(uint32_t address, uint32_t panel_bytes = 0) {
+  return uint64_t{1} << 62 | uint64_t{1024 / 16} << 32 | panel_bytes / 16 << 16 | (address & 0x3ffff) / 16;
 }
 
 // Of one plain row as the first of eight. The others are the same row again, each from 16 bytes further on.
@@ -77,6 +78,31 @@ __device__ void StartWarpgroupMma(float (*sums)[4], const uint32_t (&a)[4], uint
   ROTE_WGMMA_OF_WIDTH(32, "{%16, %17, %18, %19}, %20, %21", "%22")
   ROTE_WGMMA_OF_WIDTH(64, "{%32, %33, %34, %35}, %36, %37", "%38")
   ROTE_WGMMA_OF_WIDTH(128, "{%64, %65, %66, %67}, %68, %69", "%70")
+}
+
+// The same for a 16-bit type, with both operands in shared memory.
+template <typename T, int kWidth, bool kAdds = true>
+__device__ void StartWarpgroupMma(float (*sums)[4], uint64_t a, uint64_t b) {
+#define ROTE_NAMES_256                                                                           \
+  ROTE_NAMES_128                                                                                 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"             \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"             \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define ROTE_SUMS_256(i) ROTE_SUMS_128(i), ROTE_SUMS_128((i) + 16)
+#define ROTE_SHARED_WGMMA(width, type, operands)                                                             \
+  ROTE_WGMMA_ASM("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" ROTE_NAMES_##width \
+                 "}, " operands ", 1, 1, 0, 0;" : ROTE_SUMS_##width(0) : "l"(a),                             \
+                 "l"(b), "n"(kAdds ? 1 : 0))
+#define ROTE_SHARED_WGMMA_OF_WIDTH(width, operands)             \
+  if constexpr (kWidth == width && std::is_same_v<T, __half>) { \
+    ROTE_SHARED_WGMMA(width, "f16", operands);                  \
+  } else if constexpr (kWidth == width) {                       \
+    ROTE_SHARED_WGMMA(width, "bf16", operands);                 \
+  }
+  ROTE_SHARED_WGMMA_OF_WIDTH(64, "%32, %33, %34")
+  ROTE_SHARED_WGMMA_OF_WIDTH(128, "%64, %65, %66")
+  ROTE_SHARED_WGMMA_OF_WIDTH(256, "%128, %129, %130")
 }
 
 // Keeps the compiler from moving other uses of these registers past this point.

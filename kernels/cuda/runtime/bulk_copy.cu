@@ -1,6 +1,6 @@
 #include <string>
 
-#include "kernels/cuda/linear/bulk_copy.cuh"
+#include "kernels/cuda/runtime/bulk_copy.cuh"
 #include "kernels/cuda/runtime/stream.cuh"
 #include "kernels/error.h"
 

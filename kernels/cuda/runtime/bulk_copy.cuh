@@ -1,5 +1,5 @@
-#ifndef ROTE_KERNELS_CUDA_LINEAR_BULK_COPY_CUH_
-#define ROTE_KERNELS_CUDA_LINEAR_BULK_COPY_CUH_
+#ifndef ROTE_KERNELS_CUDA_RUNTIME_BULK_COPY_CUH_
+#define ROTE_KERNELS_CUDA_RUNTIME_BULK_COPY_CUH_
 
 #include <cuda.h>
 
@@ -30,6 +30,19 @@ class PhaseBarrier {
   __device__ void ArriveAsWarp() {
     __syncwarp();
     if (Lane() == 0) Arrive();
+  }
+
+  // On the same barrier of one of the cluster's blocks.
+  __device__ void ArriveInBlock(int rank) {
+    ROTE_HOPPER_ASM(
+        "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::"r"(
+            address()),
+        "r"(rank) : "memory");
+  }
+
+  // It counts once this thread's cp.async copies have landed.
+  __device__ void ArriveAfterCopies() {
+    ROTE_HOPPER_ASM("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
   }
 
   __device__ void ArriveExpecting(int bytes) {
@@ -96,6 +109,17 @@ __device__ inline void BulkCopyPanel(void* to, const CUtensorMap& map, int first
       "l"(&map), "r"(panel * kPanelBytes), "r"(first_row), "r"(barrier.address()), "l"(policy) : "memory");
 }
 
+// The same into both blocks of a cluster, each of whose barriers hears of it.
+__device__ inline void MulticastPanel(void* to, const CUtensorMap& map, int first_row, int panel,
+                                      PhaseBarrier& barrier) {
+  ROTE_HOPPER_ASM(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(SharedAddress(to)),
+      "l"(&map), "r"(panel * kPanelBytes), "r"(first_row), "r"(barrier.address()), "h"(uint16_t{3}) : "memory");
+}
+
+__device__ inline void SyncCluster() { ROTE_HOPPER_ASM("barrier.cluster.arrive; barrier.cluster.wait;" :: : "memory"); }
+
 }  // namespace rote::cuda
 
-#endif  // ROTE_KERNELS_CUDA_LINEAR_BULK_COPY_CUH_
+#endif  // ROTE_KERNELS_CUDA_RUNTIME_BULK_COPY_CUH_
