@@ -7,6 +7,7 @@ cc_library(
     deps = [
         "//engine/answer",
         "//engine/constraint",
+        "//engine/draft",
         "//engine/execute",
         "//engine/request:resolved",
         "//engine/schedule",

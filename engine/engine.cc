@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "engine/answer/scoring.h"
+#include "engine/draft/head_drafter.h"
+#include "engine/draft_model.h"
 #include "engine/schedule/paged_group.h"
 
 namespace rote {
@@ -36,7 +38,7 @@ StepDefaults DefaultsOf(const Backend& backend, const JobSize& job) {
 }
 
 SchedulerLimits StepLimits(const LoadedModel& loaded, const EngineOptions& options, const JobSize& job) {
-  constexpr int kSpareRows = 64;  // For labels and for preempted sequences, and as many for scored prompt tokens.
+  constexpr int kSpareRows = 64;  // For labels, drafts and preempted sequences, and as many for scored prompt tokens.
   constexpr int kPagesPerKernel = 2000;  // A GPU reads so many in the time that one more kernel takes.
   const int max_batch = options.max_batch > 0 ? options.max_batch : DefaultsOf(loaded.backend(), job).max_batch;
   const int chunk = PrefillChunk(options, loaded.backend(), job);
@@ -113,10 +115,22 @@ Engine::Engine(LoadedModel& loaded, const EngineOptions& options, const JobSize&
       tile_tokens_(TileTokens(loaded.model(), job)),
       short_length_(loaded.model().spec.ropes.front().short_length),
       limits_(StepLimits(loaded, options, job)),
+      draft_model_(options.speculates && options.draft_model != nullptr
+                       ? MakeDraftModel(*options.draft_model, limits_.sequences, job.longest_request)
+                       : nullptr),
       executor_(loaded, WithWholeSpans(limits_, loaded.model()), job.longest_request, tile_tokens_,
-                CacheNeedsOf(WithWholeSpans(limits_, loaded.model()), options, job), options.general_attention),
+                CacheNeedsOf(WithWholeSpans(limits_, loaded.model()), options, job), options.general_attention,
+                options.speculates && draft_model_ == nullptr),
       scheduler_(limits_, CacheGroups(loaded, cache(), LongestPiece(WithWholeSpans(limits_, loaded.model()))),
-                 States(cache())) {}
+                 States(cache())) {
+  if (!options.speculates) return;
+  if (executor_.draft_head() != nullptr)
+    draft_model_ = std::make_unique<HeadDrafter>(executor_, loaded.model().spec.vocab);
+  const Speculator::Settings settings{.queues_work = executor_.queues_work(),
+                                      .spare_rows = limits_.generated_rows - limits_.sequences,
+                                      .fixed_drafts = options.fixed_drafts};
+  speculator_ = std::make_unique<Speculator>(loaded.model(), settings, std::move(draft_model_));
+}
 
 SequenceId Engine::Submit(const Request& request, Listener listener) {
   if (request.continuation.empty()) {
@@ -141,8 +155,8 @@ SequenceId Engine::Submit(std::unique_ptr<Responder> responder, PromptTiles tile
                     cache().tokens));
   }
   if (LargestTile(tiles) > tile_tokens_) throw OutOfMemoryError("the job started with no room for such an image");
-  const SequenceId id =
-      scheduler_.Add(std::move(turn.tokens), tiles.spans, CourseOf(length, turn.first_scored, turn.grows_to));
+  const SequenceId id = scheduler_.Add(std::move(turn.tokens), tiles.spans,
+                                       CourseOf(length, turn.first_scored, turn.grows_to, turn.is_provisional));
   active_.emplace(id, Active{std::move(responder), std::move(on_done), std::move(tiles), turn.grows_to});
   return id;
 }
@@ -154,41 +168,84 @@ Result Engine::Run(std::unique_ptr<Responder> responder, PromptTiles tiles) {
   return result;
 }
 
+void Engine::Feed(SequenceId id, const Turn& turn) {
+  active_.at(id).grows_to = turn.grows_to;
+  const int length = turn.kept + static_cast<int>(turn.tokens.size());
+  scheduler_.Continue(id, turn.kept, turn.tokens,
+                      CourseOf(length, turn.first_scored, turn.grows_to, turn.is_provisional));
+}
+
 void Engine::Cancel(SequenceId id) {
+  if (speculator_ != nullptr) speculator_->Forget(id);
   scheduler_.Remove(id);
   active_.erase(id);
 }
 
 // LongRoPE rotates all tokens anew once a sequence outgrows the short length. So a course's variant is its RoPE table,
 // and it ends where that does.
-Course Engine::CourseOf(int length, int first_scored, int grows_to) const {
+Course Engine::CourseOf(int length, int first_scored, int grows_to, bool is_provisional) const {
   return {.first_scored = first_scored,
           .grows_to = length <= short_length_ ? std::min(grows_to, short_length_ + 1) : grows_to,
-          .variant = RopeOffset(length, short_length_)};
+          .variant = RopeOffset(length, short_length_),
+          .is_provisional = is_provisional};
 }
 
 // The forward pass of this step is queued before the host waits for the last step's tokens, so the device never idles.
-// Sampling is queued after, when those tokens can go into its penalties and masks.
-void Engine::Step() {
+// Sampling is queued after, when those tokens can go into its penalties and masks. Only a step with drafts, or one from
+// which a model will draft, ends before the next is planned.
+bool Engine::Step() {
   const int64_t pool_requests = PoolRequests(loaded_->backend());
+  ModelDrafter* drafter = nullptr;
+  if (speculator_ != nullptr) {
+    Speculate();
+    drafter = speculator_->ModelDrafterFor(std::min(static_cast<int>(active_.size()), limits_.sequences));
+  }
   StepPlan plan = scheduler_.Schedule();
   if (plan.empty()) return FinishStepInFlight();
-  const Matrix logits = executor_.Forward(plan, [&](SequenceId id) { return &active_.at(id).tiles; });
+  const Matrix logits =
+      executor_.Forward(plan, [&](SequenceId id) { return &active_.at(id).tiles; }, drafter != nullptr);
   FinishStepInFlight();
   StartSampling(plan, logits);
 
   ++counters_.steps;
-  for (const StepPiece& piece : plan.pieces) counters_.prompt_tokens += piece.role == Role::kPrompt ? piece.count : 0;
+  const int64_t drafted_before = counters_.drafted_tokens;
+  for (const StepPiece& piece : plan.pieces) {
+    counters_.prompt_tokens += piece.role == Role::kPrompt ? piece.count : 0;
+    counters_.drafted_tokens += piece.drafted;
+  }
   if (plan.pieces.back().role == Role::kGenerated) {
     counters_.decode_step_allocations += PoolRequests(loaded_->backend()) - pool_requests;
   }
+  const std::vector<StepPiece> pieces = drafter != nullptr ? plan.pieces : std::vector<StepPiece>();
   in_flight_ = std::move(plan);
-  if (!executor_.queues_work()) FinishStepInFlight();
+  if (!executor_.queues_work() || drafter != nullptr || counters_.drafted_tokens > drafted_before) FinishStepInFlight();
+  for (int row = 0; const StepPiece& piece : pieces) {
+    const auto active = active_.find(piece.sequence);
+    if (active != active_.end() && (piece.role == Role::kPrompt || active->second.responder->generation() != nullptr)) {
+      drafter->See(piece, row, scheduler_.TokensOf(piece.sequence));
+    }
+    row += piece.count;
+  }
+  return true;
+}
+
+void Engine::Speculate() {
+  std::vector<Draft> drafts;
+  std::vector<DraftRoom> rooms = scheduler_.DraftRooms();
+  if (std::ssize(rooms) > Speculator::kMostSequences) rooms.clear();
+  for (const DraftRoom& room : rooms) {
+    if (Generation* generation = active_.at(room.sequence).responder->generation()) {
+      drafts.push_back({room.sequence, room.known, generation, room.in_flight, room.most, loaded_->model().spec.vocab});
+    }
+  }
+  speculator_->Choose(drafts, /*has_all_tokens=*/in_flight_.empty());
+  for (const Draft& draft : drafts) scheduler_.Draft(draft.sequence, std::span(draft.tokens).subspan(draft.in_flight));
 }
 
 void Engine::StartSampling(const StepPlan& plan, Matrix logits) {
   SampleBatch& batch = executor_.sampler().NewBatch();
-  for (const StepPiece& piece : plan.pieces) {
+  for (size_t end = 0; const StepPiece& piece : plan.pieces) {
+    end += piece.count;
     if (piece.sampled == 0) continue;
     const auto active = active_.find(piece.sequence);
     if (active == active_.end()) {
@@ -202,26 +259,56 @@ void Engine::StartSampling(const StepPlan& plan, Matrix logits) {
       Download(loaded_->backend(), std::span(host_logits_),
                static_cast<const float*>(logits.data) + batch.rows.size() * vocab);
     }
-    for (int row = 0; row < piece.sampled; ++row) {
+    for (int row = 0; row < piece.sampled - piece.drafted; ++row) {
       if (responder.sees_logits()) responder.See(std::span(host_logits_).subspan(row * vocab, vocab));
       responder.Ask(batch);
     }
+    if (piece.drafted > 0) AskAfterDrafts(active->second, std::span(plan.tokens).first(end).last(piece.drafted), batch);
   }
   executor_.sampler().Start(logits);
 }
 
-void Engine::FinishStepInFlight() {
-  if (in_flight_.empty()) return;
+// The token that was in flight when they were made may have led to labels.
+void Engine::AskAfterDrafts(Active& active, std::span<const int32_t> drafts, SampleBatch& batch) {
+  Generation* generation = active.responder->generation();
+  active.premise = generation != nullptr ? std::optional(generation->premise()) : std::nullopt;
+  for (size_t count = 1; count <= drafts.size(); ++count) {
+    generation != nullptr ? generation->Ask(batch, drafts.first(count)) : batch.Add({});
+  }
+}
+
+bool Engine::FinishStepInFlight() {
+  if (in_flight_.empty()) return false;
   const StepPlan plan = std::exchange(in_flight_, {});
   Sampler& sampler = executor_.sampler();
   sampler.Finish();
+  if (speculator_ != nullptr) speculator_->Time(plan);
   scheduler_.Commit(plan, sampler.tokens());
   size_t row = 0;
-  for (const StepPiece& piece : plan.pieces) {
+  for (size_t tokens_end = 0; const StepPiece& piece : plan.pieces) {
     const int end = piece.first_position + piece.count;
-    for (int position = end - piece.sampled; position < end; ++position) {
+    for (int position = end - piece.sampled; position < end - piece.drafted; ++position) {
       Follow(piece.sequence, position, sampler.row(row++));
     }
+    tokens_end += piece.count;
+    Verify(piece.sequence, end - piece.drafted, std::span(plan.tokens).first(tokens_end).last(piece.drafted), row);
+    row += piece.drafted;
+  }
+  return true;
+}
+
+// A draft's row is the one that plain decoding would compute next exactly if the draft was sampled, and the row was
+// asked for what the answer now wants.
+void Engine::Verify(SequenceId id, int position, std::span<const int32_t> drafts, size_t row) {
+  const Sampler& sampler = executor_.sampler();
+  for (const int32_t draft : drafts) {
+    const auto active = active_.find(id);
+    if (active == active_.end() || sampler.tokens()[row - 1] != draft) return;
+    const Generation* generation = active->second.responder->generation();
+    if (generation == nullptr || generation->premise() != active->second.premise) return;
+    ++counters_.accepted_tokens;
+    scheduler_.Accept(id, sampler.tokens()[row]);
+    Follow(id, position++, sampler.row(row++));
   }
 }
 
@@ -238,9 +325,7 @@ void Engine::Follow(SequenceId id, int position, const Sampled& sampled) {
     Cancel(id);
     ended.on_done(ended.responder->TakeResult());
   } else if (turn.kind == Turn::Kind::kFeed) {
-    active.grows_to = turn.grows_to;
-    const int length = turn.kept + static_cast<int>(turn.tokens.size());
-    scheduler_.Continue(id, turn.kept, turn.tokens, CourseOf(length, turn.first_scored, turn.grows_to));
+    Feed(id, turn);
   } else if (active.grows_to > 0) {
     if (turn.kind == Turn::Kind::kPause) {
       active.grows_to = 0;

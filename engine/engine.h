@@ -10,6 +10,7 @@
 
 #include "engine/answer/generating.h"
 #include "engine/answer/responder.h"
+#include "engine/draft/speculator.h"
 #include "engine/execute/executor.h"
 #include "engine/request/request.h"
 #include "engine/schedule/scheduler.h"
@@ -23,6 +24,9 @@ struct EngineOptions {
   int64_t kv_tokens = 0;  // 0: what the job can use, as far as the device has room.
   bool prefix_cache = true;
   bool general_attention = false;
+  bool speculates = true;
+  LoadedModel* draft_model = nullptr;  // It has a back end of its own, and must outlive the engine.
+  int fixed_drafts = 0;                // For tests and benchmarks: each sequence verifies so many, be they worthless.
 };
 
 // Upper bounds on what will be submitted, so that a small job takes little memory.
@@ -43,6 +47,8 @@ struct EngineCounters {
   int64_t prompt_tokens = 0;  // Computed, so not those from the prefix cache.
   int64_t generated_tokens = 0;
   int64_t decode_step_allocations = 0;  // Pool requests during steps that held no prompt token.
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;
   SchedulerCounters scheduler;
 };
 
@@ -68,11 +74,13 @@ class Engine {
   SequenceId Submit(std::unique_ptr<Responder> responder, PromptTiles tiles, DoneListener on_done);
   // Runs an idle engine for one responder alone.
   Result Run(std::unique_ptr<Responder> responder, PromptTiles tiles);
+  // For a sequence whose course has ended, and whose responder did not say how it goes on.
+  void Feed(SequenceId id, const Turn& turn);
   // Drops an unfinished request without calling on_done.
   void Cancel(SequenceId id);
 
-  // Runs one step and calls the listeners, which must not call the engine.
-  void Step();
+  // Runs one step and calls the listeners, which must not call the engine. False if there was nothing to do.
+  bool Step();
 
   [[nodiscard]] bool idle() const { return active_.empty(); }
   [[nodiscard]] int max_batch() const { return limits_.sequences; }
@@ -88,11 +96,15 @@ class Engine {
     DoneListener on_done;
     PromptTiles tiles;  // Kept to the end, as a preempted request computes its prompt again.
     int grows_to = 0;   // As its last turn asked.
+    std::optional<Generation::Premise> premise = {};  // Under which its drafts' rows were asked, if they were.
   };
 
-  [[nodiscard]] Course CourseOf(int length, int first_scored, int grows_to) const;
+  [[nodiscard]] Course CourseOf(int length, int first_scored, int grows_to, bool is_provisional = false) const;
+  void Speculate();
   void StartSampling(const StepPlan& plan, Matrix logits);
-  void FinishStepInFlight();
+  static void AskAfterDrafts(Active& active, std::span<const int32_t> drafts, SampleBatch& batch);
+  bool FinishStepInFlight();
+  void Verify(SequenceId id, int position, std::span<const int32_t> drafts, size_t row);
   void Follow(SequenceId id, int position, const Sampled& sampled);
 
   LoadedModel* loaded_;
@@ -100,8 +112,10 @@ class Engine {
   int tile_tokens_;
   int short_length_;  // As in RopeSpec.
   SchedulerLimits limits_;
+  std::unique_ptr<ModelDrafter> draft_model_;  // Only so that it takes its memory before the executor.
   Executor executor_;
   Scheduler scheduler_;
+  std::unique_ptr<Speculator> speculator_;  // May be null.
   std::unordered_map<SequenceId, Active> active_;
   StepPlan in_flight_;
   std::vector<float> host_logits_;

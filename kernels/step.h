@@ -58,6 +58,9 @@ struct StateSlots {
 struct StateRun {
   RowRange rows;
   StateSlots slots;
+  int32_t drafts = 0;  // Its last so many rows, which are generated and not all, leave no trace in the state.
+
+  [[nodiscard]] ROTE_HOST_DEVICE int first_draft() const { return rows.first + rows.count - drafts; }
 };
 
 // Rows [0, generated_rows) are generated tokens or padding, and the rest are prompt tokens. A back end may use a

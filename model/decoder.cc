@@ -222,14 +222,20 @@ void Decoder::Forward(const DecoderStep& step) {
   for (size_t layer = 0; layer < spec_->layers.size(); ++layer) {
     if (step.add_features) step.add_features(static_cast<int>(layer), residual);
     Matrix mixed{mixed_.data(), activations_, rows, spec_->layers[layer].mixed_width()};
-    if (!Mix(layer, step, /*only_stores=*/layer == last_storing_layer_ && step.logits.rows == 0, residual, mixed))
-      return;
-    const bool may_move_rows = layer + 1 == spec_->layers.size() && !has_layer_inputs;
+    const bool only_stores = layer == last_storing_layer_ && step.logits.rows == 0 && step.final_states == nullptr;
+    if (!Mix(layer, step, only_stores, residual, mixed)) return;
+    const bool may_move_rows = layer + 1 == spec_->layers.size() && !has_layer_inputs && step.final_states == nullptr;
     if (may_move_rows && KeepPickedRows(step.host_picked_rows, residual, mixed)) picked_rows = nullptr;
     const LayerWeights& weights = weights_->layers[layer];
     backend_->LinearAdd(mixed, weights.mixer_output, {weights.mixer_post_norm}, residual);
     FeedForward(layer, residual);
     if (has_layer_inputs) AddLayerInput(layer, residual);
+  }
+  if (step.final_states != nullptr) {
+    backend_->Settle(residual);
+    backend_->Join(residual.stream, {weights_->final_norm, /*kept=*/0},
+                   {step.final_states, DType::kF32, rows, spec_->hidden});
+    if (step.logits.rows == 0) return;
   }
   backend_->NormProject(residual, picked_rows, weights_->final_norm, *weights_->head, spec_->logit_soft_cap,
                         step.logits);

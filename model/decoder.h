@@ -22,6 +22,7 @@ struct DecoderStep {
   const int32_t* picked_rows = nullptr;
   std::span<const int32_t> host_picked_rows;  // The same, rising. Empty in a step that a graph replays.
   Matrix logits;                              // One row per picked row; there may be none.
+  float* final_states = nullptr;              // If not null, it gets every row after the final norm: [rows, hidden].
   // Of image tokens that lie on a grid. The i-th has row i - max_rows of the RoPE table.
   std::span<const GridPosition> grid_positions;
   // Writes image features over some rows of the embeddings, at depth 0, or adds those that follow that many layers.

@@ -9,6 +9,7 @@
 #include "model/families/gguf_spec.h"
 #include "model/support/file.h"
 #include "model/tokenizer/gguf_vocabulary.h"
+#include "model/weights/draft_head_weights.h"
 #include "model/weights/quantisation_config.h"
 #include "model/weights/safetensors.h"
 
@@ -122,6 +123,7 @@ Model OpenModel(const ModelLocation& location, std::optional<Quantisation> quant
   model.weights = SurveyWeights(model.spec, *model.checkpoint, quantisation);
   if (model.takes_images()) model.vision_weights = model.images.Survey(model.spec, *model.checkpoint);
   model.weights.Add(model.vision_weights);
+  model.draft_head = SurveyDraftHead(model.spec, *model.checkpoint, quantisation);
   const auto has_no_logit = [&](int32_t token) { return token >= model.spec.vocab; };
   if (model.tokenizer != nullptr) {
     model.thinking = FindThinkingMarks(model.spec.thinking, *model.tokenizer);

@@ -30,7 +30,8 @@ struct Model {
   std::unique_ptr<Tokenizer> tokenizer;         // May be null.
   std::unique_ptr<ChatTemplate> chat_template;  // May be null.
   ImageSupport images;
-  WeightSummary vision_weights;  // They are among `weights`.
+  WeightSummary vision_weights;             // They are among `weights`.
+  std::optional<WeightSummary> draft_head;  // Not among them.
   std::optional<ThinkingMarks> thinking;
 
   [[nodiscard]] bool takes_images() const { return images.connector != nullptr; }

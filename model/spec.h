@@ -176,7 +176,7 @@ struct ModelSpec {
   bool norm_adds_one = false;          // A norm's scale is 1 + its stored weight.
   bool rope_pairs_neighbours = false;  // Rows 2i and 2i + 1 of a query or key head rotate together.
   bool stores_log_rates = true;        // A DeltaNet's decay rate is -exp(what is stored).
-  int draft_layers = 0;                // Stored after the others, and not run.
+  int draft_layers = 0;                // Those of a draft head, which GGUF stores after the others.
 };
 
 }  // namespace rote

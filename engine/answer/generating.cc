@@ -54,7 +54,7 @@ Turn Generating::GoOn(Turn feed) {
 // A search's first row samples too, if the model may yet think or break the line before its choice.
 void Generating::Ask(SampleBatch& batch) {
   if (!search_ || (search_->is_at_first_row() && generation_.may_lead_in())) {
-    batch.Add(generation_.NextSample(batch.seen), generation_.NextAllowed());
+    generation_.Ask(batch);
   } else {
     batch.Add({});
   }

@@ -34,6 +34,7 @@ class Generating final : public Responder {
   void Ask(SampleBatch& batch) override;
   Turn Take(const Sampled& sampled) override;
   Result TakeResult() override;
+  Generation* generation() override { return search_ ? nullptr : &generation_; }
   [[nodiscard]] int generated_tokens() const override { return generated_tokens_; }
 
  private:

@@ -72,13 +72,18 @@ void Generation::NoteSeen(int32_t token, int times_generated) {
   entry.times_generated = std::max(entry.times_generated, 0) + times_generated;
 }
 
-SampleRow Generation::NextSample(std::vector<SeenToken>& seen) const {
+SampleRow Generation::NextSample(std::vector<SeenToken>& seen, std::span<const int32_t> drafts) const {
   SampleRow row = sample_;
-  row.output_position = static_cast<int32_t>(result_.tokens.size());
+  row.output_position = static_cast<int32_t>(result_.tokens.size() + drafts.size());
   row.forced_token = thinking_.forced_token();
   row.first_seen = static_cast<int32_t>(seen.size());
-  row.seen_count = static_cast<int32_t>(seen_.size());
   seen.insert(seen.end(), seen_.begin(), seen_.end());
+  for (const int32_t token : drafts.first(sample_.settings.has_penalties() ? drafts.size() : 0)) {
+    auto entry = std::ranges::find(seen.begin() + row.first_seen, seen.end(), token, &SeenToken::token);
+    if (entry == seen.end()) entry = seen.insert(entry, {.token = token});
+    entry->times_generated = std::max(entry->times_generated, 0) + 1;
+  }
+  row.seen_count = static_cast<int32_t>(seen.size()) - row.first_seen;
   if (row.output_position < min_tokens_) {
     for (const int32_t token : end_tokens_) {
       seen[row.first_seen + seen_index_.at(token)].bias = -std::numeric_limits<float>::infinity();
@@ -87,12 +92,16 @@ SampleRow Generation::NextSample(std::vector<SeenToken>& seen) const {
   return row;
 }
 
-Allowed Generation::NextAllowed() {
+Allowed Generation::NextAllowed(std::span<const int32_t> drafts) {
   if (!matcher_ || !thinking_.is_at_answer()) return {};
-  return Allowed{.constraint = matcher_->constraint(),
-                 .state = matcher_->state(),
-                 .end_tokens = !end_tokens_.empty() && matcher_->may_end(),
-                 .opening_thought = may_think_first_ && thinking_.may_open() && result_.tokens.empty()};
+  Expressions& pool = matcher_->constraint()->pool();
+  Expression state = matcher_->state();
+  for (const int32_t token : drafts) state = pool.After(state, tokenizer_->TokenBytes(token));
+  return Allowed{
+      .constraint = matcher_->constraint(),
+      .state = state,
+      .end_tokens = !end_tokens_.empty() && pool.MatchesEmpty(state),
+      .opening_thought = may_think_first_ && thinking_.may_open() && result_.tokens.empty() && drafts.empty()};
 }
 
 bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {

@@ -8,12 +8,14 @@
 #include <span>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "engine/answer/stop_strings.h"
 #include "engine/answer/thinking.h"
 #include "engine/constraint/token_index.h"
 #include "engine/execute/loaded_model.h"
+#include "engine/execute/sample_batch.h"
 #include "engine/request/request.h"
 #include "model/families/families.h"
 #include "model/tokenizer/tokenizer.h"
@@ -34,8 +36,14 @@ class Generation {
   void SeparateThinking(const Request& request, const ThinkingMarks& marks, TextListener on_reasoning);
 
   // Appends the tokens that its biases and penalties apply to.
-  SampleRow NextSample(std::vector<SeenToken>& seen) const;
-  Allowed NextAllowed();
+  SampleRow NextSample(std::vector<SeenToken>& seen, std::span<const int32_t> drafts = {}) const;
+  Allowed NextAllowed(std::span<const int32_t> drafts = {});
+  // With drafts, those two give what they would once it has accepted them, if that leaves this as it is all along.
+  using Premise = std::pair<bool, int32_t>;
+  [[nodiscard]] Premise premise() const { return {thinking_.is_at_answer(), thinking_.forced_token()}; }
+  void Ask(SampleBatch& batch, std::span<const int32_t> drafts = {}) {
+    batch.Add(NextSample(batch.seen, drafts), NextAllowed(drafts));
+  }
 
   [[nodiscard]] std::span<const int32_t> end_tokens() const { return end_tokens_; }
   [[nodiscard]] int token_count() const { return static_cast<int>(result_.tokens.size()); }

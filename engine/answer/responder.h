@@ -12,6 +12,8 @@
 
 namespace rote {
 
+class Generation;
+
 // How a sequence goes on.
 struct Turn {
   enum class Kind : uint8_t {
@@ -24,8 +26,9 @@ struct Turn {
   Kind kind = Kind::kAsBefore;
   int kept = 0;
   std::vector<int32_t> tokens;
-  int first_scored = 0;  // As in Course.
-  int grows_to = 0;      // As in Course.
+  int first_scored = 0;         // As in Course.
+  int grows_to = 0;             // As in Course.
+  bool is_provisional = false;  // As in Course.
 
   static Turn End() { return {.kind = Kind::kEnd}; }
 };
@@ -46,6 +49,8 @@ class Responder {
   // Whether it is shown each position's logits before it is asked, which makes the host wait for the device.
   [[nodiscard]] virtual bool sees_logits() const { return false; }
   virtual void See(std::span<const float> /*logits*/) {}
+  // Null unless that alone chooses its next tokens, so that drafts can stand for them.
+  virtual Generation* generation() { return nullptr; }
   // With the end token.
   [[nodiscard]] virtual int generated_tokens() const { return 0; }
 };

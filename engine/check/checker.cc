@@ -115,7 +115,7 @@ void RunGroup(std::span<const Case> cases, LoadedModel& loaded, const CheckSetti
     loaded.backend().pool().Trim();
     EngineOptions options = settings.engine;
     options.kv_tokens = longest;
-    options.prefix_cache = false;
+    options.prefix_cache = options.speculates = false;
     return judge.emplace(loaded, options, job_of(1));
   };
   for (size_t i = 0; i < cases.size(); ++i) {

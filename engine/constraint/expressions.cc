@@ -71,6 +71,13 @@ Expression Expressions::After(Expression from, std::string_view bytes) {
   return from;
 }
 
+std::optional<uint8_t> Expressions::OnlyFirstByte(Expression expression) const {
+  if (facts_[expression].first.count() != 1) return std::nullopt;
+  uint8_t byte = 0;
+  while (!StartsWith(expression, byte)) ++byte;
+  return byte;
+}
+
 std::optional<uint32_t> Expressions::LeadingRepeats(Expression expression, Expression part) const {
   const Facts& facts = facts_[expression];
   return facts.leading_part == part ? std::optional(facts.leading_repeats) : std::nullopt;

@@ -47,6 +47,7 @@ class Expressions {
   Expression After(Expression from, std::string_view bytes);
 
   [[nodiscard]] bool StartsWith(Expression expression, uint8_t byte) const { return facts_[expression].first[byte]; }
+  [[nodiscard]] std::optional<uint8_t> OnlyFirstByte(Expression expression) const;
   [[nodiscard]] bool MatchesEmpty(Expression expression) const { return facts_[expression].matches_empty; }
   // If every alternative starts with a Repeat of `part`, the highest `max` among them.
   [[nodiscard]] std::optional<uint32_t> LeadingRepeats(Expression expression, Expression part) const;

@@ -37,7 +37,9 @@ std::vector<const uint32_t*> MaskCache::Find(std::span<const Allowed> rows) {
     if (allowed.constraint == nullptr) continue;
     const uint64_t key =
         uint64_t{allowed.state} << 2 | (allowed.end_tokens ? 2 : 0) | (allowed.opening_thought ? 1 : 0);
-    const auto [entry, is_new] = by_constraint_[allowed.constraint].try_emplace(key);
+    auto& [epoch, known] = by_constraint_[allowed.constraint];
+    if (std::exchange(epoch, allowed.constraint->epoch()) != allowed.constraint->epoch()) known.clear();
+    const auto [entry, is_new] = known.try_emplace(key);
     searches[row].mask = &entry->second;
     if (is_new) unknown[row] = allowed.constraint.get();
   }

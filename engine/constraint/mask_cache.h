@@ -37,7 +37,10 @@ class MaskCache {
   const uint32_t* Store(TokenSet tokens);
   void Upload();
 
-  using MasksByState = std::unordered_map<uint64_t, const uint32_t*>;
+  struct MasksByState {
+    int64_t epoch = 0;  // A draft model's cache may start a new one.
+    std::unordered_map<uint64_t, const uint32_t*> masks;
+  };
 
   TokenIndex token_index_;
   Backend* backend_;

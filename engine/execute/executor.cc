@@ -7,13 +7,14 @@
 namespace rote {
 
 Executor::Executor(LoadedModel& loaded, const SchedulerLimits& steps, int sequence_length, int tile_tokens,
-                   const CacheNeeds& cache, bool general_attention)
+                   const CacheNeeds& cache, bool general_attention, bool wants_draft_head)
     : loaded_(&loaded),
       limits_(steps),
       queues_work_(loaded.backend().Info().queues_work),
       decoder_(loaded.model().spec, loaded.decoder_weights(), loaded.backend(), loaded.activations(),
                steps.prompt_rows + steps.generated_rows, sequence_length),
-      inputs_(loaded, steps.prompt_rows + steps.generated_rows, steps.sequences, sequence_length),
+      inputs_(loaded.backend(), loaded.model().spec, steps.prompt_rows + steps.generated_rows, steps.sequences,
+              sequence_length),
       logits_(loaded.backend().pool().Acquire(sizeof(float) * RoundUp(steps.sampled_rows, kRowTile) *
                                               loaded.model().spec.vocab)),
       sampler_(loaded, steps.sampled_rows, steps.sequences) {
@@ -30,6 +31,13 @@ Executor::Executor(LoadedModel& loaded, const SchedulerLimits& steps, int sequen
                                 .general_attention = general_attention},
                                stacks);
   }
+  constexpr size_t kRoomPerHeadByte = 8;  // The cache comes first.
+  if (const std::optional<WeightSummary>& head = loaded.model().draft_head;
+      wants_draft_head && head && loaded.backend().Info().free_bytes > kRoomPerHeadByte * head->bytes()) {
+    draft_head_ =
+        std::make_unique<DraftHead>(loaded, steps.prompt_rows + steps.generated_rows, steps.sequences, sequence_length);
+    draft_head_->AddLimits(general_attention, stacks);
+  }
   loaded.backend().Reserve(stacks);
   cache_ = SizeCache(loaded, cache);
   decoder_.AllocateCache(cache_.pages, cache_.states);
@@ -42,7 +50,7 @@ int Executor::GraphRows(int rows) const {
   return std::min(padded, rows <= limits_.sequences ? limits_.sequences : limits_.generated_rows);
 }
 
-Matrix Executor::Forward(const StepPlan& plan, const TileFinder& tiles_of) {
+Matrix Executor::Forward(const StepPlan& plan, const TileFinder& tiles_of, bool feeds_draft_head) {
   for (const StepPiece& piece : plan.pieces) {
     decoder_.PreparePositions(piece.first_position + piece.count + piece.variant);
   }
@@ -60,8 +68,10 @@ Matrix Executor::Forward(const StepPlan& plan, const TileFinder& tiles_of) {
   step.sampled = sampler_.device_tokens();
   step.logits = {logits_.data(), DType::kF32, static_cast<int>(inputs_.picked_rows().size()),
                  loaded_->model().spec.vocab};
+  if (feeds_draft_head && draft_head_ != nullptr) step.final_states = draft_head_->model_states();
   if (is_graph) {
-    loaded_->backend().Replay(plan.bundles.empty() ? inputs_.rows() : -inputs_.rows(), [&] { decoder_.Forward(step); });
+    const int key = 4 * inputs_.rows() + (plan.bundles.empty() ? 0 : 2) + (step.final_states == nullptr ? 0 : 1);
+    loaded_->backend().Replay(key, [&] { decoder_.Forward(step); });
   } else {
     step.host_picked_rows = inputs_.picked_rows();
     decoder_.Forward(step);

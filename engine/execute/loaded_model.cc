@@ -59,4 +59,9 @@ const TowerWeights& LoadedModel::tower_weights() {
   return *tower_weights_;
 }
 
+const DraftHeadWeights& LoadedModel::draft_head_weights() {
+  if (!draft_head_weights_) draft_head_weights_ = LoadDraftHead(model_->spec, decoder_weights_, store_);
+  return *draft_head_weights_;
+}
+
 }  // namespace rote

@@ -7,6 +7,7 @@
 #include "engine/constraint/token_index.h"
 #include "kernels/backend.h"
 #include "model/model.h"
+#include "model/weights/draft_head_weights.h"
 
 namespace rote {
 
@@ -23,6 +24,8 @@ class LoadedModel {
   [[nodiscard]] const DecoderWeights& decoder_weights() const { return decoder_weights_; }
   // The model takes images. They are loaded when first asked for, so that a job of text does without.
   const TowerWeights& tower_weights();
+  // Likewise, for a model with a draft head.
+  const DraftHeadWeights& draft_head_weights();
   // The model has a tokenizer.
   [[nodiscard]] const TokenIndex& token_index() const { return token_index_.get(); }
 
@@ -35,6 +38,7 @@ class LoadedModel {
   DecoderWeights decoder_weights_;
   WeightStore tower_store_;  // Apart from the decoder's, to which a quantisation may apply.
   std::optional<TowerWeights> tower_weights_;
+  std::optional<DraftHeadWeights> draft_head_weights_;
 };
 
 }  // namespace rote

@@ -6,10 +6,11 @@
 
 namespace rote {
 
-Sampler::Sampler(const LoadedModel& loaded, int rows, int masked_rows)
+Sampler::Sampler(const LoadedModel& loaded, int rows, int sequences)
     : loaded_(&loaded),
       backend_(&loaded.backend()),
-      masked_rows_(masked_rows),
+      rows_(rows),
+      sequences_(sequences),
       device_inputs_(backend_->pool().Acquire(rows * sizeof(SampleRow))),
       device_tokens_(backend_->pool().Acquire(rows * sizeof(int32_t))),
       device_logprobs_(backend_->pool().Acquire(rows * sizeof(SampleLogprobs))) {}
@@ -33,8 +34,8 @@ SampleBatch& Sampler::NewBatch() {
 void Sampler::FindMasks() {
   if (masks_ == nullptr) {
     if (std::ranges::none_of(batch_.allowed, [](const Allowed& row) { return row.constraint != nullptr; })) return;
-    masks_ = std::make_unique<MaskCache>(loaded_->token_index(), *backend_, masked_rows_,
-                                         ConstraintThreads::CountFor(masked_rows_, *backend_), MaskCache::Limits());
+    masks_ = std::make_unique<MaskCache>(loaded_->token_index(), *backend_, rows_,
+                                         ConstraintThreads::CountFor(sequences_, *backend_), MaskCache::Limits());
   }
   // If no token is allowed, any ends the answer with an error.
   const std::vector<const uint32_t*> masks = masks_->Find(batch_.allowed);

@@ -14,8 +14,8 @@ namespace rote {
 // Chooses tokens from logits on the back end, under each row's mask, and brings them to the host.
 class Sampler {
  public:
-  // A step has at most `rows` rows, of which at most `masked_rows` have a constraint.
-  Sampler(const LoadedModel& loaded, int rows, int masked_rows);
+  // A step has at most `rows` rows, of at most so many sequences.
+  Sampler(const LoadedModel& loaded, int rows, int sequences);
   ~Sampler();
 
   // Where each Start leaves its tokens, in the back end's memory.
@@ -36,7 +36,8 @@ class Sampler {
 
   const LoadedModel* loaded_;
   Backend* backend_;
-  int masked_rows_;
+  int rows_;
+  int sequences_;
   std::unique_ptr<MaskCache> masks_;  // Null until a row has a constraint.
   SampleBatch batch_;
   std::vector<std::byte> packed_;

@@ -6,13 +6,13 @@
 
 namespace rote {
 
-StepInputs::StepInputs(LoadedModel& loaded, int rows, int sequences, int sequence_length)
-    : loaded_(&loaded), most_rows_(rows) {
-  BufferPool& pool = loaded.backend().pool();
+StepInputs::StepInputs(Backend& backend, const ModelSpec& spec, int rows, int sequences, int sequence_length)
+    : backend_(&backend), has_grids_(!spec.ropes.front().axes.empty()), most_rows_(rows) {
+  BufferPool& pool = backend.pool();
   const size_t table_bytes = sizeof(int32_t) * sequences * CeilDiv(sequence_length, kPageTokens);
   inputs_ = pool.Acquire(rows * (sizeof(TokenRow) + sizeof(Bundle) + sizeof(StateRun) + 2 * sizeof(int32_t)) +
                          sequences * sizeof(RowRange) + table_bytes);
-  later_page_tables_.resize(loaded.model().spec.cache_groups.size() - 1);
+  later_page_tables_.resize(spec.cache_groups.size() - 1);
   for (Buffer& tables : later_page_tables_) tables = pool.Acquire(table_bytes);
 }
 
@@ -23,13 +23,12 @@ void StepInputs::Describe(const StepPlan& plan, const TileFinder& tiles_of) {
   state_runs_.clear();
   feature_rows_.clear();
   grid_positions_.clear();
-  const bool has_grids = !loaded_->model().spec.ropes.front().axes.empty();
   tokens_ = plan.tokens;
   for (const StepPiece& piece : plan.pieces) {
     const bool is_prompt = piece.role == Role::kPrompt;
     const RowRange range = {.first = rows(), .count = piece.count};
     if (is_prompt) prompt_chunks_.push_back(range);
-    if (piece.state.to != StateSlots::kNone) state_runs_.push_back({range, piece.state});
+    if (piece.state.to != StateSlots::kNone) state_runs_.push_back({range, piece.state, piece.drafted});
     const int end = piece.first_position + piece.count;
     for (int position = piece.first_position; position < end; ++position) {
       if (position >= end - piece.sampled) picked_rows_.push_back(static_cast<int32_t>(rows_.size()));
@@ -41,7 +40,7 @@ void StepInputs::Describe(const StepPlan& plan, const TileFinder& tiles_of) {
                        .rope_offset = piece.variant});
     }
     if (is_prompt) DescribeImageRows(piece, *tiles_of(piece.sequence));
-    if (has_grids) PlaceOnGrids(piece, tiles_of(piece.sequence)->spans);
+    if (has_grids_) PlaceOnGrids(piece, tiles_of(piece.sequence)->spans);
   }
   bundles_ = plan.bundles;
   for (int32_t index = 0; const Bundle& bundle : bundles_) {
@@ -96,7 +95,6 @@ void StepInputs::PadTo(int rows) {
 }
 
 DecoderStep StepInputs::Upload(const StepPlan& plan) {
-  Backend& backend = loaded_->backend();
   Packer packer(packed_, inputs_);
   DecoderStep step;
   step.view.generated_rows = prompt_chunks_.empty() ? rows() : prompt_chunks_.front().first;
@@ -109,11 +107,11 @@ DecoderStep StepInputs::Upload(const StepPlan& plan) {
   step.tokens = packer.Add<int32_t>(tokens_);
   step.picked_rows = packer.Add<int32_t>(picked_rows_);
   page_tables_ = {packer.Add<int32_t>(plan.pages.front())};
-  packer.UploadTo(backend);
+  packer.UploadTo(*backend_);
   for (const Buffer& tables : later_page_tables_) {
     Packer later(packed_, tables);
     page_tables_.push_back(later.Add<int32_t>(plan.pages[page_tables_.size()]));
-    later.UploadTo(backend);
+    later.UploadTo(*backend_);
   }
   step.pages = page_tables_;
   step.grid_positions = grid_positions_;

@@ -4,7 +4,6 @@
 #include <functional>
 #include <vector>
 
-#include "engine/execute/loaded_model.h"
 #include "engine/request/request.h"
 #include "engine/schedule/step_plan.h"
 #include "model/decoder.h"
@@ -18,26 +17,28 @@ using TileFinder = std::function<const PromptTiles*(SequenceId sequence)>;
 class StepInputs {
  public:
   // The most that a step will have.
-  StepInputs(LoadedModel& loaded, int rows, int sequences, int sequence_length);
+  StepInputs(Backend& backend, const ModelSpec& spec, int rows, int sequences, int sequence_length);
 
   void Describe(const StepPlan& plan, const TileFinder& tiles_of);
   [[nodiscard]] int rows() const { return static_cast<int>(rows_.size()); }
   [[nodiscard]] std::span<const int32_t> picked_rows() const { return picked_rows_; }
   [[nodiscard]] std::span<const FeatureRows> feature_rows() const { return feature_rows_; }
-  // Whether each row is a generated token that needs logits.
-  [[nodiscard]] bool only_decodes() const { return prompt_chunks_.empty() && picked_rows_.size() == rows_.size(); }
+  // Whether each row is a generated token, and some need logits.
+  [[nodiscard]] bool only_decodes() const { return prompt_chunks_.empty() && !picked_rows_.empty(); }
   // For such a step. Its addresses then depend only on `rows` and on whether it has bundles, so that a graph can replay
   // it.
   void PadTo(int rows);
 
-  // Fills in all but `sampled`, `host_picked_rows`, `logits` and `add_features`. It is valid until the next Describe.
+  // Fills in all but `sampled`, `host_picked_rows`, `logits`, `final_states` and `add_features`. It is valid until the
+  // next Describe.
   DecoderStep Upload(const StepPlan& plan);
 
  private:
   void DescribeImageRows(const StepPiece& piece, const PromptTiles& tiles);
   void PlaceOnGrids(const StepPiece& piece, std::span<const ImageSpan> spans);
 
-  LoadedModel* loaded_;
+  Backend* backend_;
+  bool has_grids_;
   int most_rows_;
   std::vector<TokenRow> rows_;
   std::vector<int32_t> tokens_;

@@ -38,7 +38,8 @@ SequenceId Scheduler::Add(std::vector<int32_t> prompt, std::vector<ImageSpan> im
   Sequence sequence{.tokens = std::move(prompt),
                     .images = std::move(images),
                     .prompt_length = prompt_length,
-                    .holdings = std::vector<Holding>(groups_.size())};
+                    .holdings = std::vector<Holding>(groups_.size()),
+                    .checkpoint = course.is_provisional && states_ != nullptr ? prompt_length : 0};
   SetCourse(sequence, course);
   waiting_.emplace(next_id_, std::move(sequence));
   return next_id_++;
@@ -80,6 +81,7 @@ void Scheduler::Continue(SequenceId id, int kept, std::span<const int32_t> token
   // Courses that do not grow are branches, which start from the same place again and again.
   const int root = sequence.checkpoint > 0 ? std::min(sequence.checkpoint, unchanged) : unchanged;
   sequence.checkpoint = course.grows_to > 0 ? 0 : std::max(root, sequence.prompt_length);
+  if (course.is_provisional) sequence.checkpoint = sequence.length();
   if (sequence.checkpoint == 0 || sequence.checkpoint == sequence.computed) {
     states_->Checkpoint(sequence.holdings.back(), sequence.checkpoint);
   }
@@ -101,6 +103,34 @@ void Scheduler::Remove(SequenceId id) {
   if (Sequence* sequence = Find(id)) Release(*sequence);
   running_.erase(id);
   waiting_.erase(id);
+}
+
+std::vector<DraftRoom> Scheduler::DraftRooms() const {
+  std::vector<DraftRoom> rooms;
+  for (const auto& [id, sequence] : running_) {
+    const int left = sequence.course.grows_to - sequence.length();
+    if (left <= 0 || sequence.computed < sequence.prompt_length) continue;
+    rooms.push_back({id, sequence.tokens, sequence.in_flight, left - 1});
+  }
+  return rooms;
+}
+
+std::span<const int32_t> Scheduler::TokensOf(SequenceId id) const {
+  return (running_.contains(id) ? running_ : waiting_).at(id).tokens;
+}
+
+void Scheduler::Draft(SequenceId id, std::span<const int32_t> drafts) {
+  Sequence& sequence = running_.at(id);
+  Require(sequence.length() + std::ssize(drafts) < sequence.course.grows_to, "a token can follow the last draft");
+  sequence.drafts.assign(drafts.begin(), drafts.end());
+}
+
+// Its keys and values are stored already. A state is kept only before the drafts, so the next step takes them again.
+void Scheduler::Accept(SequenceId id, int32_t token) {
+  Sequence& sequence = running_.at(id);
+  sequence.tokens.push_back(token);
+  ++sequence.course.first_scored;
+  if (states_ == nullptr) ++sequence.computed;
 }
 
 StepPlan Scheduler::Schedule() {
@@ -125,15 +155,15 @@ void Scheduler::Commit(const StepPlan& plan, std::span<const int32_t> tokens) {
     samples += piece.sampled;
     Sequence* sequence = piece.sampled > 0 ? Find(piece.sequence) : nullptr;
     if (sequence == nullptr || sequence->in_flight == 0) continue;
-    if (piece.first_position + piece.count != std::ssize(sequence->tokens)) continue;
-    sequence->tokens.push_back(tokens[samples - 1]);
+    if (piece.first_position + piece.count - piece.drafted != std::ssize(sequence->tokens)) continue;
+    sequence->tokens.push_back(tokens[samples - 1 - piece.drafted]);
     --sequence->in_flight;
   }
 }
 
-bool Scheduler::Grow(Sequence& sequence) {
+bool Scheduler::Grow(Sequence& sequence, int drafts) {
   for (size_t group = 0; group < groups_.size(); ++group) {
-    if (!groups_[group]->Grow(sequence.holdings[group], sequence.computed, sequence.length())) return false;
+    if (!groups_[group]->Grow(sequence.holdings[group], sequence.computed, sequence.length() + drafts)) return false;
   }
   return true;
 }
@@ -206,6 +236,7 @@ bool Scheduler::AdmitOldestWaiting() {
 void Scheduler::Release(Sequence& sequence) {
   for (size_t group = 0; group < groups_.size(); ++group) groups_[group]->Release(sequence.holdings[group]);
   sequence.computed = 0;
+  sequence.drafts.clear();
 }
 
 void Scheduler::PlanGenerated(StepPlan& plan) {
@@ -213,6 +244,7 @@ void Scheduler::PlanGenerated(StepPlan& plan) {
     SequenceId id;
     Sequence* sequence;
     int count;
+    int drafts = 0;
   };
   std::vector<Due> pieces;
   for (auto& [id, sequence] : running_) {
@@ -222,6 +254,11 @@ void Scheduler::PlanGenerated(StepPlan& plan) {
   for (Due& piece : pieces) {
     piece.count = std::min(piece.sequence->tokens_to_next_stop(), 1 + spare_rows);
     spare_rows -= piece.count - 1;
+  }
+  for (auto& [id, sequence, count, drafts] : pieces) {
+    drafts = std::min(static_cast<int>(sequence->drafts.size()), spare_rows);
+    if (drafts > 0 && (sequence->computed + count < sequence->length() || !Grow(*sequence, drafts))) drafts = 0;
+    spare_rows -= drafts;
   }
   // Prompts that start alike become neighbours.
   const bool makes_bundles = limits_.least_bundle_saving > 0;
@@ -234,13 +271,13 @@ void Scheduler::PlanGenerated(StepPlan& plan) {
 
   std::vector<GeneratedRow> rows;
   std::span<const Prefix> last_prefixes;
-  for (const auto [id, sequence, count] : pieces) {
+  for (const auto [id, sequence, count, drafts] : pieces) {
     rows.push_back(
         {sequence->computed, CommonPages(std::exchange(last_prefixes, sequence->prefixes), sequence->prefixes)});
-    for (int position = sequence->computed + 1; position < sequence->computed + count; ++position) {
+    for (int position = sequence->computed + 1; position < sequence->computed + count + drafts; ++position) {
       rows.push_back({position, (position - 1) / kPageTokens});
     }
-    PlanPiece(id, *sequence, Role::kGenerated, count, plan);
+    PlanPiece(id, *sequence, Role::kGenerated, count, plan, drafts);
   }
   if (makes_bundles) plan.bundles = ChooseBundles(rows, limits_.least_bundle_saving);
   for (const Bundle& bundle : plan.bundles) counters_.bundled_rows += bundle.rows.count;
@@ -282,24 +319,27 @@ void Scheduler::PlanPrompts(bool may_admit, StepPlan& plan) {
   }
 }
 
-void Scheduler::PlanPiece(SequenceId id, Sequence& sequence, Role role, int count, StepPlan& plan) {
+void Scheduler::PlanPiece(SequenceId id, Sequence& sequence, Role role, int count, StepPlan& plan, int drafts) {
   const int end = sequence.computed + count;
   const int sampled = std::max(end - sequence.course.first_scored, 0);
   plan.pieces.push_back({.sequence = id,
                          .role = role,
                          .first_position = sequence.computed,
-                         .count = count,
-                         .sampled = sampled,
+                         .count = count + drafts,
+                         .sampled = sampled + drafts,
+                         .drafted = drafts,
                          .page_table = static_cast<int>(plan.pages.front().size()),
                          .variant = sequence.course.variant,
                          .state = states_ != nullptr ? states_->Advance(sequence.holdings.back()) : StateSlots{}});
   for (size_t group = 0; group < paged_groups_; ++group) {
     const auto slots = sequence.holdings[group].slots.begin();
-    plan.pages[group].insert(plan.pages[group].end(), slots, slots + CeilDiv(end, kPageTokens));
+    plan.pages[group].insert(plan.pages[group].end(), slots, slots + CeilDiv(end + drafts, kPageTokens));
   }
   for (int position = sequence.computed; position < end; ++position) {
     plan.tokens.push_back(position < std::ssize(sequence.tokens) ? sequence.tokens[position] : ~sequence.sample_index);
   }
+  plan.tokens.insert(plan.tokens.end(), sequence.drafts.begin(), sequence.drafts.begin() + drafts);
+  sequence.drafts.clear();
   sequence.computed = end;
   sequence.course.first_scored += sampled;
   samples_planned_ += sampled;
@@ -307,6 +347,7 @@ void Scheduler::PlanPiece(SequenceId id, Sequence& sequence, Role role, int coun
     ++sequence.in_flight;
     sequence.sample_index = samples_planned_ - 1;
   }
+  samples_planned_ += drafts;
 }
 
 // After planning, as no piece may read a state that the same step writes.

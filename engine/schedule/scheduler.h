@@ -26,9 +26,18 @@ struct SchedulerLimits {
 
 // What is wanted of a sequence's tokens.
 struct Course {
-  int first_scored = 0;  // Logits are computed once for each position from here on.
-  int grows_to = 0;      // If not 0, the token sampled at its end is added to it, until it has this many.
-  int variant = 0;       // Names the way in which all its tokens are computed. The scheduler only compares it.
+  int first_scored = 0;         // Logits are computed once for each position from here on.
+  int grows_to = 0;             // If not 0, the token sampled at its end is added to it, until it has this many.
+  int variant = 0;              // Names the way in which all its tokens are computed. The scheduler only compares it.
+  bool is_provisional = false;  // It may be rewound to any of the tokens by which it grows.
+};
+
+// A sequence whose next step can verify drafts.
+struct DraftRoom {
+  SequenceId sequence = 0;
+  std::span<const int32_t> known;
+  int in_flight = 0;  // Tokens after those, which drafts follow.
+  int most = 0;
 };
 
 struct SchedulerCounters {
@@ -58,6 +67,15 @@ class Scheduler {
   // Call it for every sequence, finished or not. A token still in flight is discarded.
   void Remove(SequenceId id);
 
+  // These are valid until the next call that is not const.
+  [[nodiscard]] std::vector<DraftRoom> DraftRooms() const;
+  [[nodiscard]] std::span<const int32_t> TokensOf(SequenceId id) const;
+  // The next plan puts these after the sequence's tokens, as far as it has rows and pages to spare. Commit that plan,
+  // and Accept what was right, before scheduling another.
+  void Draft(SequenceId id, std::span<const int32_t> drafts);
+  // The sequence's last token was its next draft, and `token` was sampled after that.
+  void Accept(SequenceId id, int32_t token);
+
   // Empty if nothing can run until the last plan is committed.
   StepPlan Schedule();
   // `tokens` has one entry for each position that the plan samples.
@@ -70,6 +88,7 @@ class Scheduler {
  private:
   struct Sequence {
     std::vector<int32_t> tokens;
+    std::vector<int32_t> drafts;  // For the next plan.
     std::vector<ImageSpan> images;
     int prompt_length = 0;
     Course course;                  // Its first_scored moves on as steps are scheduled.
@@ -94,7 +113,7 @@ class Scheduler {
 
   void SetCourse(Sequence& sequence, const Course& course) const;
   void Rewind(Sequence& sequence, int length);
-  bool Grow(Sequence& sequence);
+  bool Grow(Sequence& sequence, int drafts = 0);
   bool GrowOrPreempt();
   [[nodiscard]] std::span<const Prefix> FindResumable(const Sequence& sequence) const;
   [[nodiscard]] std::vector<int> ChooseSnapshots(const Sequence& oldest_waiting) const;
@@ -103,7 +122,7 @@ class Scheduler {
   void PlanGenerated(StepPlan& plan);
   [[nodiscard]] int PromptPieceLength(const Sequence& sequence, int rows_left) const;
   void PlanPrompts(bool may_admit, StepPlan& plan);
-  void PlanPiece(SequenceId id, Sequence& sequence, Role role, int count, StepPlan& plan);
+  void PlanPiece(SequenceId id, Sequence& sequence, Role role, int count, StepPlan& plan, int drafts = 0);
   void KeepStates(const StepPlan& plan);
   Sequence* Find(SequenceId id);
 

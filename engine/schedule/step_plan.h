@@ -20,6 +20,7 @@ struct StepPiece {
   int first_position = 0;
   int count = 0;
   int sampled = 0;        // How many of its last tokens need logits.
+  int drafted = 0;        // How many of those are drafts, which the sequence does not have yet.
   int page_table = 0;     // Where the sequence's page numbers start in each of StepPlan::pages.
   int variant = 0;        // As in Course.
   StateSlots state = {};  // If the model has recurrent layers.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/targets.h"
@@ -32,6 +33,13 @@ float* StartState(const LayerStates& states, const StateRun& run, int64_t first,
   return state;
 }
 
+// Where a row finds `count` floats of the state. Drafts work on a copy.
+float* StateFor(int row, const StateRun& run, float* state, int count) {
+  thread_local std::vector<float> copy;
+  if (row == run.first_draft()) copy.assign(state, state + count);
+  return row < run.first_draft() ? state : copy.data();
+}
+
 // Turns one head's projections into its q, k or v, in place. Heads are counted through all three.
 void ConvolveHead(const DeltaNet& net, const LayerStates& states, const StateRun& run, int head, Matrix projected) {
   const DeltaShape& shape = net.shape;
@@ -39,9 +47,9 @@ void ConvolveHead(const DeltaNet& net, const LayerStates& states, const StateRun
   const int width = is_value ? shape.value_dim : shape.key_dim;
   const int first = is_value ? 2 * shape.key_width() + (head - 2 * shape.key_heads) * width : head * width;
   const int history_start = kConvolutionHistory * first;
-  float* history =
-      StartState(states, run, history_start, int64_t{kConvolutionHistory} * width);  // [kConvolutionHistory, width]
+  float* kept = StartState(states, run, history_start, int64_t{kConvolutionHistory} * width);
   for (int row = run.rows.first; row < run.rows.first + run.rows.count; ++row) {
+    float* history = StateFor(row, run, kept, kConvolutionHistory * width);  // [kConvolutionHistory, width]
     float* values = projected.row<float>(row) + first;
     Vector squares = hn::Zero(kFloats);
     for (int i = 0; i < width; i += kLanes) {
@@ -138,7 +146,8 @@ void RecurHead(const DeltaNet& net, const LayerStates& states, const StateRun& r
                                 .value = channels + 2 * shape.key_width() + first + column,
                                 .strength = rates.row<float>(row)[head],
                                 .decay = rates.row<float>(row)[shape.value_heads + head]};
-      UpdateStrip(token, shape.key_dim, shape.value_dim - column, strip, output.row<float>(row) + first + column);
+      UpdateStrip(token, shape.key_dim, shape.value_dim - column,
+                  StateFor(row, run, strip, shape.key_dim * kStripColumns), output.row<float>(row) + first + column);
     }
   }
   for (int row = run.rows.first; row < end_row; ++row) {

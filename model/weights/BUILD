@@ -46,11 +46,13 @@ cc_library(
     name = "weights",
     srcs = [
         "decoder_weights.cc",
+        "draft_head_weights.cc",
         "layer_weights.cc",
         "weight_store.cc",
     ],
     hdrs = [
         "decoder_weights.h",
+        "draft_head_weights.h",
         "layer_weights.h",
         "weight_store.h",
     ],

@@ -19,6 +19,21 @@ cc_test(
 )
 
 cc_test(
+    name = "draft_head_test",
+    size = "small",
+    srcs = ["draft_head_test.cc"],
+    data = [
+        "//tests/data/expected",
+        "//tests/data/models",
+    ],
+    deps = [
+        "//engine/execute",
+        "//kernels/cpu",
+        "//tools/build:gtest_main",
+    ],
+)
+
+cc_test(
     name = "generation_test",
     size = "small",
     srcs = [

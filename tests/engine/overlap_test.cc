@@ -132,14 +132,20 @@ std::vector<std::string> Results(const Model& model, Backend& backend, const Eng
 }
 
 void ExpectTheSameResults(const Model& model) {
-  const std::vector<std::string> in_turn = Results(model, *MakeCpuBackend(1), {.max_batch = 1});
+  const std::vector<std::string> in_turn = Results(model, *MakeCpuBackend(1), {.max_batch = 1, .speculates = false});
   EXPECT_GE(
       std::ranges::count_if(in_turn, [](const std::string& any) { return any.find("\"error\"") == std::string::npos; }),
       30);
-  for (const EngineOptions& options :
+  QueuingBackend draft_backend;
+  LoadedModel itself(model, draft_backend);
+  for (EngineOptions options :
        {EngineOptions{.max_batch = 1}, {}, {.max_batch = 7, .prefill_chunk = 17, .kv_tokens = 256}}) {
-    QueuingBackend backend;
-    EXPECT_EQ(Results(model, backend, options), in_turn) << "in batches of " << options.max_batch;
+    for (const auto& [drafts, draft_model] : {std::pair<int, LoadedModel*>(0, nullptr), {3, nullptr}, {5, &itself}}) {
+      options.fixed_drafts = drafts;
+      options.draft_model = draft_model;
+      QueuingBackend backend;
+      EXPECT_EQ(Results(model, backend, options), in_turn) << drafts << " drafts in batches of " << options.max_batch;
+    }
   }
 }
 

@@ -60,6 +60,7 @@ struct Setting {
   int short_length = 0;            // A longer sequence has another variant.
   bool has_detours = false;        // Some tokens pause their sequence, which then tries branches and is rewound.
   int states = 0;                  // Slots of a state group, if there is one.
+  bool has_drafts = false;
 
   [[nodiscard]] int VariantAt(int length) const { return length > short_length ? short_length : 0; }
   [[nodiscard]] int longest_piece() const {
@@ -106,6 +107,7 @@ struct Job {
   int grows_to = 0;  // 0 during a detour.
   int branches_left = 0;
   int scheduled_to = 0;  // The end of the last position that was sampled, or is in flight.
+  int drafted_to = 0;    // The furthest that drafts have gone.
 };
 
 struct Totals {
@@ -117,6 +119,8 @@ struct Totals {
   int64_t oversized_spans = 0;
   int64_t split_causal_spans = 0;
   int64_t branches = 0;
+  int64_t accepted_drafts = 0;
+  int64_t rejected_drafts = 0;
   int64_t scored_prompt_tokens = 0;
 };
 
@@ -147,6 +151,7 @@ class Simulation {
   }
 
   void Step() {
+    if (setting_.has_drafts) Draft();
     StepPlan plan = scheduler_.Schedule();
     for (const auto check : {&Simulation::CheckBudgets, &Simulation::CheckOldestAdvances, &Simulation::CheckPageCount,
                              &Simulation::CheckWrittenPagesAreOwn, &Simulation::CheckSpansAreWhole}) {
@@ -159,7 +164,7 @@ class Simulation {
     CommitInFlight();
     AttendAndSample(plan);
     in_flight_ = std::move(plan);
-    if (!overlap_) CommitInFlight();
+    if (!overlap_ || std::ranges::any_of(in_flight_.pieces, &StepPiece::drafted)) CommitInFlight();
   }
 
   void RunToEnd() {
@@ -175,6 +180,22 @@ class Simulation {
 
  private:
   static int End(const StepPiece& piece) { return piece.first_position + piece.count; }
+  static int CertainEnd(const StepPiece& piece) { return End(piece) - piece.drafted; }
+
+  // The answer's own tokens, with some lies among them.
+  void Draft() {
+    for (const DraftRoom& room : scheduler_.DraftRooms()) {
+      Job& job = jobs_.at(room.sequence);
+      ASSERT_TRUE(std::ranges::equal(room.known, job.tokens));
+      if (random_.OneIn(3)) continue;
+      std::vector<int32_t> drafts = random_.Extend({}, random_.Between(0, std::min(room.most, 18)));
+      size_t next = job.output.size() + room.in_flight;
+      for (int32_t& draft : drafts)
+        draft = next++ < job.answer.size() && !random_.OneIn(6) ? job.answer[next - 1] : draft;
+      scheduler_.Draft(room.sequence, drafts);
+      job.drafted_to = std::max(job.drafted_to, job.length() + room.in_flight + static_cast<int>(drafts.size()));
+    }
+  }
 
   static std::vector<std::unique_ptr<CacheGroup>> GroupsOf(const Setting& setting) {
     std::vector<std::unique_ptr<CacheGroup>> groups;
@@ -273,7 +294,7 @@ class Simulation {
       EXPECT_EQ(piece->first_position, oldest_end_) << "the oldest sequence started again";
     }
     oldest_ = id;
-    oldest_end_ = End(*piece);
+    oldest_end_ = CertainEnd(*piece);
   }
 
   void CheckPageCount(const StepPlan& plan) {
@@ -281,7 +302,7 @@ class Simulation {
       const int window = setting_.windows[group];
       int needed = 0;
       for (const auto& [id, job] : jobs_) {
-        const int all = PagesFor(std::max(job.length(), job.scheduled_to + 1));
+        const int all = PagesFor(std::max({job.length(), job.scheduled_to + 1, job.drafted_to}));
         needed += window > 0 ? std::min(all, PagedGroup::WindowPages(window, setting_.longest_piece())) : all;
       }
       EXPECT_LE(UsedPages(group), needed) << "a page leaked";
@@ -351,8 +372,8 @@ class Simulation {
       for (int position = piece.first_position; position < End(piece); ++position, ++entry) {
         state = KvOf(state, *entry < 0 ? samples_.at(~*entry) : *entry, piece.role, piece.variant) +
                 ImageKv(jobs_.at(piece.sequence).images, position);
+        if (position < CertainEnd(piece)) states_.at(to) = state;
       }
-      states_.at(to) = state;
     }
   }
 
@@ -367,7 +388,7 @@ class Simulation {
               ImageKv(jobs_.at(piece.sequence).images, position);
         }
       }
-      if (piece.sampled > 0) jobs_.at(piece.sequence).scheduled_to = End(piece);
+      if (piece.sampled > 0) jobs_.at(piece.sequence).scheduled_to = CertainEnd(piece);
       if (piece.role == Role::kPrompt) totals_->prompt_tokens += piece.count;
       if (piece.role == Role::kGenerated && piece.count > 1 && piece.sampled == 0) ++totals_->replayed_pieces;
     }
@@ -384,11 +405,11 @@ class Simulation {
       ASSERT_EQ(piece.variant, setting_.VariantAt(job->second.length()));
       const std::vector<uint64_t> kv = job->second.Kv(piece.variant);
       if (setting_.states > 0) {
-        ASSERT_EQ(states_.at(piece.state.to), kv.at(End(piece) - 1))
+        ASSERT_EQ(states_.at(piece.state.to), kv.at(CertainEnd(piece) - 1))
             << "sequence " << piece.sequence << " has another's state";
       }
       for (size_t group = 0; group < slots_.size(); ++group) {
-        for (int position = FirstSeen(piece, group); position < End(piece); ++position) {
+        for (int position = FirstSeen(piece, group); position < CertainEnd(piece); ++position) {
           if (Slot(plan, piece, group, position) == kv.at(position)) continue;
           FAIL() << "sequence " << piece.sequence << " reads another token or role at position " << position
                  << " of group " << group;
@@ -401,14 +422,34 @@ class Simulation {
     const StepPlan plan = std::exchange(in_flight_, {});
     scheduler_.Commit(plan, samples_);
     auto sample = samples_.begin();
+    auto tokens_end = plan.tokens.begin();
     for (const StepPiece& piece : plan.pieces) {
-      for (int position = End(piece) - piece.sampled; position < End(piece); ++position, ++sample) {
+      for (int position = End(piece) - piece.sampled; position < CertainEnd(piece); ++position, ++sample) {
         if (jobs_.contains(piece.sequence)) {
           Take(piece.sequence, position, *sample);
         } else {
           ++totals_->discarded_samples;
         }
       }
+      tokens_end += piece.count;
+      if (piece.drafted > 0)
+        Verify(piece, {tokens_end - piece.drafted, tokens_end}, {sample - 1, sample + piece.drafted});
+      sample += piece.drafted;
+    }
+  }
+
+  void Verify(const StepPiece& piece, std::span<const int32_t> drafts, std::span<const int32_t> samples) {
+    for (int i = 0; i < piece.drafted; ++i) {
+      // A detour, even one that has just ended, has no use for them.
+      const auto job = jobs_.find(piece.sequence);
+      if (job == jobs_.end() || job->second.grows_to == 0 || job->second.scheduled_to != CertainEnd(piece) + i) return;
+      if (job->second.next_scored != CertainEnd(piece) + i || job->second.length() != CertainEnd(piece) + i + 1) return;
+      ++(drafts[i] == samples[i] ? totals_->accepted_drafts : totals_->rejected_drafts);
+      if (drafts[i] != samples[i]) return;
+      scheduler_.Accept(piece.sequence, samples[i + 1]);
+      ++job->second.scheduled_to;
+      if (piece.sequence == oldest_ && setting_.states == 0) ++oldest_end_;
+      Take(piece.sequence, CertainEnd(piece) + i, samples[i + 1]);
     }
   }
 
@@ -528,6 +569,7 @@ void RunRandomJobs(bool overlap, bool has_windows, bool has_states = false) {
     Setting setting = RandomSetting(random, has_windows);
     setting.limits.takes_turns = seed % 3 != 0;
     setting.limits.least_bundle_saving = seed % 5;
+    setting.has_drafts = seed % 7 < 3;
     if (has_states) {
       setting.states = random.Between(StateGroup::kFewestSlots, 3 * setting.limits.sequences);
       setting.limits.prompt_rows = std::max(setting.limits.prompt_rows, kDeltaChunk);
@@ -564,6 +606,8 @@ void RunRandomJobs(bool overlap, bool has_windows, bool has_states = false) {
   EXPECT_EQ(totals.oversized_spans > 100, !has_states);
   EXPECT_GT(totals.split_causal_spans, 100);
   EXPECT_GT(totals.branches, 1000);
+  EXPECT_GT(totals.accepted_drafts, 5000);
+  EXPECT_GT(totals.rejected_drafts, 1000);
   EXPECT_GT(totals.scored_prompt_tokens, 10000);
   EXPECT_EQ(totals.discarded_samples > 0, overlap);
 }
@@ -716,6 +760,23 @@ TEST(StateGroupTest, BranchesOfARecurrentSequenceGoBackToTheirRootOnly) {
   EXPECT_EQ(branch(53, {4}), (std::vector{4}));
   EXPECT_EQ(branch(51, {5}), (std::vector{1, 5}));
   EXPECT_EQ(branch(50, {6}), (std::vector{6}));
+}
+
+TEST(StateGroupTest, AProvisionalCourseGoesBackOnlyToItsStart) {
+  std::vector<std::unique_ptr<CacheGroup>> groups;
+  groups.push_back(std::make_unique<PagedGroup>(0, 64, PagePool(16, /*frugal=*/false)));
+  Scheduler scheduler({.sequences = 1, .prompt_rows = 64, .generated_rows = 8, .sampled_rows = 16}, std::move(groups),
+                      std::make_unique<StateGroup>(PagePool(StateGroup::kFewestSlots, /*frugal=*/false)));
+  const SequenceId id = scheduler.Add(std::vector<int32_t>(50, 9), {}, {49, 54, 0, /*is_provisional=*/true});
+  for (int length = 50; length < 70; length += 2) {
+    int computed = 0;
+    for (StepPlan plan = scheduler.Schedule(); !plan.empty(); plan = scheduler.Schedule()) {
+      computed += static_cast<int>(plan.tokens.size());
+      scheduler.Commit(plan, std::vector<int32_t>(8));
+    }
+    EXPECT_EQ(computed, (length == 50 ? 50 : 2) + 3);
+    scheduler.Continue(id, length + 1, std::vector{7}, {length + 1, length + 6, 0, /*is_provisional=*/true});
+  }
 }
 
 TEST_P(SchedulerTest, APrefixHitEndsBeforeAnImageThatItCannotCover) {

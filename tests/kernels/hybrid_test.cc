@@ -396,8 +396,8 @@ void CheckDeltaNet(Backend& backend, const DeltaShape& shape, DType weights) {
   for (const bool generated : {true, false}) {
     const Table& whole = wholes.emplace_back(net.Run(backend, rows, states, {{{0, kRows}, {.to = 2}}}, generated));
     ExpectClose("one run", whole, expected);
-    const auto expect_same = [&](RowRange range, StateSlots slots) {
-      const std::vector<StateRun> runs = {{}, {{0, range.count}, slots}};
+    const auto expect_same = [&](RowRange range, StateSlots slots, int drafts = 0) {
+      const std::vector<StateRun> runs = {{}, {{0, range.count}, slots, drafts}};
       ExpectSameBits("a part", net.Run(backend, rows.Slice(range), states, runs, 1 + generated), whole.Slice(range));
     };
     expect_same({0, 16}, {.to = 0});
@@ -411,6 +411,9 @@ void CheckDeltaNet(Backend& backend, const DeltaShape& shape, DType weights) {
     expect_same({23, 5}, {1, 1});
     expect_same({22, 2}, {0, 0});
     expect_same({24, 1}, {0, 0});
+    expect_same({25, 8}, {0, 0}, /*drafts=*/7);
+    expect_same({26, 5}, {0, 1}, /*drafts=*/2);
+    expect_same({29, 3}, {1, 1});
   }
 
   // Three sequences with the same tokens share a step, and then each generates.
@@ -422,7 +425,7 @@ void CheckDeltaNet(Backend& backend, const DeltaShape& shape, DType weights) {
     joined.rows += count;
   }
   const Table together = net.Run(backend, joined, states, runs, 1);
-  for (const auto& [range, slots] : runs) {
+  for (const auto& [range, slots, drafts] : runs) {
     ExpectSameBits("a run", together.Slice(range), wholes[slots.to == 0 ? 0 : 1].Slice({0, range.count}));
     const RowRange rest = {range.count, kRows - range.count};
     ExpectClose("the rest", net.Run(backend, rows.Slice(rest), states, {{{0, rest.count}, {slots.to, slots.to}}}, 1),

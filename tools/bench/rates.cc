@@ -36,13 +36,14 @@ double PrefillRate(Engine& engine, int vocab, int prompt_tokens) {
          });
 }
 
-int DecodeLength(int batch, int depth, int prefill_chunk) {
-  return DecodePrompt(batch, depth, prefill_chunk) + PrefillSteps(batch, depth, prefill_chunk) + kDecodeSteps + 4;
+int DecodeLength(int batch, int depth, int prefill_chunk, int drafts) {
+  return DecodePrompt(batch, depth, prefill_chunk) +
+         (1 + drafts) * (PrefillSteps(batch, depth, prefill_chunk) + kDecodeSteps + 4);
 }
 
-double DecodeRate(Engine& engine, int vocab, int batch, int depth, int prefill_chunk) {
+double DecodeRate(Engine& engine, int vocab, int batch, int depth, int prefill_chunk, int drafts) {
   const int prompt = DecodePrompt(batch, depth, prefill_chunk);
-  const int length = DecodeLength(batch, depth, prefill_chunk);
+  const int length = DecodeLength(batch, depth, prefill_chunk, drafts);
   if (int64_t{batch} * RoundUp(length, kPageTokens) + (batch - 1) * kPageTokens > engine.cache().tokens) {
     throw OutOfMemoryError(
         fmt::format("{} sequences of {} tokens do not fit in a KV cache of {}; lower --batch or --depth", batch, length,

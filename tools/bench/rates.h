@@ -10,10 +10,10 @@ namespace rote {
 double PrefillRate(Engine& engine, int vocab, int prompt_tokens);
 
 // Of `batch` sequences together, whose contexts hold `depth` tokens on average.
-double DecodeRate(Engine& engine, int vocab, int batch, int depth, int prefill_chunk);
+double DecodeRate(Engine& engine, int vocab, int batch, int depth, int prefill_chunk, int drafts);
 
 // The longest request that DecodeRate submits.
-int DecodeLength(int batch, int depth, int prefill_chunk);
+int DecodeLength(int batch, int depth, int prefill_chunk, int drafts);
 
 }  // namespace rote
 

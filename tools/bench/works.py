@@ -3,7 +3,8 @@
     python -m tools.bench.works ROTE MODEL WORK... [--flags="--quantize fp8"]
     python -m tools.bench.works vllm FOLDER WORK... [--flags='{"quantization": "fp8"}']
 
-Each of rote's runs is a new process. vLLM starts once, and is warmed up for each work.
+Each of rote's runs is a new process. vLLM starts once, and is warmed up for each work. Neither speculates, as random
+weights repeat themselves more than real ones.
 """
 
 import argparse
@@ -46,7 +47,16 @@ def main() -> None:
     parser.add_argument("--once", action="store_true", help="not the fastest of three runs for a small work")
     args = parser.parse_args()
     peer = Vllm(args.model, args.works, json.loads(args.flags or "{}")) if args.engine == "vllm" else None
-    command = [os.path.abspath(args.engine), "batch", "-m", str(args.model), "--stats", *shlex.split(args.flags)]
+    command = [
+        os.path.abspath(args.engine),
+        "batch",
+        "-m",
+        str(args.model),
+        "--stats",
+        "--speculate",
+        "off",
+        *shlex.split(args.flags),
+    ]
     for name in args.works:
         seeds = range(1 if args.once else WORKS[name].runs)
         seconds, notes = (peer.time(name, seeds), "") if peer else min(time_rote(command, name, seed) for seed in seeds)

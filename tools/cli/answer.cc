@@ -33,6 +33,8 @@ Answer GenerateAnswer(Engine& engine, const Request& request, const Generation::
   const EngineCounters after = engine.counters();
   stats.cached_tokens = after.scheduler.cached_tokens - before.scheduler.cached_tokens;
   stats.decode_step_allocations = after.decode_step_allocations - before.decode_step_allocations;
+  stats.drafted_tokens = after.drafted_tokens - before.drafted_tokens;
+  stats.accepted_tokens = after.accepted_tokens - before.accepted_tokens;
   return answer;
 }
 

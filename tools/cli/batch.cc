@@ -154,7 +154,7 @@ int Batch(const BatchOptions& options) {
   LoadedModel loaded(runtime.model, *runtime.backend, defaults.constraint() != nullptr && defaults.choices == nullptr);
   JobSize size{.longest_request = runtime.context};
   if (survey && !survey->has_image_cells && !survey->has_other_images && !defaults.images) size.tile_tokens = 0;
-  Engine engine(loaded, options.engine.options, size);
+  Engine engine(loaded, runtime.options, size);
   settings.fingerprint = fingerprint.Get();
   if (survey && journal != nullptr && journal->may_refuse()) {
     ClaimRecords(*reader, settings, *journal);

@@ -25,6 +25,7 @@ struct BenchOptions {
   int prompt = 0;  // 0: the device's default.
   int depth = 256;
   int batch = 0;  // 0: the device's default.
+  int drafts = 0;
 };
 
 void Print(std::string_view name, double value) { WriteStdout(fmt::format("{}: {:.1f}\n", name, value)); }
@@ -40,8 +41,10 @@ int Bench(const BenchOptions& options) {
   EngineOptions engine_options = options.engine.options;
   engine_options.prefix_cache = false;
   engine_options.max_batch = batch;
+  engine_options.speculates = options.drafts > 0;
+  engine_options.fixed_drafts = options.drafts;
   const int chunk = PrefillChunk(engine_options, backend);
-  const int longest = std::max(prompt + 1, DecodeLength(batch, options.depth, chunk));
+  const int longest = std::max(prompt + 1, DecodeLength(batch, options.depth, chunk, options.drafts));
   if (longest > runtime.context) {
     throw InputError(fmt::format("the benchmark needs {} tokens of context and has {}; lower --prompt or --depth",
                                  longest, runtime.context));
@@ -60,10 +63,10 @@ int Bench(const BenchOptions& options) {
   Engine engine(loaded, engine_options, {.requests = batch, .longest_request = longest, .tile_tokens = 0});
   Print("prefill_tokens_per_second", PrefillRate(engine, model.spec.vocab, prompt));
   if (ceilings) Print("prefill_ceiling", ceilings->PrefillRate(prompt));
-  Print("decode_tokens_per_second", DecodeRate(engine, model.spec.vocab, 1, options.depth, chunk));
+  Print("decode_tokens_per_second", DecodeRate(engine, model.spec.vocab, 1, options.depth, chunk, options.drafts));
   if (ceilings) Print("decode_ceiling", ceilings->DecodeRate(1, options.depth));
   if (batch > 1) {
-    Print("batch_tokens_per_second", DecodeRate(engine, model.spec.vocab, batch, options.depth, chunk));
+    Print("batch_tokens_per_second", DecodeRate(engine, model.spec.vocab, batch, options.depth, chunk, options.drafts));
     if (ceilings) Print("batch_ceiling", ceilings->DecodeRate(batch, options.depth));
   }
   return kExitDone;
@@ -79,8 +82,11 @@ void AddBench(Command program) {
   AddCount(command, "--depth", 1 << 24, "Tokens of context while decoding (default: 256)", options->depth);
   AddCount(command, "--batch", 1 << 12, "Sequences in the batch (default: 256 on a GPU, 16 on the CPU)",
            options->batch);
+  AddCount(command, "--drafts", Speculator::kMostDrafts,
+           "Drafts that each decode step verifies; a step still counts as one token", options->drafts);
   AddEngineFlags(command, options->engine);
-  for (const char* name : {"--max-batch", "--no-prefix-cache", "--stats"}) command.Remove(name);
+  for (const char* name : {"--max-batch", "--no-prefix-cache", "--speculate", "--draft", "--stats"})
+    command.Remove(name);
 }
 
 }  // namespace rote

@@ -43,7 +43,7 @@ class Conversation {
         defaults_(std::move(defaults)),
         resolver_(runtime.model, runtime.context),
         loaded_(runtime.model, *runtime.backend),
-        engine_(loaded_, flags.options, {.requests = 1, .longest_request = runtime.context}) {}
+        engine_(loaded_, runtime.options, {.requests = 1, .longest_request = runtime.context}) {}
 
   void Clear() {
     messages_.clear();

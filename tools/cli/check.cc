@@ -141,7 +141,7 @@ int Check(const CheckOptions& options) {
   std::optional<OutputFile> junit;
   if (options.record) record.emplace(*options.record);
   if (options.junit) junit.emplace(*options.junit);
-  const CheckSettings settings{.engine = options.engine.options,
+  const CheckSettings settings{.engine = runtime.options,
                                .context = runtime.context,
                                .platform = {.build = BuildName(), .device = runtime.device_name},
                                .tolerance = tolerance,

@@ -35,7 +35,8 @@ struct EngineFlags {
   int threads = 0;  // 0: one for each core.
   int context = 0;  // 0: the model's own.
   std::optional<DType> quantize;
-  EngineOptions options;
+  std::optional<std::string> draft;
+  EngineOptions options;  // Less what OpenRuntime adds.
   bool stats = false;
 };
 

@@ -131,7 +131,7 @@ int Run(const RunOptions& options) {
   if (options.json) fingerprint.emplace(runtime.model, FingerprintThreads(options.engine));
   LoadedModel loaded(runtime.model, *runtime.backend,
                      request.constraint != nullptr && !request.constraint->is_choices());
-  Engine engine(loaded, options.engine.options,
+  Engine engine(loaded, runtime.options,
                 {.requests = 1,
                  .longest_request = LongestLength(request, runtime.context),
                  .tile_tokens = LargestTile(request.tiles)});

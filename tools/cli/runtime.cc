@@ -7,10 +7,12 @@
 #include <optional>
 #include <thread>
 
+#include "engine/draft_model.h"
 #include "engine/request/prompt.h"
 #include "engine/request/thinking_settings.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "model/support/file.h"
 #include "tools/cli/fetch.h"
 #include "tools/cli/log.h"
 #include "tools/cli/signals.h"
@@ -41,9 +43,19 @@ int ThreadCount(const EngineFlags& flags) {
   return flags.threads > 0 ? flags.threads : static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
 }
 
+void LoadDraft(const std::string& name, const EngineFlags& flags, Runtime& runtime) {
+  Model model = OpenModel(FetchModel({name, ModelChoice::Source::kFlag}, ModelFiles::kAll));
+  RefuseOtherVocabulary(runtime.model, model);
+  ExplainBusErrors(model.checkpoint->Files());
+  runtime.draft = std::make_unique<LoadedDraft>(std::move(model), MakeBackend(flags, runtime.why_not_gpu));
+  runtime.options.draft_model = &runtime.draft->loaded;
+}
+
 }  // namespace
 
 Runtime OpenRuntime(const EngineFlags& flags) {
+  if (flags.draft == "") throw InputError("--draft is empty; expected a folder, a .gguf file or org/name");
+  if (flags.draft && !flags.options.speculates) throw InputError("--draft has no use with --speculate off");
   const ModelLocation location = FetchModel(flags.model, ModelFiles::kAll);
   std::optional<Quantisation> quantisation;
   if (flags.quantize) quantisation = {*flags.quantize, ThreadCount(flags)};
@@ -61,6 +73,11 @@ Runtime OpenRuntime(const EngineFlags& flags) {
     throw InputError(fmt::format("--context is {}; the model's own context holds {}", flags.context, own_context));
   }
   runtime.context = flags.context > 0 ? flags.context : own_context;
+  runtime.options = flags.options;
+  if (const std::string count = EnvironmentVariable("ROTE_DRAFTS"); !count.empty()) {
+    runtime.options.fixed_drafts = ParseInteger(count, 1, Speculator::kMostDrafts, "ROTE_DRAFTS");
+  }
+  if (flags.draft) LoadDraft(*flags.draft, flags, runtime);
   return runtime;
 }
 

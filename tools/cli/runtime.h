@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "kernels/backend.h"
 #include "model/fingerprint.h"
@@ -13,7 +14,15 @@ namespace rote {
 
 inline constexpr const char* kNoTemplateNote = "the model has no chat template, so a prompt is continued as raw text";
 
-// An opened model and the device that it will run on. No weights are loaded yet.
+struct LoadedDraft {
+  LoadedDraft(Model opened, std::unique_ptr<Backend> own) : model(std::move(opened)), backend(std::move(own)) {}
+
+  Model model;
+  std::unique_ptr<Backend> backend;
+  LoadedModel loaded{model, *backend};
+};
+
+// An opened model and the device that it will run on. Only a draft model's weights are loaded yet.
 struct Runtime {
   ModelChoice model_choice;
   Model model;
@@ -21,6 +30,8 @@ struct Runtime {
   std::string device_name;  // With the flags that change how it rounds.
   int context = 0;
   std::string why_not_gpu;  // Set if `--device auto` took the CPU.
+  std::unique_ptr<LoadedDraft> draft;
+  EngineOptions options;
 };
 
 Runtime OpenRuntime(const EngineFlags& flags);

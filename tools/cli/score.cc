@@ -158,7 +158,7 @@ int Score(const ScoreOptions& options) {
       static_cast<int>(options.window > 0 ? std::min<size_t>(options.window, tokens.size()) : tokens.size());
   EngineOptions engine_options = options.engine.options;
   engine_options.kv_tokens = length;
-  engine_options.prefix_cache = false;
+  engine_options.prefix_cache = engine_options.speculates = false;
   LoadedModel loaded(runtime.model, *runtime.backend);
   Engine engine(loaded, engine_options,
                 {.requests = 1, .longest_request = length, .scores_prompts = true, .tile_tokens = LargestTile(tiles)});
@@ -196,6 +196,7 @@ void AddScore(Command program) {
   command.AddSwitch("--stepwise", "Feed one token a step, through the decode path", options->stepwise);
   AddEncodingFlag(command, options->encoding);
   AddEngineFlags(command, options->engine);
+  for (const char* name : {"--speculate", "--draft"}) command.Remove(name);
 }
 
 }  // namespace rote

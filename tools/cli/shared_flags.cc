@@ -61,6 +61,14 @@ void AddEngineFlags(Command command, EngineFlags& flags) {
                      }
                      flags.quantize = *found;
                    });
+  command.AddValue("--speculate", "auto|off", "auto verifies guessed tokens where that is faster; it changes none",
+                   [&options](const std::string& text) {
+                     if (text != "auto" && text != "off") {
+                       throw InputError(fmt::format("--speculate is \"{}\"; expected auto or off", text));
+                     }
+                     options.speculates = text == "auto";
+                   });
+  command.AddText("--draft", "MODEL", "A smaller model with the same vocabulary, to guess tokens", flags.draft);
   command.AddSwitch("--stats", "Print times, speeds and memory counters on stderr", flags.stats);
 }
 

@@ -36,6 +36,8 @@ void PrintAnswerStats(const AnswerStats& stats) {
   Print("generated_tokens", stats.generated_tokens);
   PrintRate("decode_tokens_per_second", stats.generated_tokens - 1,
             stats.last_token_seconds - stats.first_token_seconds);
+  Print("drafted_tokens", stats.drafted_tokens);
+  Print("accepted_tokens", stats.accepted_tokens);
   Print("decode_step_allocations", stats.decode_step_allocations);
 }
 
@@ -50,6 +52,8 @@ void PrintJobStats(const JobCounts& counts, const Engine& engine, double seconds
   Print("cached_prompt_tokens", counters.scheduler.cached_tokens);
   Print("generated_tokens", counters.generated_tokens);
   PrintRate("output_tokens_per_second", counters.generated_tokens, seconds);
+  Print("drafted_tokens", counters.drafted_tokens);
+  Print("accepted_tokens", counters.accepted_tokens);
   Print("steps", counters.steps);
   Print("preemptions", counters.scheduler.preemptions);
   Print("bundled_rows", counters.scheduler.bundled_rows);

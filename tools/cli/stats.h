@@ -27,6 +27,8 @@ struct AnswerStats {
   int64_t cached_tokens = 0;
   int64_t generated_tokens = 0;  // The end-of-text token counts.
   int64_t decode_step_allocations = 0;
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;
   double first_token_seconds = 0;
   double last_token_seconds = 0;
 };

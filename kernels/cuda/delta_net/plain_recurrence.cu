@@ -154,16 +154,17 @@ __global__ void __launch_bounds__(kThreads, 2) PlainKernel(const __grid_constant
     }
     const Update update{changes, own_key, decay};
     defers ? update.Store(shape, call.DeferredUpdate(new_state, deferred)) : update.Apply(state);
-  }
+    if (row + 1 != run.first_draft()) continue;
 
-  if (threadIdx.x == 0) call.DeferredCount(new_state) = defers ? deferred + 1 : 0;
+    if (threadIdx.x == 0) call.DeferredCount(new_state) = defers ? deferred + 1 : 0;
 #pragma unroll
-  for (int i = 0; i < kWarpKeys; ++i) {
-    if (!defers && place_of(i) >= 0) state[i].Store(new_state + place_of(i));
+    for (int i = 0; i < kWarpKeys; ++i) {
+      if (!defers && place_of(i) >= 0) state[i].Store(new_state + place_of(i));
+    }
+    for_own_parts([&](int i, int, DeltaCall::Part part) {
+      if (column < part.width) convolvers[i].StoreHistory(call, new_state, part.history_start + column);
+    });
   }
-  for_own_parts([&](int i, int, DeltaCall::Part part) {
-    if (column < part.width) convolvers[i].StoreHistory(call, new_state, part.history_start + column);
-  });
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 filegroup(
     name = "models",
     testonly = True,
-    srcs = glob(["*/*"]),
+    srcs = glob([
+        "*/*",
+        "*.gguf",
+    ]),
     visibility = ["//tests:__subpackages__"],
 )
