@@ -17,7 +17,8 @@ constexpr int kMostKvTokens = 32768;
 // Follows one answer. Between drafts its sequence waits, and keeps its cache.
 class Guessing final : public Responder {
  public:
-  Guessing(Odds& odds, int vocab) : odds_(&odds), vocab_(vocab) {}
+  Guessing(Odds& odds, const Model& model)
+      : odds_(&odds), vocab_(model.spec.vocab), takes_masks_(model.tokenizer != nullptr) {}
 
   [[nodiscard]] bool is_done() const { return left_ == 0; }
 
@@ -42,6 +43,7 @@ class Guessing final : public Responder {
     draft_->generation->Ask(batch, draft_->tokens);
     SampleRow& row = batch.rows.back();
     row.top_logprobs = -1;
+    if (!takes_masks_) batch.allowed.back() = {};
     const auto is_foreign = [&](const SeenToken& seen) { return seen.token >= vocab_; };
     if (std::ranges::any_of(std::span(batch.seen).last(row.seen_count), is_foreign)) row.seen_count = 0;
     if (row.forced_token >= vocab_) row.forced_token = -1;
@@ -59,6 +61,7 @@ class Guessing final : public Responder {
  private:
   Odds* odds_;
   int vocab_;
+  bool takes_masks_;
   Draft* draft_ = nullptr;
   int left_ = 0;
   std::vector<int32_t> fed_;
@@ -67,7 +70,7 @@ class Guessing final : public Responder {
 class DraftModel final : public ModelDrafter {
  public:
   DraftModel(LoadedModel& loaded, int sequences, int length)
-      : vocab_(loaded.model().spec.vocab),
+      : model_(&loaded.model()),
         length_(length),
         engine_(loaded,
                 {.max_batch = sequences,
@@ -86,7 +89,7 @@ class DraftModel final : public ModelDrafter {
         engine_.Feed(found->second.id, found->second.responder->Start());
         continue;
       }
-      auto responder = std::make_unique<Guessing>(odds(), vocab_);
+      auto responder = std::make_unique<Guessing>(odds(), *model_);
       responder->Aim(draft);
       Follower& follower = followers_[draft.sequence] = {.responder = responder.get()};
       follower.id = engine_.Submit(std::move(responder), {}, nullptr);
@@ -110,7 +113,7 @@ class DraftModel final : public ModelDrafter {
     Guessing* responder = nullptr;
   };
 
-  int vocab_;
+  const Model* model_;
   int length_;
   Engine engine_;
   std::map<SequenceId, Follower> followers_;

@@ -38,7 +38,6 @@ StepDefaults DefaultsOf(const Backend& backend, const JobSize& job) {
 }
 
 SchedulerLimits StepLimits(const LoadedModel& loaded, const EngineOptions& options, const JobSize& job) {
-  constexpr int kSpareRows = 64;  // For labels, drafts and preempted sequences, and as many for scored prompt tokens.
   constexpr int kPagesPerKernel = 2000;  // A GPU reads so many in the time that one more kernel takes.
   const int max_batch = options.max_batch > 0 ? options.max_batch : DefaultsOf(loaded.backend(), job).max_batch;
   const int chunk = PrefillChunk(options, loaded.backend(), job);
@@ -332,7 +331,7 @@ void Engine::Follow(SequenceId id, int position, const Sampled& sampled) {
       scheduler_.Pause(id);
     }
     // The sampled token lies at position + 1.
-    if (position + 1 == short_length_) {
+    if (position + 1 == short_length_ && active.grows_to != position + 2) {
       scheduler_.Continue(id, position + 2, {}, CourseOf(position + 2, position + 1, active.grows_to));
     }
   }

@@ -17,6 +17,9 @@
 
 namespace rote {
 
+// A step has so many for labels, drafts and preempted sequences, and as many for scored prompt tokens.
+inline constexpr int kSpareRows = 64;
+
 // Speed and memory settings. None of them changes a token, except that the two attention paths round differently.
 struct EngineOptions {
   int max_batch = 0;      // 0: the device's default.

@@ -216,8 +216,10 @@ void Generation::AddText(int32_t token) {
   const bool was_in_thought = thinking_.is_in_thought();
   const Thinking::Part part = thinking_.Take(token);
   if (part == Thinking::Part::kMark) return PassMark(was_in_thought);
-  const bool is_hidden =
-      tokenizer_->IsSpecial(token) && (!keeps_special_ || std::ranges::count(model_end_tokens_, token) > 0);
+  // A mark that is out of place shows, so that what it encloses cannot pass for the answer.
+  const bool is_hidden = tokenizer_->IsSpecial(token) &&
+                         !(part == Thinking::Part::kAnswer && thinking_.IsMark(token)) &&
+                         (!keeps_special_ || std::ranges::count(model_end_tokens_, token) > 0);
   std::string text = is_hidden ? "" : decoder_->Push(token);
   if (part == Thinking::Part::kThought) return thinking_.AddText(text);
   if (matcher_) matcher_->Feed(bytes);
@@ -239,7 +241,11 @@ void Generation::PassMark(bool ends_thought) {
   if (!thinking_.is_at_answer()) return;
   skips_line_breaks_ = thinking_.marks_take_line_breaks();
   if (matcher_ && skips_line_breaks_) matcher_ = Matcher(matcher_->constraint(), Matcher::Padding::kLineBreaks);
-  if (const std::string recipient = thinking_.TakeRecipient(); !matcher_) AddToAnswer(recipient);
+  const std::string recipient = thinking_.TakeRecipient();
+  if (recipient.empty()) return;
+  if (matcher_)
+    result_.error = ModelError("the model called a tool in place of an answer within the schema or choices");
+  AddToAnswer(recipient);
 }
 
 void Generation::AddToAnswer(std::string_view text) {
@@ -275,7 +281,7 @@ std::optional<Error> Generation::FindUnfinished(FinishReason reason) const {
                              length_limit(), was_thinking ? ", or set a lower --thinking-budget" : ""));
   }
   if (was_thinking)
-    return Error("truncated", "the model stopped while thinking; try --think off, a --thinking-budget or another seed");
+    return Error("truncated", "the model stopped while thinking; try a --thinking-budget or another seed");
   // The text itself is checked, so that no fault in a mask or a tokenizer can pass for a result.
   if (!matcher_ || matcher_->constraint()->Accepts(*result_.text)) return std::nullopt;
   return ModelError("the model's vocabulary has no tokens that finish an answer within the schema or choices");

@@ -66,12 +66,12 @@ Thinking::Part Thinking::Advance(int32_t token) {
   } else if (has_channels && (token == marks_->close || token == marks_->open)) {
     phase_ = Phase::kHeader;
     header_ = tokenizer_->TokenBytes(token);
-  } else if (Opens(token)) {
+  } else if (Opens(token) || (token == marks_->open && phase_ == Phase::kAnswer && !marks_->title.empty())) {
     StartThought();
   } else if (phase_ != Phase::kThought) {
     return Part::kAnswer;
   } else if (token == marks_->close) {
-    phase_ = Phase::kAnswer;
+    phase_ = Phase::kMayOpen;
   } else {
     return Part::kThought;
   }

@@ -33,6 +33,9 @@ class Thinking {
   [[nodiscard]] bool is_at_answer() const { return phase_ == Phase::kMayOpen || phase_ == Phase::kAnswer; }
   [[nodiscard]] bool may_open() const { return phase_ == Phase::kMayOpen; }
   [[nodiscard]] bool Opens(int32_t token) const { return may_open() && token == marks_->open; }
+  [[nodiscard]] bool IsMark(int32_t token) const {
+    return marks_ != nullptr && (token == marks_->open || token == marks_->close);
+  }
   // Whether the line breaks after the last mark belong to it.
   [[nodiscard]] bool marks_take_line_breaks() const { return !marks_->has_channels(); }
   // The next token if the budget dictates it, and else -1.

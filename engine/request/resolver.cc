@@ -110,12 +110,13 @@ Request RequestResolver::Resolve(RequestFields own, const RequestFields& default
   const ImageOrigins origins(own, images_);
   RequestFields fields = WithDefaults(std::move(own), defaults);
   CheckThinking(fields, model);
-  if (const std::optional<std::string> continuation = std::move(fields.continuation)) {
+  if (fields.continuation) {
     Request request{.logprobs = fields.logprobs.value_or(0),
                     .continues_message = fields.continue_final_message == true};
     CheckLogprobs(request, model);
     ResolvePrompt(fields, model, context_, origins, tiles_, request);
-    ResolveContinuation(*continuation, model, context_, request);
+    SkipThinking(fields, model, request);
+    ResolveContinuation(*fields.continuation, model, context_, request);
     return request;
   }
   CheckSampling(fields, model.defaults);

@@ -50,7 +50,8 @@ Json TemplateArguments(const RequestFields& fields, const ChatTemplate& chat_tem
     }
     SetVariable("reasoning_effort", *fields.reasoning_effort, "reasoning_effort", arguments);
   }
-  if (fields.constraint() != nullptr && !ShapesThinking(fields)) arguments.emplace(kUsualSwitch, false);
+  if (ShapesThinking(fields)) arguments.emplace(kUsualSwitch, fields.reasoning_effort != "none");
+  if (fields.constraint() != nullptr || fields.continuation) arguments.emplace(kUsualSwitch, false);
   return arguments;
 }
 
@@ -82,6 +83,23 @@ bool IsPastThinking(const RequestFields& fields, const Model& model) {
   const std::string_view start = Trimmed(text);
   return !start.empty() && (!start.starts_with(model.tokenizer->TokenBytes(model.thinking->open)) ||
                             start.find(model.tokenizer->TokenBytes(model.thinking->close)) != std::string_view::npos);
+}
+
+void SkipThinking(const RequestFields& fields, const Model& model, Request& request) {
+  if (!model.thinking || request.continues_text || request.continues_message) return;
+  const ThinkingMarks& marks = *model.thinking;
+  std::vector<int32_t>& prompt = request.prompt;
+  if (marks.has_channels()) {
+    // The prompt ends as the last message's header starts.
+    const auto channel = std::ranges::find(marks.closing, marks.open);
+    if (prompt.back() == *std::prev(channel)) prompt.insert(prompt.end(), channel, marks.closing.end());
+    return;
+  }
+  const auto is_text = [&](int32_t token) { return !Trimmed(model.tokenizer->TokenBytes(token)).empty(); };
+  const auto last = std::find_if(prompt.rbegin(), prompt.rend(), is_text);
+  if (MayThinkFirst(fields) || last == prompt.rend() || *last != marks.open) return;
+  prompt.push_back(marks.close);
+  std::ranges::copy(EncodeAnswer(*model.tokenizer, "\n\n", /*continues_text=*/true), std::back_inserter(prompt));
 }
 
 void ResolveBudget(const RequestFields& fields, const Model& model, int context, Request& request) {

@@ -19,6 +19,9 @@ bool MayThinkFirst(const RequestFields& fields);
 // Whether the message that the fields continue has text after which no thinking can open.
 bool IsPastThinking(const RequestFields& fields, const Model& model);
 
+// Makes a prompt end where the answer starts, if its template could not, so that a text is scored as that.
+void SkipThinking(const RequestFields& fields, const Model& model, Request& request);
+
 // For a request that has its prompt and its max_tokens. Where that is a command's default, thinking gets room beside
 // it.
 void ResolveBudget(const RequestFields& fields, const Model& model, int context, Request& request);

@@ -67,13 +67,17 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Weight> PrepareWeight(std::span<const HostMatrix> parts, DType activations, WeightUse use) override {
     std::unique_ptr<CudaWeight> weight =
         LoadWeight(stream_.card(), use.stays_on_host ? host_pool_ : pool_, transfers_, parts, activations, use);
-    if (weight->cublas_share == CublasShare::kLargeSteps && use.experts == 0 && !use.is_table) {
-      cublas_.Expect(weight->row_major(), weight->view.scales);
+    if (weight->cublas_share == CublasShare::kLargeSteps && use.experts == 0 && !use.stays_on_host) {
+      cublas_.Expect(weight->row_major(), warmer_);
     }
+    // A smaller model is loaded before they all would be.
+    constexpr int64_t kSlowBytes = int64_t{3} << 29;
+    if (pool_.counters().bytes_in_use > kSlowBytes && !std::exchange(warms_own_kernels_, true)) warmer_.AddOwnKernels();
     return weight;
   }
 
   void Reserve(std::span<const WorkLimits> stacks) override {
+    warmer_.Stop();
     graphs_ = {};
     for (const WorkLimits& limits : stacks) {
       const size_t rows = RoundUp(limits.rows, kRowTile);
@@ -140,7 +144,8 @@ class CudaBackend final : public Backend {
     if (takes_general_path_) return general_attention_.Run(stream_, cublas_, call, step.host_rows);
     if (!SuitsTensorCores(queries.dtype, kv.shape.head_dim)) return PlainAttention(stream_, call);
     if (step.generated_rows > 0) decode_attention_->Run(stream_, call, step);
-    if (!step.host_prompt_chunks.empty()) PromptAttention(stream_, call, step);
+    if (step.host_prompt_chunks.empty()) return;
+    PromptAttention(stream_, call, step, decode_attention_ ? decode_attention_->workspace() : SplitWorkspace{});
   }
 
   void LinearAdd(Matrix input, Linear linear, Joining joining, Residual& residual) override {
@@ -239,6 +244,8 @@ class CudaBackend final : public Backend {
   std::string name_;
   Stream stream_;
   Cublas cublas_{stream_};
+  Warmer warmer_{stream_.device()};
+  bool warms_own_kernels_ = false;
   Transfers transfers_{stream_};
   BufferPool pool_{DeviceAllocator()};
   BufferPool host_pool_{PinnedAllocator()};

@@ -233,3 +233,6 @@ def test_gpt_oss_goes_on_past_the_end_of_a_message(rote, load, tiny_llama):
     assert result["reasoning"] == "Hmm" and result["text"] in ("yes", "no")
     assert "low, medium and high" in rote.error("run", "-m", folder, "--reasoning-effort", "xhigh", "?", code=2)
     assert "no switch" in rote.error("run", "-m", folder, "--think", "off", "?", code=2)
+
+    row = json.dumps({"prompt": "2+2?", "continuation": "Hmm"})
+    assert rote("batch", "-", "-m", folder, input=row).json()["greedy"]  # It follows <|message|>.

@@ -136,3 +136,28 @@ def test_a_draft_model_with_another_vocabulary_is_refused(rote, tiny_llama, mode
     assert "token 384 differs" in rote.error(*flags, make_reciting_model(model_copy, "Novel"), code=2)
     assert "it has 128 tokens" in rote.error(*flags, MODELS / "tiny-qwen3_5_text", code=2)
     assert "--speculate off" in rote.error(*flags, tiny_llama, "--speculate", "off", code=2)
+
+
+@pytest.mark.parametrize("length", [26, 27, 28])
+def test_a_draft_may_end_where_the_draft_models_rope_table_changes(rote, length):
+    flags = [
+        "run",
+        "-m",
+        MODELS / "tiny-mistral",
+        "--token-ids",
+        ",".join(map(str, range(3, 3 + length))),
+        "-n",
+        30,
+        "--json",
+    ]
+    drafted = rote(*flags, "--draft", MODELS / "tiny-phi3", env={"ROTE_DRAFTS": 4})
+    assert drafted.stdout == rote(*flags, "--speculate", "off").stdout
+
+
+def test_a_draft_model_without_a_tokenizer_guesses_without_masks(rote, tiny_llama, model_copy):
+    for path in model_copy.glob("tokenizer*"):
+        path.unlink()
+    assert (
+        answer(rote, tiny_llama, "--draft", model_copy, drafts=3)[0]
+        == answer(rote, tiny_llama, "--speculate", "off")[0]
+    )

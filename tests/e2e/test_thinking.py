@@ -211,3 +211,23 @@ def test_published_templates_switches_are_found(rote, model_copy, outside, name,
     update_json(model_copy / "tokenizer_config.json", bos_token="<s>")
     for flag, is_known in ((["--think", "on"], has_switch), (["--reasoning-effort", "low"], has_levels)):
         rote("tokenize", "-m", model_copy, "--chat", *flag, input='{"prompt": "?"}', code=0 if is_known else 2)
+
+
+def test_a_budget_turns_thinking_on_and_a_continuation_off(rote, model_copy):
+    add_tokens(model_copy, "<think>", "</think>")
+    update_json(model_copy / "tokenizer_config.json", chat_template="{{ messages[0].content }} {{ enable_thinking }}")
+    for keys, text in [({}, "? "), ({"thinking_budget": 5}, "? True"), ({"continuation": "a"}, "? False")]:
+        assert (
+            rote("tokenize", "-m", model_copy, "--chat", "--text", input=json.dumps({"prompt": "?"} | keys)).stdout
+            == text
+        )
+
+
+def test_a_continuation_is_scored_as_the_answer_where_the_template_always_thinks(rote, model_copy):
+    make_reciting_model(model_copy, "Hmm", "</think>", "\n\n", "Four")
+    end_prompts_with(model_copy, "<think>\n")
+    row = rote("batch", "-m", model_copy, "-", input='{"prompt": "2+2?", "continuation": "a"}\n').json()
+    plain = rote("tokenize", "-m", model_copy, "--chat", input='{"prompt": "2+2?"}').json()
+    assert row["usage"]["prompt_tokens"] == len(plain) + 1 + len(
+        rote("tokenize", "-m", model_copy, input="\n\n").json()
+    )

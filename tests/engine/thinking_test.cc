@@ -126,6 +126,17 @@ TEST_P(ThinkingTest, ThinkingAndAnswerComeApartUnderAnySplit) {
   }
 }
 
+TEST_P(ThinkingTest, ASecondThoughtIsThinkingToo) {
+  if (GetParam().opening.empty() || marks.has_channels()) return;
+  const Strings& opening = GetParam().opening;
+  const Strings& closing = GetParam().closing;
+  const Result result = Dictate(Joined({opening, {"a"}, closing, opening, {"s"}, closing, {"Fünf", "<eot>"}}));
+  EXPECT_EQ(result.reasoning, "a\ns");
+  EXPECT_EQ(result.text, "Fünf");
+  const Result later = Dictate(Joined({{"Fünf"}, opening, {"s"}, closing, {"!", "<eot>"}}));
+  EXPECT_EQ(later.text, marks.title.empty() ? "Fünf<think>s</think>!" : "Fünf!");
+}
+
 TEST_P(ThinkingTest, ASchemaBindsOnlyTheAnswer) {
   request.constraint = std::make_shared<Constraint>(Json{{"const", 42}});
   request.may_think_first = true;

@@ -346,6 +346,17 @@ TEST_F(AttentionTest, LargeContexts) {
   });
 }
 
+// A GPU splits the keys of a few queries among blocks, and not those of many.
+TEST_F(AttentionTest, LargeContextsOfFewAndManyPromptRows) {
+  if (!backend().Info().queues_work) GTEST_SKIP() << "a CPU has no other arithmetic for larger batches";
+  max_rows_ = 2400;
+  ForEachSetting(std::array{HeadShape{8, 2, 128}, HeadShape{4, 1, 256}}, {0, 8300}, {17500}, [](Sequences& sequences) {
+    sequences.Check("many", {.prompts = {{0, 15000, 2400}}});
+    sequences.Check("few", {.prompts = {{0, 17000, 5}}});
+    sequences.Check("few, across a segment's end", {.prompts = {{0, 16370, 40}}});
+  });
+}
+
 TEST_F(AttentionTest, LargeContextOfTwentyThousand) {
   ForEachSetting(std::array{HeadShape{5, 1, 64}}, {0}, {20002, 40}, [](Sequences& sequences) {
     sequences.Check("alone", {.generated = {{0, 20000}}});

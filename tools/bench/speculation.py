@@ -11,8 +11,6 @@ from pathlib import Path
 
 from tools.bench.engines import name_values
 
-MAX_TOKENS = 200
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -20,6 +18,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--draft", metavar="MODEL")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--max-tokens", default="200", metavar="N")
     args = parser.parse_args()
     modes = (["--speculate", "off"], ["--draft", args.draft] if args.draft else [])
     for rows in sorted(Path(__file__).with_name("prompts").glob("*.jsonl")):
@@ -30,7 +29,7 @@ def main() -> None:
             "-m",
             args.model,
             "-n",
-            str(MAX_TOKENS),
+            args.max_tokens,
             "--max-batch",
             "1",
             "--stats",

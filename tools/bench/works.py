@@ -30,7 +30,7 @@ def time_rote(command: list[str], name: str, seed: int) -> tuple[float, str]:
         files = [str(rows), "-o", str(rows.with_stem("results"))]
         finished = run([*command, *files], TIMEOUT_SECONDS, dict(os.environ), watch_memory=True)
     if finished.failure:
-        raise SystemExit(finished.failure)
+        raise SystemExit(f"{finished.failure}\n{finished.stderr}")
     stats = name_values(finished.stderr)
     notes = f", {int(stats['cached_prompt_tokens']) / int(stats['prompt_tokens']):.0%} of the prompts from the cache"
     if finished.peak_anonymous_bytes:

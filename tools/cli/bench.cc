@@ -37,7 +37,10 @@ int Bench(const BenchOptions& options) {
   const DeviceInfo device = backend.Info();
   const int prompt =
       options.prompt > 0 ? options.prompt : std::min(device.queues_work ? 2048 : 256, runtime.context - 1);
-  const int batch = options.batch > 0 ? options.batch : device.queues_work ? 256 : 16;
+  const int batch = options.batch > 0 ? options.batch : options.drafts > 0 ? 1 : device.queues_work ? 256 : 16;
+  if (batch * options.drafts > kSpareRows) {
+    throw InputError(fmt::format("a step verifies at most {} drafts; lower --batch or --drafts", kSpareRows));
+  }
   EngineOptions engine_options = options.engine.options;
   engine_options.prefix_cache = false;
   engine_options.max_batch = batch;
@@ -46,8 +49,9 @@ int Bench(const BenchOptions& options) {
   const int chunk = PrefillChunk(engine_options, backend);
   const int longest = std::max(prompt + 1, DecodeLength(batch, options.depth, chunk, options.drafts));
   if (longest > runtime.context) {
-    throw InputError(fmt::format("the benchmark needs {} tokens of context and has {}; lower --prompt or --depth",
-                                 longest, runtime.context));
+    throw InputError(
+        fmt::format("the benchmark needs {} tokens of context and has {}; lower --prompt, --depth or --drafts", longest,
+                    runtime.context));
   }
   AnnounceRuntime(runtime);
 

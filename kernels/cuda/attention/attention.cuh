@@ -38,17 +38,28 @@ inline bool SuitsTensorCores(DType dtype, int head_dim) {
   return dtype != DType::kF32 && head_dim % 8 == 0 && head_dim <= 512;
 }
 
+// For blocks that share a context. It may be empty.
+struct SplitWorkspace {
+  std::span<float> partials;
+  std::span<int> counters;  // Zero between kernels.
+};
+
 // The fused kernel for the step's prompt rows.
-void PromptAttention(Stream& stream, const AttentionCall& call, const StepView& step);
+void PromptAttention(Stream& stream, const AttentionCall& call, const StepView& step, SplitWorkspace workspace);
 
 // What it runs on Hopper, for heads of up to 256.
-void WarpgroupAttention(Stream& stream, const AttentionCall& call, const StepView& step);
+void WarpgroupAttention(Stream& stream, const AttentionCall& call, const StepView& step, SplitWorkspace workspace);
 
 // The fused kernel for generated rows, which divides a long context among blocks.
 class DecodeAttention {
  public:
   DecodeAttention(Stream& stream, BufferPool& pool, HeadShape shape, int max_rows);
   void Run(Stream& stream, const AttentionCall& call, const StepView& step);
+
+  [[nodiscard]] SplitWorkspace workspace() const {
+    return {{partials_.data<float>(), partials_.bytes() / sizeof(float)},
+            {finished_splits_.data<int>(), finished_splits_.bytes() / sizeof(int)}};
+  }
 
  private:
   Buffer partials_;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 
 #include "kernels/cuda/attention/splits.cuh"
@@ -15,6 +16,14 @@ struct Plan : SplitPlan<kWidth> {
   static constexpr int kStagePages = kCopyingWarps / Plan::kTeamWarps;
   static constexpr int kStageElements = kCopyingWarps * 2 * Plan::kPageElements;
   static constexpr int kRingBytes = 2 * sizeof(__half) * kStageElements;
+  // With few queries, a stage has a page of each of several strands, which different teams take. They hand their sums
+  // on through the ring if that is not being filled for more strands.
+  static constexpr int kNarrowQueries = kQueries / kStagePages;
+  static constexpr int kHandoverStart =
+      kStagePages == Plan::kStrands ? 0 : kRingBytes + kWarps * Plan::Team::kWarpBytes;
+  static constexpr int kSharedBytes =
+      std::max<int>(kRingBytes + kWarps * Plan::Team::kWarpBytes,
+                    kHandoverStart + kNarrowQueries * sizeof(float) * PartialSize(kWidth));
 };
 
 // Some of a bundle's queries for one KV head, which are numbered row by row, and one split of its pages.
@@ -26,8 +35,8 @@ struct Task {
   int kv_head;
 };
 
-// Each team of warps takes 16 queries through the split's strands, one after another, and all share each page's copy.
-template <typename T, int kWidth>
+// Each team of warps takes 16 queries through the split's strands, kAbreast at a time, and all share each page's copy.
+template <typename T, int kWidth, int kAbreast>
 __device__ void RunTask(const AttentionCall& call, const Task& task, Partials partials, std::byte* shared) {
   using Own = Plan<kWidth>;
   constexpr int kColumns = Own::kWarpColumns;
@@ -39,11 +48,14 @@ __device__ void RunTask(const AttentionCall& call, const Task& task, Partials pa
   const VisibleKeys all(TokenRow{.last_key = std::numeric_limits<int32_t>::max()}, /*window=*/0);
   const VisibleKeys visible[2] = {all, all};
 
-  // A round is one pipeline stage: a few turns of one strand.
+  // A round is one pipeline stage: a few turns of one strand, or one turn of a few.
+  constexpr int kRoundTurns = Own::kStagePages / kAbreast;
+  constexpr int kPasses = Own::kStrands / kAbreast;
   const int later_segments = task.pages / Own::kSegmentPages - task.split;
-  const int strand_rounds = (later_segments / kSplits + 1) * (Own::kSegmentTurns / Own::kStagePages);
+  const int pass_rounds = (later_segments / kSplits + 1) * (Own::kSegmentTurns / kRoundTurns);
   const auto page_at = [&](int round, int index) {
-    return Own::PageAt(task.split, round / strand_rounds, round % strand_rounds * Own::kStagePages + index);
+    return Own::PageAt(task.split, round / pass_rounds * kAbreast + index % kAbreast,
+                       round % pass_rounds * kRoundTurns + index / kAbreast);
   };
   const auto keys_at = [&](int round, int index) {
     return reinterpret_cast<T*>(shared) + round % 2 * Own::kStageElements +
@@ -51,7 +63,7 @@ __device__ void RunTask(const AttentionCall& call, const Task& task, Partials pa
   };
   const auto load = [&](int round) {
     const int index = warp / Own::kTeamWarps;
-    if (warp < kCopyingWarps && round < Own::kStrands * strand_rounds && page_at(round, index) < task.pages) {
+    if (warp < kCopyingWarps && round < kPasses * pass_rounds && page_at(round, index) < task.pages) {
       PageCopy<T, kColumns>(call.kv, page_table, page_at(round, index), task.kv_head, own_column, all)
           .template Start<kKvStride<kColumns>>(call.kv, keys_at(round, index),
                                                keys_at(round, index) + Own::kPageElements);
@@ -62,7 +74,8 @@ __device__ void RunTask(const AttentionCall& call, const Task& task, Partials pa
   load(0);
 
   const int queries = task.rows.count * shape.group();
-  const int team_query = task.first_query + warp / Own::kTeamWarps * 16;
+  const int place = warp / Own::kTeamWarps % kAbreast;
+  const int team_query = task.first_query + warp / Own::kTeamWarps / kAbreast * 16;
   const auto for_each_query = [&](const auto& function) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -84,20 +97,7 @@ __device__ void RunTask(const AttentionCall& call, const Task& task, Partials pa
   const bool is_unfinished = later_segments % kSplits == 0;
   RunningSoftmax<kColumns> merged;
   merged.Reset();
-  for (int strand = 0, round = 0; strand < Own::kStrands; ++strand) {
-    tile.Reset();
-    for (; round < (strand + 1) * strand_rounds; ++round) {
-      WaitForCopyGroups<0>();
-      __syncthreads();
-      load(round + 1);
-      const int first_page = page_at(round, 0);
-      for (int i = 0; i < Own::kStagePages && first_page + i * Own::kStrands < task.pages && team_query < queries;
-           ++i) {
-        const T* keys = keys_at(round, i);
-        tile.template Attend<kKvStride<kColumns>>(keys, keys + Own::kPageElements, 0, visible, call.settings, team);
-      }
-    }
-    if (is_unfinished) store(tile, kSplits + strand);
+  const auto add_strand = [&] {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const Merge merge(merged.max_score[half], tile.max_score[half]);
@@ -108,8 +108,43 @@ __device__ void RunTask(const AttentionCall& call, const Task& task, Partials pa
         merge.Add(merged.sums[i / 2][2 * half + i % 2], tile.sums[i / 2][2 * half + i % 2]);
       }
     }
+  };
+  const auto handover = [&](int half) {
+    const int query = team_query - task.first_query + 8 * half + Lane() / 4;
+    return reinterpret_cast<float*>(shared + Own::kHandoverStart) + query * PartialSize(kWidth);
+  };
+  for (int pass = 0, round = 0; pass < kPasses; ++pass) {
+    tile.Reset();
+    for (; round < (pass + 1) * pass_rounds; ++round) {
+      WaitForCopyGroups<0>();
+      __syncthreads();
+      load(round + 1);
+      const int first_page = page_at(round, place);
+      for (int i = 0; i < kRoundTurns && first_page + i * Own::kStrands < task.pages && team_query < queries; ++i) {
+        const T* keys = keys_at(round, place + i);
+        tile.template Attend<kKvStride<kColumns>>(keys, keys + Own::kPageElements, 0, visible, call.settings, team);
+      }
+    }
+    if (is_unfinished) {
+      store(tile, kSplits + pass * kAbreast + place);
+    } else if constexpr (kAbreast == 1) {
+      add_strand();
+    } else {
+      for (int turn = 0; turn < kAbreast; ++turn) {
+        __syncthreads();
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          if (turn == place && pass + turn > 0) LoadPartial(merged, half, handover(half), own_column, kWidth);
+        }
+        if (Own::kTeamWarps > 1) __syncthreads();  // A team's first warp overwrites the maximum that the others read.
+        if (turn != place) continue;
+        add_strand();
+#pragma unroll
+        for (int half = 0; half < 2; ++half) StorePartial(merged, half, handover(half), own_column, kWidth);
+      }
+    }
   }
-  if (!is_unfinished) store(merged, task.split);
+  if (!is_unfinished && place == kAbreast - 1) store(merged, task.split);
 }
 
 // A persistent kernel, as a graph fixes its grid. A block takes every gridDim.x-th task.
@@ -129,7 +164,8 @@ __global__ void __launch_bounds__(kThreads, 1) BundleAttentionKernel(AttentionCa
   }
   const HeadShape shape = call.kv.shape;
   const int splits = min(kSplits, BlockReduce<kThreads>(most_pages, Max{}) / Own::kSegmentPages + 1);
-  const int parts = CeilDiv(BlockReduce<kThreads>(most_rows, Max{}) * shape.group(), Own::kQueries);
+  const int most_queries = BlockReduce<kThreads>(most_rows, Max{}) * shape.group();
+  const int parts = CeilDiv(most_queries, Own::kQueries);
   const int tasks = BlockReduce<kThreads>(bundles, Max{}) * parts * splits * shape.kv_heads;
   WaitForLastKernel();
 
@@ -139,7 +175,11 @@ __global__ void __launch_bounds__(kThreads, 1) BundleAttentionKernel(AttentionCa
     const Task task{bundle.rows, bundle.PagesUnder(call.settings.window), part % parts * Own::kQueries,
                     index / shape.kv_heads % splits, index % shape.kv_heads};
     if (task.pages == 0 || task.split > task.pages / Own::kSegmentPages) continue;
-    if (task.first_query < task.rows.count * shape.group()) RunTask<T, kWidth>(call, task, partials, shared);
+    if (task.rows.count * shape.group() <= Own::kNarrowQueries && task.first_query == 0) {
+      RunTask<T, kWidth, Own::kStagePages>(call, task, partials, shared);
+    } else if (task.first_query < task.rows.count * shape.group()) {
+      RunTask<T, kWidth, 1>(call, task, partials, shared);
+    }
   }
 }
 
@@ -148,8 +188,7 @@ __global__ void __launch_bounds__(kThreads, 1) BundleAttentionKernel(AttentionCa
 void BundleAttention(Stream& stream, const AttentionCall& call, int bundles, Partials partials) {
   WithAttentionShape(call, [&]<typename T, int kWidth>(T, std::integral_constant<int, kWidth>) {
     using Own = Plan<kWidth>;
-    stream.Launch(BundleAttentionKernel<T, kWidth>,
-                  {dim3(stream.card().multiprocessors), kThreads, Own::kRingBytes + kWarps * Own::Team::kWarpBytes},
+    stream.Launch(BundleAttentionKernel<T, kWidth>, {dim3(stream.card().multiprocessors), kThreads, Own::kSharedBytes},
                   call, bundles, partials);
   });
 }

@@ -80,8 +80,9 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kWidth <= 64 ? 2 : 1)
 
 }  // namespace
 
-void PromptAttention(Stream& stream, const AttentionCall& call, const StepView& step) {
-  if (stream.card().is_hopper && call.kv.shape.head_dim <= 256) return WarpgroupAttention(stream, call, step);
+void PromptAttention(Stream& stream, const AttentionCall& call, const StepView& step, SplitWorkspace workspace) {
+  if (stream.card().is_hopper && call.kv.shape.head_dim <= 256)
+    return WarpgroupAttention(stream, call, step, workspace);
   WithAttentionShape(call, [&]<typename T, int kWidth>(T, std::integral_constant<int, kWidth>) {
     using Own = Plan<kWidth>;
     stream.Launch(PromptAttentionKernel<T, kWidth>,

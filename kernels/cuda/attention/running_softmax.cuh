@@ -17,6 +17,22 @@ __device__ inline float Exp2(float exponent) {
   return power;
 }
 
+// Adds one more softmax's sums, or its total weight, to those of the ones before it.
+class Merge {
+ public:
+  // Raises the earlier ones' maximum.
+  __device__ Merge(float& max_score, float later_max) {
+    const float earlier_max = max_score;
+    max_score = fmaxf(earlier_max, later_max);
+    factors_ = {Exp2(earlier_max - max_score), Exp2(later_max - max_score)};
+  }
+
+  __device__ void Add(float& earlier, float later) const { earlier = fmaf(later, factors_.y, earlier * factors_.x); }
+
+ private:
+  float2 factors_;
+};
+
 // The online softmax of 16 queries, spread over a warp as tensor-core fragments: lane (g, t) has a part of queries g
 // (half 0) and g + 8 (half 1). Keys that a query cannot see leave its state as it was, to the bit, so its result does
 // not depend on which queries are beside it.

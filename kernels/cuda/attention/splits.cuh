@@ -72,22 +72,6 @@ __device__ void LoadPartial(RunningSoftmax<kColumns>& softmax, int half, const f
   softmax.weight[half] = partial[width + 4 + Lane() % 4];
 }
 
-// Adds one more softmax's sums, or its total weight, to those of the ones before it.
-class Merge {
- public:
-  // Raises the earlier ones' maximum.
-  __device__ Merge(float& max_score, float later_max) {
-    const float earlier_max = max_score;
-    max_score = fmaxf(earlier_max, later_max);
-    factors_ = {Exp2(earlier_max - max_score), Exp2(later_max - max_score)};
-  }
-
-  __device__ void Add(float& earlier, float later) const { earlier = fmaf(later, factors_.y, earlier * factors_.x); }
-
- private:
-  float2 factors_;
-};
-
 // Takes the bundles' queries through their common pages, and leaves the partials.
 void BundleAttention(Stream& stream, const AttentionCall& call, int bundles, Partials partials);
 

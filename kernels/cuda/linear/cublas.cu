@@ -77,6 +77,7 @@ struct Cublas::Library {
   ROTE_CUBLAS_FUNCTION(MatrixLayoutSetAttribute);
 #undef ROTE_CUBLAS_FUNCTION
   Owned<cublasLtHandle_t, cublasStatus_t> handle{nullptr, Destroy};
+  Owned<void*> scratch{nullptr, cudaFree};
 };
 
 // cuBLAS is column-major, so it computes the transposed output: weight · inputᵀ.
@@ -150,27 +151,46 @@ struct Cublas::Plan {
 Cublas::Cublas(Stream& stream)
     : stream_(&stream), library_(std::async(std::launch::async, [device = stream.device()] {
         Check(cudaSetDevice(device), "opening the device");
-        auto library = std::make_shared<Library>();
+        auto library = std::make_unique<Library>();
         cublasLtHandle_t handle = nullptr;
         CheckCublas(library->Create(&handle), "starting");
         library->handle.reset(handle);
+        void* scratch = nullptr;
+        Check(cudaMalloc(&scratch, 1 << 20), "allocating memory");
+        library->scratch.reset(scratch);
         return library;
       })) {}
 
 Cublas::~Cublas() = default;
 
-void Cublas::Expect(Matrix weight, const float* scales) {
-  const Product product{
-      .rows = 2 * kRowTile, .outputs = weight.rows, .inputs = weight.cols, .operand_type = weight.dtype};
+// Runs the algorithm that the product would get, on a small one whose operands are whatever the memory holds.
+void Cublas::Rehearse(const Library& lt, const Product& product) {
+  constexpr int kSide = 256;
+  auto* scratch = static_cast<float*>(lt.scratch.get());
+  Plan chosen(lt, product);
+  Plan small(lt, {kSide, kSide, kSide, 1, product.operand_type, product.output_type});
+  for (Plan* plan : {&chosen, &small}) {
+    if (product.operand_type == DType::kFp8) plan->SetScales(lt, {scratch, scratch});
+  }
+  chosen.ChooseAlgorithm(lt);
+  const float one = 1;
+  float* output = scratch + kSide * kSide;
+  const float kept = product.accumulates ? 1 : 0;
+  lt.Matmul(lt.handle.get(), &small.operation, &one, scratch, &small.weight, scratch, &small.input, &kept, output,
+            &small.output, output, &small.output, &chosen.algorithm, nullptr, 0, cudaStreamPerThread);
+}
+
+void Cublas::Expect(Matrix weight, Warmer& warmer) {
+  Product product{.outputs = weight.rows, .inputs = weight.cols, .operand_type = weight.dtype};
   if (!expected_.insert(product).second) return;
-  library_ = std::async(std::launch::async, [earlier = library_, device = stream_->device(), product, scales] {
-    Check(cudaSetDevice(device), "opening the device");
-    const Library& lt = *earlier.get();
-    Plan plan(lt, product);
-    plan.SetScales(lt, {scales, scales});
-    plan.ChooseAlgorithm(lt);
-    return earlier.get();
-  });
+  // A guess at its use: added to the stream, rounded for the next op or, if it is very wide, as logits.
+  product.accumulates = weight.rows <= weight.cols && weight.dtype != DType::kFp8;
+  const bool is_wide = weight.rows > weight.cols && weight.rows <= 10 * weight.cols;
+  if (is_wide) product.output_type = weight.dtype == DType::kFp8 ? DType::kBF16 : weight.dtype;
+  for (const int rows : {256, 16, 32, 64, 128, 512, 1024, 2048, 8192}) {
+    product.rows = rows;
+    warmer.Add([library = library_, product] { Rehearse(*library.get(), product); });
+  }
 }
 
 void Cublas::MultiplyRows(const void* input, Matrix weight, Matrix output, bool accumulate, RowScales scales) {
@@ -186,6 +206,8 @@ void Cublas::MultiplyRows(const void* input, Matrix weight, Matrix output, bool 
     const bool is_float = weight.dtype == DType::kF32;
     product.rows = RoundUp(output.rows, is_float ? kRowTile / 2 : kRowTile);
     product.algorithm_rows = is_float ? kRowTile / 2 : 4 * kRowTile;
+    // On Hopper these are a vision tower's odd widths, which only meet thousands of rows.
+    if (!is_float && stream_->card().is_hopper && weight.rows % 16 == 0) product.algorithm_rows = 32 * kRowTile;
   }
   Multiply(product, input, weight.data, output.data, scales);
 }

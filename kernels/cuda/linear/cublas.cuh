@@ -9,6 +9,7 @@
 #include <string>
 
 #include "kernels/cuda/runtime/stream.cuh"
+#include "kernels/cuda/runtime/warmer.cuh"
 #include "kernels/tensor.h"
 
 namespace rote::cuda {
@@ -50,8 +51,8 @@ class Cublas {
   explicit Cublas(Stream& stream);
   ~Cublas();
 
-  // Has that thread load what products with such a weight need, which takes about 0.1 s the first time.
-  void Expect(Matrix weight, const float* scales);
+  // Has the library load the kernels for steps of many sizes by such a weight.
+  void Expect(Matrix weight, Warmer& warmer);
 
   // A row's result does not depend on the others. Rows up to the next multiple of kRowTile may be read and written.
   void MultiplyRows(const void* input, Matrix weight, Matrix output, bool accumulate, RowScales scales);
@@ -62,10 +63,11 @@ class Cublas {
   struct Library;
   struct Plan;
 
+  static void Rehearse(const Library& lt, const Product& product);
   Plan& PlanFor(const Product& product, RowScales scales);
 
   Stream* stream_;
-  std::shared_future<std::shared_ptr<Library>> library_;
+  std::shared_future<std::unique_ptr<Library>> library_;
   std::set<Product> expected_;
   std::map<Product, std::unique_ptr<Plan>> plans_;
 };

@@ -100,17 +100,26 @@ __device__ __forceinline__ void Consume(const Job& job, Shared& shared, int inde
     Pin(sums);
     release(last_stage);
 
-    const auto gated = [&](int i, int element) {
-      return Activate(kActivation, RoundTo<T>(sums[i][element]), RoundTo<T>(sums[kSide / 8 + i][element]));
+    const auto gated = [&](int i, int half) {
+      const auto rounded = [&](int at) {
+        return UnpackPair<T>(PackPair<T>(sums[at][2 * half], sums[at][2 * half + 1]));
+      };
+      const float2 gates = rounded(i), ups = rounded(kSide / 8 + i);
+      return PackPair<T>(Activate(kActivation, gates.x, ups.x), Activate(kActivation, gates.y, ups.y));
     };
+    // Neighbouring lanes swap pairs, so that four of them write a whole sector of memory.
+    const bool is_odd = Lane() % 2 == 1;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int token = first_token + (threadIdx.x - kWarpgroupThreads) / kWarpSize * 16 + half * 8 + Lane() / 4;
-      if (token >= job.output.rows) continue;
-      T* to = static_cast<T*>(job.output.data) + int64_t{token} * job.output.cols + first_gate + Lane() % 4 * 2;
+      T* to = static_cast<T*>(job.output.data) + int64_t{token} * job.output.cols + first_gate + (is_odd ? 8 : 0) +
+              Lane() % 4 / 2 * 4;
 #pragma unroll
-      for (int i = 0; i < kSide / 8; ++i) {
-        *reinterpret_cast<uint32_t*>(to + i * 8) = PackPair<T>(gated(i, 2 * half), gated(i, 2 * half + 1));
+      for (int i = 0; i < kSide / 8; i += 2) {
+        const uint32_t first = gated(i, half), second = gated(i + 1, half);
+        const uint32_t other = __shfl_xor_sync(kWholeWarp, is_odd ? first : second, 1);
+        if (token < job.output.rows)
+          *reinterpret_cast<uint2*>(to + i * 8) = is_odd ? uint2{other, second} : uint2{first, other};
       }
     }
   });

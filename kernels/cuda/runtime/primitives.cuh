@@ -70,6 +70,12 @@ __device__ float RoundTo(float value) {
 }
 
 template <typename T>
+__device__ float2 UnpackPair(uint32_t bits) {
+  if (std::is_same_v<T, __half>) return __half22float2(reinterpret_cast<const __half2&>(bits));
+  return {__uint_as_float(bits << 16), __uint_as_float(bits & 0xffff0000)};
+}
+
+template <typename T>
 __device__ uint32_t PackPair(float low, float high) {
   if constexpr (std::is_same_v<T, __half>) {
     const __half2 pair = __floats2half2_rn(low, high);

@@ -9,6 +9,7 @@
 #include <string>
 #include <type_traits>
 #include <unordered_set>
+#include <vector>
 
 #include "kernels/dtype.h"
 
@@ -80,6 +81,15 @@ class Stream {
   Owned<cudaStream_t> handle_{nullptr, cudaStreamDestroy};
   std::unordered_set<const void*> configured_kernels_;
 };
+
+// Each source file is a module, which the driver loads as a whole.
+inline std::vector<const void*>& KernelOfEachModule() {
+  static std::vector<const void*> kernels;
+  return kernels;
+}
+static __global__ void ModuleMark() {}
+[[maybe_unused]] static const void* const kModuleMark =
+    KernelOfEachModule().emplace_back(reinterpret_cast<const void*>(ModuleMark));
 
 // Calls `function` with a value of the C++ type that stands for `dtype`.
 template <typename Function>

@@ -54,7 +54,8 @@ void StagingRing::FinishDownloads() {
   }
 }
 
-Transfers::Transfers(Stream& stream) : stream_(&stream), uploads_(8, 256 << 10), downloads_(4, 512 << 10) {
+Transfers::Transfers(Stream& stream)
+    : stream_(&stream), uploads_(8, 256 << 10), large_uploads_(8, 2 << 20), downloads_(4, 512 << 10) {
   const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, 16);
   constexpr size_t kSlotBytes = 2176 << 10;
   for (int i = 0; i < threads; ++i) loaders_.emplace_back(2, kSlotBytes);
@@ -74,9 +75,11 @@ void Transfers::Copy(void* to, const void* from, size_t bytes, StagingRing::Slot
 }
 
 void Transfers::Upload(void* to, std::span<const std::byte> host) {
-  for (size_t done = 0; done < host.size(); done += uploads_.slot_bytes()) {
-    const size_t bytes = std::min(uploads_.slot_bytes(), host.size() - done);
-    StagingRing::Slot& slot = uploads_.Next();
+  // The host waits for queued work once a ring is full, and the device then for the host.
+  StagingRing& ring = host.size() > large_uploads_.slot_bytes() ? large_uploads_ : uploads_;
+  for (size_t done = 0; done < host.size(); done += ring.slot_bytes()) {
+    const size_t bytes = std::min(ring.slot_bytes(), host.size() - done);
+    StagingRing::Slot& slot = ring.Next();
     std::memcpy(slot.host, &host[done], bytes);
     Copy(static_cast<std::byte*>(to) + done, slot.host, bytes, slot);
   }

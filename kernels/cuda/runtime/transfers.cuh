@@ -53,6 +53,7 @@ class Transfers {
 
   Stream* stream_;
   StagingRing uploads_;
+  StagingRing large_uploads_;
   StagingRing downloads_;
   std::vector<StagingRing> loaders_;
 };
