@@ -46,6 +46,7 @@ cc_library(
         "//model/support:file",
         "//model/tokenizer",
         "//model/vision",
+        "//model/weights:adapter",
         "//model/weights:checkpoint",
     ],
 )

@@ -35,8 +35,7 @@ Fingerprint::Fingerprint(const Model& model, int threads)
       }
     });
   }
-  for (const auto& [name, stamp] : model.settings_files) {
-    const std::filesystem::path path = model.location.folder / name;
+  for (const auto& [name, path, stamp] : model.settings_files) {
     const std::string bytes = ReadWholeFile(path);
     if (!stamp.IsUnchangedAt(path)) throw ChangedFile(path);
     listing_ += fmt::format("{} {}\n", name, Hex(QuickDigest(std::as_bytes(std::span(bytes)))));

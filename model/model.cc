@@ -9,6 +9,7 @@
 #include "model/families/gguf_spec.h"
 #include "model/support/file.h"
 #include "model/tokenizer/gguf_vocabulary.h"
+#include "model/weights/adapter.h"
 #include "model/weights/draft_head_weights.h"
 #include "model/weights/quantisation_config.h"
 #include "model/weights/safetensors.h"
@@ -63,38 +64,71 @@ void RefuseMmprojForFolder(const ModelLocation& location) {
   throw ModelError(fmt::format("--mmproj is for a GGUF model, and {} is a folder", location.folder.string()));
 }
 
-// transformers would apply it.
-void RefuseAdapter(const std::filesystem::path& folder) {
-  if (!FileExists(folder / kAdapterFile)) return;
-  throw ModelError(fmt::format(
-      "{} describes a LoRA or other PEFT adapter, which rote does not apply; merge it into the weights with PEFT's "
-      "merge_and_unload, or remove that file to run them without it",
-      (folder / kAdapterFile).string()));
+// A fine-tune may have saved its own tokenizer and template beside its adapter.
+std::filesystem::path FolderWithAny(const ModelLocation& location, std::initializer_list<const char*> names) {
+  const auto is_there = [&](const char* name) { return FileExists(location.adapter / name); };
+  return !location.adapter.empty() && std::ranges::any_of(names, is_there) ? location.adapter : location.folder;
+}
+
+std::filesystem::path TokenizerFolder(const ModelLocation& location) {
+  return FolderWithAny(location, {"tokenizer.json", "tokenizer.model"});
+}
+
+std::filesystem::path TemplateFolder(const ModelLocation& location) {
+  return FolderWithAny(location, {"tokenizer.json", "tokenizer.model", "chat_template.jinja"});
+}
+
+void NoteSettingsFiles(const std::filesystem::path& folder, const std::string& label, Model& model) {
+  for (const char* name : kSettingsFiles) {
+    if (const auto stamp = FileStamp::Of(folder / name))
+      model.settings_files.push_back({label + name, folder / name, *stamp});
+  }
+}
+
+void ApplyAdapter(Model& model) {
+  const std::filesystem::path& folder = model.location.adapter;
+  if (!FileExists(folder / kAdapterWeightsFile)) {
+    throw ModelError(
+        fmt::format("{} has no {}, and rote reads no other adapter's weights", folder.string(), kAdapterWeightsFile));
+  }
+  auto adapter = std::make_unique<Safetensors>(folder, kAdapterWeightsFile);
+  TiedTables tied;
+  if (model.spec.tied_embeddings) tied = {model.spec.names.embedding + ".weight", model.spec.names.head + ".weight"};
+  model.checkpoint = MergeAdapter(std::move(model.checkpoint), *adapter, folder, tied);
+  model.adapter = std::move(adapter);
 }
 
 // All but the weights.
 Model OpenFolderSettings(const ModelLocation& location) {
   const std::filesystem::path& folder = location.folder;
   Model model{.location = location};
-  for (const char* name : kSettingsFiles) {
-    if (const auto stamp = FileStamp::Of(folder / name)) model.settings_files.emplace_back(name, *stamp);
+  NoteSettingsFiles(folder, "", model);
+  if (!location.adapter.empty()) {
+    NoteSettingsFiles(location.adapter, "adapter/", model);
+    CheckAdapterConfig(location.adapter);
   }
-  RefuseAdapter(folder);
   ReadQuantisationConfig(folder);  // So that an unsupported method is refused before the weights are fetched.
   model.spec = ReadModelSpec(folder);
   model.defaults = ReadGenerationDefaults(folder);
   model.images = LoadImageSupport(location);
-  model.tokenizer = Tokenizer::Load(folder);
-  if (model.tokenizer != nullptr) model.chat_template = LoadTemplateOrStandIn(folder);
+  model.tokenizer = Tokenizer::Load(TokenizerFolder(location));
+  if (model.tokenizer != nullptr) model.chat_template = LoadTemplateOrStandIn(TemplateFolder(location));
   return model;
 }
 
 Model OpenGguf(const ModelLocation& location) {
+  if (!location.adapter.empty()) throw ModelError("an adapter needs the safetensors of its model, not a GGUF file");
   auto file = std::make_unique<GgufFile>(location.gguf);
   Model model{.location = location, .spec = ReadModelSpec(*file), .defaults = ReadGenerationDefaults(*file)};
   model.tokenizer = LoadGgufTokenizer(*file);
   if (model.tokenizer != nullptr) {
     model.chat_template = LoadTemplateOrStandIn(*file);
+    if (model.chat_template == nullptr && location.gguf.filename().string().starts_with("sha256-")) {
+      model.chat_template = std::make_unique<UnusableTemplate>(
+          "this blob of Ollama's lacks a chat template, which Ollama keeps apart in a form of its own; use --raw, or "
+          "the "
+          "model's GGUF file from the hub");
+    }
     model.defaults.end_tokens = ReadGgufEndTokens(*file);
   }
   model.images = ImageSupport::OfGguf(location, model.spec, model.tokenizer.get());
@@ -106,6 +140,7 @@ Model OpenFolder(const ModelLocation& location) {
   Model model = OpenFolderSettings(location);
   model.checkpoint = Checkpoint::OpenFolder(location.folder);
   FindNestedNames(*model.checkpoint, model.spec.names);
+  if (!location.adapter.empty()) ApplyAdapter(model);
   if (LacksQwenTower(model)) model.images = {.advice = "its weights have no vision tower"};
   return model;
 }
@@ -113,8 +148,9 @@ Model OpenFolder(const ModelLocation& location) {
 }  // namespace
 
 std::vector<const Checkpoint*> Model::Checkpoints() const {
-  if (images.mmproj == nullptr) return {checkpoint.get()};
-  return {checkpoint.get(), images.mmproj.get()};
+  std::vector<const Checkpoint*> all = {adapter.get(), checkpoint.get(), images.mmproj.get()};
+  std::erase(all, nullptr);
+  return all;
 }
 
 Model OpenModel(const ModelLocation& location, std::optional<Quantisation> quantisation) {
@@ -136,11 +172,13 @@ Model OpenModel(const ModelLocation& location, std::optional<Quantisation> quant
 }
 
 std::unique_ptr<Tokenizer> LoadTokenizer(const ModelLocation& location) {
-  return location.gguf.empty() ? Tokenizer::Load(location.folder) : LoadGgufTokenizer(GgufFile(location.gguf));
+  return location.gguf.empty() ? Tokenizer::Load(TokenizerFolder(location))
+                               : LoadGgufTokenizer(GgufFile(location.gguf));
 }
 
 std::unique_ptr<ChatTemplate> LoadChatTemplate(const ModelLocation& location) {
-  return location.gguf.empty() ? ChatTemplate::Load(location.folder) : ChatTemplate::Load(GgufFile(location.gguf));
+  return location.gguf.empty() ? ChatTemplate::Load(TemplateFolder(location))
+                               : ChatTemplate::Load(GgufFile(location.gguf));
 }
 
 ImageSupport LoadImageSupport(const ModelLocation& location) {

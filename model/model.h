@@ -18,12 +18,19 @@
 
 namespace rote {
 
+struct SettingsFile {
+  std::string name;
+  std::filesystem::path path;
+  FileStamp stamp;
+};
+
 // A model's files, opened and checked against each other. Nothing here is on a device.
 struct Model {
   ModelLocation location;
-  std::vector<std::pair<const char*, FileStamp>> settings_files;  // Those of its folder, before they were read.
+  std::vector<SettingsFile> settings_files;  // Those of its folder and its adapter's, before they were read.
   ModelSpec spec;
-  GenerationDefaults defaults;  // Its end tokens include the tokenizer's.
+  GenerationDefaults defaults;          // Its end tokens include the tokenizer's.
+  std::unique_ptr<Checkpoint> adapter;  // May be null. `checkpoint` has it merged in.
   std::unique_ptr<Checkpoint> checkpoint;
   std::optional<Quantisation> quantisation;  // To apply while loading.
   WeightSummary weights;

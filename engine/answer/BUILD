@@ -10,6 +10,7 @@ cc_library(
         "//engine/request:resolved",
         "//model",
         "//model/support:ascii",
+        "//model/support:json",
         "//model/support:unicode",
     ],
 )

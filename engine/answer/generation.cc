@@ -29,6 +29,7 @@ Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::
       on_text_(std::move(on_text)),
       may_think_first_(request.may_think_first) {
   if (!request.ignore_eos) end_tokens_.insert(end_tokens_.end(), end_tokens.begin(), end_tokens.end());
+  if (request.tool_use) calls_.emplace(*request.tool_use);
   for (const auto [token, bias] : request.biases) EntryFor(token).bias = bias;
   if (min_tokens_ > 0) {
     for (const int32_t token : end_tokens_) EntryFor(token);
@@ -54,6 +55,7 @@ Generation::Generation(const Request& request, const Tokenizer* tokenizer, std::
 void Generation::SeparateThinking(const Request& request, const ThinkingMarks& marks, TextListener on_reasoning) {
   if (request.continues_text || request.is_past_thinking) return;
   thinking_ = Thinking(request, *tokenizer_, marks, std::move(on_reasoning));
+  Emit(thinking_.TakeRecipient());
 }
 
 int Generation::length_limit() const {
@@ -217,8 +219,9 @@ void Generation::AddText(int32_t token) {
   const Thinking::Part part = thinking_.Take(token);
   if (part == Thinking::Part::kMark) return PassMark(was_in_thought);
   // A mark that is out of place shows, so that what it encloses cannot pass for the answer.
-  const bool is_hidden = tokenizer_->IsSpecial(token) &&
-                         !(part == Thinking::Part::kAnswer && thinking_.IsMark(token)) &&
+  const bool must_show =
+      part == Thinking::Part::kAnswer && (thinking_.IsMark(token) || (calls_ && calls_->Reads(bytes)));
+  const bool is_hidden = tokenizer_->IsSpecial(token) && !must_show &&
                          (!keeps_special_ || std::ranges::count(model_end_tokens_, token) > 0);
   std::string text = is_hidden ? "" : decoder_->Push(token);
   if (part == Thinking::Part::kThought) return thinking_.AddText(text);
@@ -253,7 +256,9 @@ void Generation::AddToAnswer(std::string_view text) {
   Emit(stops_.Push(std::exchange(leading_space_, {}).append(text), may_stop()));
 }
 
-void Generation::Emit(std::string_view text) {
+void Generation::Emit(std::string_view text) { calls_ ? Show(calls_->Push(text)) : Show(text); }
+
+void Generation::Show(std::string_view text) {
   if (text.empty()) return;
   *result_.text += text;
   if (on_text_) on_text_(text);
@@ -267,6 +272,7 @@ bool Generation::End(FinishReason reason) {
   }
   result_.finish_reason = stops_.stopped() ? FinishReason::kStop : reason;
   if (!result_.error) result_.error = FindUnfinished(reason);
+  if (calls_) Show(calls_->Finish(result_));
   thinking_.MoveTo(result_);
   return true;
 }

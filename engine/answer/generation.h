@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/answer/call_filter.h"
 #include "engine/answer/stop_strings.h"
 #include "engine/answer/thinking.h"
 #include "engine/constraint/token_index.h"
@@ -78,6 +79,7 @@ class Generation {
   [[nodiscard]] bool may_stop() const { return std::ssize(result_.tokens) > min_tokens_; }
   void PassMark(bool ends_thought);
   void Emit(std::string_view text);
+  void Show(std::string_view text);
   bool EndIfOver();
   bool EndIfFull();
   bool End(FinishReason reason);
@@ -96,6 +98,7 @@ class Generation {
   bool continues_text_;
   std::optional<TextDecoder> decoder_;
   StopStrings stops_;
+  std::optional<CallFilter> calls_;
   TextListener on_text_;
   Thinking thinking_;
   std::string leading_space_;       // Held back while thinking may still open, which drops it.

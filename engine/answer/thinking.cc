@@ -21,7 +21,7 @@ Thinking::Thinking(const Request& request, const Tokenizer& tokenizer, const Thi
   if (border != request.prompt.rend() && marks.has_channels()) {
     phase_ = Phase::kHeader;
     for (const int32_t token : tail) Advance(token);
-    recipient_.clear();
+    if (!request.tool_use) recipient_.clear();
   } else if (border != request.prompt.rend() && *border == marks.open) {
     // A message that is continued may have opened it further back.
     const bool is_empty = Trimmed(text).empty() || Trimmed(text) == Trimmed(marks.title);

@@ -67,11 +67,12 @@ void Job::Run(std::unique_ptr<RowReader> reader, Engine& engine, const std::func
 void Job::Prepare(Channel<Row>& rows) {
   const auto closer = runnable_.Closer();
   HeldPixels pixels;
-  Migration migration(*settings_->model);
+  std::optional<Resumer> resumer;
+  if (journal_ != nullptr) resumer.emplace(*settings_, *journal_);
   bool has_migrated = false;
   const auto route = [&](Task task) {
     if (!task.requests.empty()) pixels.Add(task.requests[0].tiles);
-    if (journal_ != nullptr) ClaimSaved(task, *journal_, migration);
+    if (resumer) resumer->Claim(task);
     if (task.is_migrated && !std::exchange(has_migrated, true)) warn_(kMigrationWarning);
     (task.error || task.saved ? finished_ : runnable_).Push(std::move(task));
   };

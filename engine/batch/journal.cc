@@ -12,6 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/request/fields.h"
+#include "model/support/ascii.h"
 
 namespace rote {
 namespace {
@@ -181,6 +182,10 @@ void Journal::RefuseUnlessOverwriting(const Line& line, std::string_view fault) 
 bool Journal::KeepIfRecord(const JsonObject& object, const RecordPlace& place) {
   if (!IsSuccess(object)) return IsFailure(object) && object.Has("id");
   saved_[DigestId(IdOf(object), object["request_hash"].Unquoted())] = {.place = place};
+  constexpr size_t kMostLengths = 16;
+  if (object["finish_reason"].Unquoted() == "length" && cut_lengths_.size() < kMostLengths) {
+    cut_lengths_.insert(ParseWhole<int>(JsonObject::Of(object["usage"])["completion_tokens"].text()).value_or(1));
+  }
   return true;
 }
 
@@ -198,7 +203,7 @@ void Journal::RefuseToDrop() const {
       std::ranges::find_if(saved_, [](const auto& any) { return !any.second.claimed; })->second.place;
   throw InputError(fmt::format(
       "this job would drop {} of the finished records, such as id {} in {}, because their rows, the settings or the "
-      "model changed; add --overwrite to move them to {}, or choose another output",
+      "model changed, or --limit leaves them out; add --overwrite to move them to {}, or choose another output",
       unclaimed(), IdOf(place.ReadRecord()).Abridged(), place.file->path().string(), dropped_path().string()));
 }
 

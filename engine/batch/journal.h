@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -54,6 +55,8 @@ class Journal {
 
   [[nodiscard]] const std::optional<JournalHeader>& earlier_header() const { return earlier_header_; }
   [[nodiscard]] bool has_earlier_records() const { return !saved_.empty(); }
+  // Some of the lengths at which those were cut short.
+  [[nodiscard]] const std::set<int>& cut_lengths() const { return cut_lengths_; }
   [[nodiscard]] bool may_refuse() const { return !overwrite_ && has_earlier_records(); }
   [[nodiscard]] int64_t unclaimed() const { return std::ssize(saved_) - claimed_; }
   [[nodiscard]] int64_t dropped() const { return dropped_; }
@@ -88,6 +91,7 @@ class Journal {
   std::vector<RecordPlace> orphans_;        // The records of a journal that has no usable header.
   std::vector<RecordPlace> foreign_lines_;  // Those of the earlier output that are no records.
   std::map<IdDigest, Saved> saved_;
+  std::set<int> cut_lengths_;
   int64_t claimed_ = 0;
   int64_t dropped_ = 0;
   std::deque<RecordPlace> places_;  // By position.

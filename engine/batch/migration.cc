@@ -60,7 +60,7 @@ bool ThoughtUnnoticed(const Model& model) {
 bool ChoseOtherTokens(const Request& request, const Model& model, const GgufFile* gguf) {
   const auto misread_rope = [](const auto& entry) { return entry.first.ends_with(".rope.scaling.yarn_attn_factor"); };
   return !request.continuation.empty() || request.min_tokens > 0 || !request.biases.empty() ||
-         !request.stop_tokens.empty() || request.continues_message || request.has_own_budget ||
+         !request.stop_tokens.empty() || request.continues_message || request.has_own_budget || request.tool_use ||
          (request.may_think_first && ThoughtUnnoticed(model)) ||
          (gguf != nullptr && std::ranges::any_of(gguf->metadata(), misread_rope));
 }
@@ -118,7 +118,7 @@ std::optional<RecordPlace> Migration::Claim(const Task& task, Journal& journal) 
   const Model& model = *model_;
   const Request& request = task.requests[0];
   const auto* gguf = dynamic_cast<const GgufFile*>(model.checkpoint.get());
-  if (ChoseOtherTokens(request, model, gguf)) return std::nullopt;
+  if (model.adapter != nullptr || ChoseOtherTokens(request, model, gguf)) return std::nullopt;
   if (fingerprint_.empty()) fingerprint_ = OldFingerprint(model, gguf);
   return journal.Claim(task.id, task.RecordHash(OldRequestHash(request, fingerprint_)), [&](const RecordPlace& place) {
     const JsonObject record = place.ReadRecord();

@@ -4,7 +4,7 @@ cc_library(
     name = "check",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    implementation_deps = ["//model/support:pcre"],
+    implementation_deps = ["//model/support:regex"],
     deps = [
         "//engine",
         "//engine/constraint",

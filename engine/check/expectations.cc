@@ -6,8 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/check/json_schema.h"
-#include "engine/check/regex.h"
+#include "engine/request/result_json.h"
 #include "engine/request/settings.h"
+#include "model/support/regex.h"
 #include "model/support/unicode.h"
 
 namespace rote {
@@ -79,6 +80,27 @@ Expectation FinishesBy(const std::string& expected) {
   };
 }
 
+// Arguments that are not listed may have any value.
+Expectation Calls(const Json& expected) {
+  return [expected](const Result& result) -> Fault {
+    const Json got = ToolCallsJson(result.tool_calls);
+    const auto fits = [](const nlohmann::json& wanted, const nlohmann::json& call) {
+      nlohmann::json overwritten = call["arguments"];
+      overwritten.update(wanted.value("arguments", nlohmann::json::object()));
+      return wanted["name"] == call["name"] && overwritten == call["arguments"];
+    };
+    // That type compares objects whatever the order of their keys.
+    const auto unordered = [](const Json& value) { return nlohmann::json::parse(DumpJson(value)); };
+    if (std::ranges::equal(expected, got, fits, unordered, unordered)) return std::nullopt;
+    return fmt::format("expected {}, got {}", DumpJson(expected), DumpJson(got));
+  };
+}
+
+bool IsCall(const Json& call) {
+  return call.contains("name") && call["name"].is_string() &&
+         (call.size() == 1 || (call.size() == 2 && call.contains("arguments") && call["arguments"].is_object()));
+}
+
 std::vector<Expectation> ParseOne(const std::string& key, const Json& value) {
   const auto require = [&](bool holds, std::string_view expected) {
     if (!holds) throw InputError(fmt::format("it is {}; expected {}", AbridgeJson(value), expected));
@@ -105,11 +127,17 @@ std::vector<Expectation> ParseOne(const std::string& key, const Json& value) {
     }};
   }
   if (key == "finish_reason") {
-    require(value == "stop" || value == "length", R"("stop" or "length")");
+    require(value == "stop" || value == "length" || value == "tool_calls", R"("stop", "length" or "tool_calls")");
     return {FinishesBy(value)};
   }
+  if (key == "tool_calls") {
+    require(value.is_array() && std::ranges::all_of(value, IsCall),
+            "a list of objects, each with a name and perhaps arguments");
+    return {Calls(value)};
+  }
   throw InputError(
-      "there is no such expectation; use equals, contains, not_contains, matches, json_schema, token_ids or "
+      "there is no such expectation; use equals, contains, not_contains, matches, json_schema, tool_calls, token_ids "
+      "or "
       "finish_reason");
 }
 

@@ -8,13 +8,9 @@
 
 #include "model/support/json.h"
 
-namespace valijson {
-class Schema;
-}  // namespace valijson
-
 namespace rote {
 
-// JSON Schema draft 7, as far as the valijson library enforces it.
+// Validates documents.
 class JsonSchema {
  public:
   // Throws InputError for a schema that is invalid, or has a keyword that would not be enforced.
@@ -24,7 +20,10 @@ class JsonSchema {
   [[nodiscard]] std::optional<std::string> FindFault(std::string_view text) const;
 
  private:
-  std::shared_ptr<valijson::Schema> schema_;
+  struct Compiled;
+  class Validator;
+
+  std::shared_ptr<const Compiled> compiled_;
 };
 
 }  // namespace rote

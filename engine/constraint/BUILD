@@ -9,6 +9,7 @@ cc_library(
         "//kernels/cpu:machine",
         "//kernels/cpu:thread_pool",
         "//model",
+        "//model/support:ascii",
         "//model/support:digest",
         "//model/support:json",
         "//model/tokenizer",

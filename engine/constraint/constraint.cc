@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/constraint/documents.h"
+#include "engine/constraint/pattern.h"
 #include "kernels/error.h"
 #include "model/support/digest.h"
 
@@ -33,18 +34,25 @@ Expression ChoicesOf(const std::vector<std::string>& choices, Expressions& pool)
   return pool.AnyOf(options);
 }
 
+Expression MatchesOf(const std::string& pattern, Expressions& pool) {
+  const Expression texts = CompilePattern(pattern, Matching::kWhole).Texts(pool, {}, Utf8Of);
+  if (texts != kNoText && texts != kEmptyText) return texts;
+  throw InputError(fmt::format("the pattern {} matches no text that has a character", AbridgeJson(pattern)));
+}
+
 }  // namespace
 
-Constraint::Constraint(const Json& schema_or_choices)
-    : string_character_(StringCharacter(pool_)), is_choices_(schema_or_choices.is_array()) {
-  const std::string source = DumpJson(schema_or_choices);
+Constraint::Constraint(const Json& given) : string_character_(StringCharacter(pool_)), is_choices_(given.is_array()) {
+  const std::string source = DumpJson(given);
   if (source.size() > kMaxSourceBytes) {
     throw InputError(fmt::format("the {} is too large: it has {}, and the limit is {}",
                                  is_choices_ ? "list of choices" : "schema", FormatBytes(source.size()),
                                  FormatBytes(kMaxSourceBytes)));
   }
-  if (is_choices_) values_ = WithoutRepeats(schema_or_choices);
-  whole_ = is_choices_ ? ChoicesOf(values_, pool_) : DocumentsOf(ReadSchemas(schema_or_choices)[0], pool_, values_);
+  if (is_choices_) values_ = WithoutRepeats(given);
+  whole_ = is_choices_         ? ChoicesOf(values_, pool_)
+           : given.is_string() ? MatchesOf(given, pool_)
+                               : DocumentsOf(ReadSchemas(given, SchemaUse::kWrite)[0], pool_, values_);
   compiled_size_ = pool_.size();
   // Stored hashes hold the digest, and a record whose labels were chosen token by token must not match.
   digest_ = HexDigest(HashFunction::kSha256, {has_labels() ? "whole labels " : "", source});
@@ -82,12 +90,12 @@ void Constraint::Forget() {
   ++epoch_;
 }
 
-std::shared_ptr<Constraint> ConstraintCache::Get(const Json& schema_or_choices) {
+std::shared_ptr<Constraint> ConstraintCache::Get(const Json& given) {
   constexpr size_t kMaxSize = 200'000;  // In expressions and bytes of source: about 20 MB.
-  std::string source = DumpJson(schema_or_choices);
+  std::string source = DumpJson(given);
   if (const auto known = compiled_.find(source); known != compiled_.end()) return known->second;
   if (size_ > kMaxSize) *this = {};
-  auto constraint = std::make_shared<Constraint>(schema_or_choices);
+  auto constraint = std::make_shared<Constraint>(given);
   size_ += constraint->pool().size() + source.size();
   compiled_.emplace(std::move(source), constraint);
   return constraint;

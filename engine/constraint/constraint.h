@@ -20,8 +20,9 @@ namespace rote {
 // and choices, but only one may match.
 class Constraint {
  public:
-  // Takes a JSON Schema, or a list of strings to choose from. Throws InputError that says why rote cannot honour it.
-  explicit Constraint(const Json& schema_or_choices);
+  // Takes a JSON Schema, a list of strings to choose from, or a regular expression. Throws InputError that says why
+  // rote cannot honour it.
+  explicit Constraint(const Json& given);
 
   [[nodiscard]] const std::string& digest() const { return digest_; }
   [[nodiscard]] Expression whole() const { return whole_; }
@@ -58,7 +59,7 @@ class Constraint {
 // Lets rows share what was compiled for the rows shortly before.
 class ConstraintCache {
  public:
-  std::shared_ptr<Constraint> Get(const Json& schema_or_choices);
+  std::shared_ptr<Constraint> Get(const Json& given);
 
  private:
   std::unordered_map<std::string, std::shared_ptr<Constraint>> compiled_;

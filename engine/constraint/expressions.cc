@@ -59,7 +59,20 @@ Expression Expressions::Repeat(Expression part, uint32_t min, uint32_t max) {
 Expression Expressions::Without(Expression all, Expression excluded) {
   if (all == kNoText || excluded == kNoText) return all;
   if (all == kEmptyText) return MatchesEmpty(excluded) ? kNoText : kEmptyText;
-  return Intern({.kind = Kind::kWithout, .a = all, .b = excluded});
+  if (const Node inner = nodes_[all]; inner.kind == Kind::kWithout) return Without(inner.a, Either(inner.b, excluded));
+  // Only kNoText may be empty, or an answer could reach a dead end. So look for a text that remains.
+  for (std::vector<std::pair<Expression, Expression>> open = {{all, excluded}}; !open.empty();) {
+    const auto [rest, excluded_rest] = open.back();
+    open.pop_back();
+    const std::bitset<256> first = facts_[rest].first;
+    if ((first & ~facts_[excluded_rest].first).any() || (MatchesEmpty(rest) && !MatchesEmpty(excluded_rest))) {
+      return Intern({.kind = Kind::kWithout, .a = all, .b = excluded});
+    }
+    for (size_t byte = 0; byte < first.size(); ++byte) {
+      if (first[byte]) open.emplace_back(After(rest, byte), After(excluded_rest, byte));
+    }
+  }
+  return kNoText;
 }
 
 Expression Expressions::Marked(Expression part, uint32_t mark) {
@@ -128,10 +141,16 @@ Expression Expressions::Intern(const Node& node) {
 }
 
 Expressions::Facts Expressions::FactsOf(const Node& node) const {
+  if (node.kind == Kind::kPaths || node.kind == Kind::kDistinct) return FactsOfFolded(node);
   Facts facts = facts_[node.a];
   const Facts& second = facts_[node.b];
   switch (node.kind) {
     case Kind::kConstant:
+    case Kind::kPaths:
+    case Kind::kDistinct:
+      break;
+    case Kind::kName:
+      facts.leading_part = kNoText;
       break;
     case Kind::kRange:
       for (uint32_t byte = node.min; byte <= node.max; ++byte) facts.first.set(byte);
@@ -178,8 +197,15 @@ Expression Expressions::Derivative(Expression from, uint8_t byte) {
 
 // Takes a copy, as nodes_ may grow. The byte is one that the node can start with.
 Expression Expressions::Derive(Node node, uint8_t byte) {
+  if (node.kind == Kind::kPaths || node.kind == Kind::kDistinct) return Unfold(node, byte);
   const Expression first = After(node.a, byte);
   switch (node.kind) {
+    case Kind::kName: {
+      if (first == kNoText) return kNoText;
+      const Expression start = Sequence({node.b, Range(byte, byte)});
+      if (first != kEmptyText) return Intern({Kind::kName, first, start, node.min, node.max});
+      return Sequence({name_slots_[node.min].separator, NamesFrom(node.min + 1, Either(node.max, start))});
+    }
     case Kind::kSequence:
       return Either(Sequence({first, node.b}), MatchesEmpty(node.a) ? After(node.b, byte) : kNoText);
     case Kind::kEither:

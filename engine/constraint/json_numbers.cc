@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/constraint/automaton.h"
+
 namespace rote {
 namespace {
 
@@ -102,7 +104,42 @@ Expression AnyNumber(Expressions& pool) {
   return pool.Sequence({pool.Optional(pool.Text("-")), whole, pool.Optional(fraction), pool.Optional(exponent)});
 }
 
+// The multiples from `low`, at least 1, to `high`. A state is the count of digits, how they compare with as many of
+// each bound's, and the remainder.
+Expression PositiveMultiples(Expressions& pool, ExactNumber low, ExactNumber high, int64_t step) {
+  constexpr uint32_t kMaxDigits = 18;
+  constexpr ExactNumber kEnd = 1e18L;
+  if (low > high || low >= kEnd) return kNoText;
+  const std::string lowest = std::to_string(static_cast<int64_t>(low));
+  const std::string highest = high < kEnd ? std::to_string(static_cast<int64_t>(high)) : "";
+  const int counted = static_cast<int>(std::max(lowest.size(), highest.size())) + 1;
+  const auto describe = [&](const Automaton::Key& state, const Automaton::AddEdge& add) {
+    const int count = state[0];
+    for (int digit = count == 0 ? 1 : 0; digit < 10 && (highest.empty() || count < std::ssize(highest)); ++digit) {
+      const auto compare = [&](const std::string& bound, int so_far) {
+        if (count >= std::ssize(bound)) return 1;
+        return so_far != 0 ? so_far : std::clamp('0' + digit - bound[count], -1, 1);
+      };
+      add({U'0' + digit, U'0' + digit},
+          {std::min(count + 1, counted), compare(lowest, state[1]), compare(highest, state[2]),
+           static_cast<int>((state[3] * int64_t{10} + digit) % step)});
+    }
+    return state[3] == 0 && count >= std::ssize(lowest) && state[1] >= 0 &&
+           (highest.empty() || count < std::ssize(highest) || state[2] <= 0);
+  };
+  return Automaton({0, 0, 0, 0}, describe, "so large a multipleOf").Texts(pool, {.max = kMaxDigits}, Utf8Of);
+}
+
 }  // namespace
+
+Expression MultiplesIn(Expressions& pool, const Interval& interval, int64_t step) {
+  const ExactNumber low = interval.low.exclusive ? std::floor(interval.low.value) + 1 : std::ceil(interval.low.value);
+  const ExactNumber high =
+      interval.high.exclusive ? std::ceil(interval.high.value) - 1 : std::floor(interval.high.value);
+  return pool.AnyOf({pool.Sequence({pool.Text("-"), PositiveMultiples(pool, std::max(-high, 1.0L), -low, step)}),
+                     interval.Has(0) ? pool.Text("0") : kNoText,
+                     PositiveMultiples(pool, std::max(low, 1.0L), high, step)});
+}
 
 void Interval::Intersect(const Interval& other) {
   if (other.low.value > low.value || (other.low.value == low.value && other.low.exclusive)) low = other.low;

@@ -31,6 +31,8 @@ struct Interval {
 // Integers fit in 64 bits with a sign. Other numbers have a bounded count of digits, and an exponent only if the
 // interval is the whole line.
 Expression NumberIn(Expressions& pool, const Interval& interval, bool integer);
+// The integers among those that `step` divides, of up to 18 digits. Throws InputError if that is too much work.
+Expression MultiplesIn(Expressions& pool, const Interval& interval, int64_t step);
 
 }  // namespace rote
 

@@ -8,8 +8,11 @@
 #include <nlohmann/json.hpp>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
+#include "engine/constraint/pattern.h"
 #include "kernels/error.h"
+#include "model/support/near_miss.h"
 
 namespace rote {
 namespace {
@@ -17,8 +20,43 @@ namespace {
 constexpr size_t kMaxSchemas = 50'000;
 constexpr int kMaxIndirections = 64;
 
-constexpr auto kAnnotations = std::to_array<std::string_view>(
-    {"$comment", "$schema", "default", "deprecated", "description", "examples", "readOnly", "title", "writeOnly"});
+// Keywords that assert something, or that others lead into. Any other is a note.
+constexpr auto kSupported = std::to_array<std::string_view>({"$ref",
+                                                             "additionalItems",
+                                                             "additionalProperties",
+                                                             "allOf",
+                                                             "anyOf",
+                                                             "const",
+                                                             "enum",
+                                                             "exclusiveMaximum",
+                                                             "exclusiveMinimum",
+                                                             "format",
+                                                             "items",
+                                                             "maxItems",
+                                                             "maxLength",
+                                                             "maxProperties",
+                                                             "maximum",
+                                                             "minItems",
+                                                             "minLength",
+                                                             "minProperties",
+                                                             "minimum",
+                                                             "multipleOf",
+                                                             "oneOf",
+                                                             "pattern",
+                                                             "prefixItems",
+                                                             "properties",
+                                                             "propertyNames",
+                                                             "required",
+                                                             "type",
+                                                             "uniqueItems"});
+constexpr auto kUnsupported = std::to_array<std::string_view>(
+    {"$dynamicRef", "$recursiveRef", "contains", "dependencies", "dependentRequired", "dependentSchemas", "disallow",
+     "divisibleBy", "else", "extends", "if", "maxContains", "minContains", "not", "patternProperties", "then",
+     "unevaluatedItems", "unevaluatedProperties"});
+constexpr auto kNotes = std::to_array<std::string_view>(
+    {"default", "definitions", "deprecated", "description", "examples", "id", "readOnly", "title", "writeOnly"});
+// OpenAPI's formats that only describe.
+constexpr auto kIdleFormats = std::to_array<std::string_view>({"double", "float", "int64", "password"});
 
 template <typename T>
 using Named = std::pair<std::string_view, T>;
@@ -31,8 +69,15 @@ constexpr auto kTypes = std::to_array<Named<int>>({{"null", Schema::kNull},
                                                    {"array", Schema::kArray},
                                                    {"object", Schema::kObject}});
 
-constexpr auto kFormats = std::to_array<Named<StringFormat>>(
-    {{"date", StringFormat::kDate}, {"date-time", StringFormat::kDateTime}, {"uuid", StringFormat::kUuid}});
+// What other validators call some keywords.
+constexpr auto kSynonyms = std::to_array<Named<std::string_view>>({{"choices", "enum"},
+                                                                   {"ge", "minimum"},
+                                                                   {"gt", "exclusiveMinimum"},
+                                                                   {"le", "maximum"},
+                                                                   {"lt", "exclusiveMaximum"},
+                                                                   {"max", "maximum"},
+                                                                   {"min", "minimum"},
+                                                                   {"regex", "pattern"}});
 
 // A value in the schema's text, and the way to it.
 struct Place {
@@ -69,9 +114,16 @@ struct Place {
     return static_cast<uint32_t>(std::min<double>(count, kUnbounded));
   }
 
-  [[nodiscard]] Bound AsBound() const {
+  // Draft 4 has a switch beside the bound.
+  [[nodiscard]] Bound AsBound(const char* exclusive_key) const {
     Expect(value.is_number(), "a number");
-    return {value.get<ExactNumber>(), key.starts_with("exclusive")};
+    return {value.get<ExactNumber>(), key == exclusive_key || Beside(exclusive_key) == true};
+  }
+
+  // Null if there is no such keyword.
+  [[nodiscard]] const Json& Beside(const char* keyword) const {
+    static const Json kNull;
+    return parent->value.contains(keyword) ? parent->value[keyword] : kNull;
   }
 };
 
@@ -90,14 +142,18 @@ std::string PercentDecoded(std::string_view text) {
 
 class SchemaReader {
  public:
-  explicit SchemaReader(const Json& root) : root_(root) {}
+  SchemaReader(const Json& root, SchemaUse use) : root_(root), use_(use) {}
 
+  // Definitions are read only if they are used.
   std::deque<Schema> ReadAll() && {
     Read({root_});
-    for (const Reference& reference : references_) {
-      const auto target = read_.find(reference.target);
-      if (target == read_.end()) throw InputError(fmt::format("the $ref {} leads to no schema", reference.text));
-      reference.from->all_of.push_back(target->second);
+    RefuseIfNoSchema();
+    for (; !references_.empty(); references_.pop_front()) {
+      const auto [from, target, text] = references_.front();
+      if (target == nullptr || !(target->is_object() || target->is_boolean())) {
+        throw InputError(fmt::format("the $ref {} leads to no schema", AbridgeJson(text)));
+      }
+      from->all_of.push_back(read_.contains(target) ? read_[target] : Read({*target, nullptr, text}));
     }
     for (const Schema& schema : schemas_) Indirections(schema, 0);
     return std::move(schemas_);
@@ -109,6 +165,20 @@ class SchemaReader {
     const Json* target;
     std::string text;
   };
+
+  // With only unknown keys it is more likely a wrapper, or the bare properties, than meant to allow anything.
+  void RefuseIfNoSchema() const {
+    std::string unknown;
+    for (const auto& member : root_.items()) {
+      const std::string& key = member.key();
+      if (std::ranges::count(kSupported, key) + std::ranges::count(kUnsupported, key) > 0) return;
+      if (!key.starts_with('$') && !key.starts_with("x-") && std::ranges::count(kNotes, key) == 0) unknown = key;
+    }
+    if (unknown.empty()) return;
+    throw InputError(
+        fmt::format("the schema would allow anything, as {} is no keyword; expected one such as type or properties",
+                    AbridgeJson(unknown)));
+  }
 
   Schema& New(const Place& place) {
     if (schemas_.size() == kMaxSchemas) {
@@ -129,20 +199,40 @@ class SchemaReader {
     return &schema;
   }
 
+  Schema& Nothing(const Place& place) {
+    Schema& nothing = New(place);
+    nothing.types = 0;
+    return nothing;
+  }
+
   void ReadKeyword(const Place& keyword, Schema& schema) {
-    // Anywhere but at the root, $id changes what references mean.
-    const bool names_root = keyword.key == "$id" && &keyword.parent->value == &root_;
-    if (names_root || std::ranges::count(kAnnotations, keyword.key) > 0 || ReadGeneral(keyword, schema)) return;
+    if (ReadGeneral(keyword, schema) || (use_ == SchemaUse::kCheck && ReadForChecks(keyword, schema))) return;
     const int types = ReadForNumbers(keyword, schema)   ? Schema::kNumber
                       : ReadForStrings(keyword, schema) ? Schema::kString
                       : ReadForArrays(keyword, schema)  ? Schema::kArray
                       : ReadForObjects(keyword, schema) ? Schema::kObject
                                                         : 0;
-    if (types == 0) {
-      throw InputError(fmt::format("rote does not support the schema keyword {}, at {}; remove it",
-                                   AbridgeJson(keyword.key), AbridgeJson(keyword.parent->Path())));
-    }
+    if (types == 0) RefuseUnlessNote(keyword);
     schema.implied_types |= types;
+  }
+
+  static void RefuseUnlessNote(const Place& keyword) {
+    constexpr size_t kShortestWithTypos = 4;
+    const auto where = [&] {
+      return fmt::format("keyword {}, at {}", AbridgeJson(keyword.key), AbridgeJson(keyword.parent->Path()));
+    };
+    if (std::ranges::count(kUnsupported, keyword.key) > 0) {
+      throw InputError(fmt::format("rote does not support the schema {}; remove it", where()));
+    }
+    std::string_view meant;
+    for (const std::span<const std::string_view> list :
+         {std::span<const std::string_view>(kUnsupported), {kSupported}}) {
+      for (const std::string_view known : list)
+        meant = IsNearMiss(keyword.key, known, kShortestWithTypos) ? known : meant;
+    }
+    for (const auto& [synonym, known] : kSynonyms) meant = keyword.key == synonym ? known : meant;
+    if (!meant.empty())
+      throw InputError(fmt::format("the schema has the unknown {}; did you mean {}?", where(), meant));
   }
 
   // Each of these returns whether it knows the keyword.
@@ -157,16 +247,41 @@ class SchemaReader {
     } else if (key == "enum") {
       keyword.Expect(value.is_array() && !value.empty(), "a list of one or more values");
       Schema& values = New(keyword);
+      values.values = &value;
       keyword.ForEachChild([&](const Place& option) { values.any_of.push_back(ReadConstant(option)); });
       schema.all_of.push_back(&values);
-    } else if (key == "anyOf") {
+    } else if (key == "allOf" || key == "anyOf" || key == "oneOf") {
       keyword.Expect(value.is_array() && !value.empty(), "a list of one or more schemas");
-      keyword.ForEachChild([&](const Place& option) { schema.any_of.push_back(Read(option)); });
-    } else if (key == "$defs" || key == "definitions") {
-      ExpectNames(keyword);
-      keyword.ForEachChild([&](const Place& definition) { Read(definition); });
+      // Each has a schema to itself, so that none branches in two ways.
+      Schema& parts = New(keyword);
+      parts.place = keyword.Path();
+      auto& list = key == "allOf" ? parts.all_of : key == "anyOf" ? parts.any_of : parts.one_of;
+      keyword.ForEachChild([&](const Place& part) { list.push_back(Read(part)); });
+      schema.all_of.push_back(&parts);
     } else if (key == "$ref") {
-      references_.push_back({&schema, Referenced(keyword), AbridgeJson(value)});
+      const Json* target = Referenced(keyword);
+      references_.push_back({&schema, target, value.get<std::string>()});
+    } else if (key == "format" && value == "int32") {
+      schema.interval.Intersect({{std::numeric_limits<int32_t>::min()}, {std::numeric_limits<int32_t>::max()}});
+    } else {
+      return key == "format" && value.is_string() && std::ranges::count(kIdleFormats, value.get<std::string>()) > 0;
+    }
+    return true;
+  }
+
+  bool ReadForChecks(const Place& keyword, Schema& schema) {
+    if (keyword.key == "not") {
+      Schema& negation = New(keyword);
+      negation.condition = Read(keyword);
+      negation.if_met = &Nothing(keyword);
+      schema.all_of.push_back(&negation);
+    } else if (keyword.key == "if") {
+      schema.condition = Read(keyword);
+    } else if (keyword.key == "then" || keyword.key == "else") {
+      keyword.Expect(!keyword.Beside("if").is_null(), "an if beside it");
+      (keyword.key == "then" ? schema.if_met : schema.if_unmet) = Read(keyword);
+    } else if (keyword.key == "contains") {
+      schema.contains = Read(keyword.Inside());
     } else {
       return false;
     }
@@ -174,10 +289,17 @@ class SchemaReader {
   }
 
   static bool ReadForNumbers(const Place& keyword, Schema& schema) {
+    if (keyword.key == "exclusiveMinimum" || keyword.key == "exclusiveMaximum") {
+      if (keyword.value.is_boolean()) return true;
+    }
     if (keyword.key == "minimum" || keyword.key == "exclusiveMinimum") {
-      schema.interval.Intersect({.low = keyword.AsBound()});
+      schema.interval.Intersect({.low = keyword.AsBound("exclusiveMinimum")});
     } else if (keyword.key == "maximum" || keyword.key == "exclusiveMaximum") {
-      schema.interval.Intersect({.high = keyword.AsBound()});
+      schema.interval.Intersect({.high = keyword.AsBound("exclusiveMaximum")});
+    } else if (keyword.key == "multipleOf") {
+      keyword.Expect(keyword.value.is_number() && keyword.value > 0, "a number above 0");
+      schema.multiple_of = keyword.value.get<ExactNumber>();
+      schema.place = keyword.parent->Path();
     } else {
       return false;
     }
@@ -190,7 +312,12 @@ class SchemaReader {
     } else if (keyword.key == "maxLength") {
       schema.length.max = keyword.Count();
     } else if (keyword.key == "format") {
-      schema.format = keyword.LookUp(kFormats, "a format that rote supports: date, date-time or uuid");
+      schema.format = keyword.value.is_string() ? PatternOfFormat(keyword.value.get<std::string>()) : "";
+      keyword.Expect(!schema.format.empty(),
+                     "a format that rote supports: date, date-time, duration, email, ipv4, time, uri, uuid or uuid4");
+    } else if (keyword.key == "pattern") {
+      keyword.Expect(keyword.value.is_string(), "a regular expression");
+      schema.pattern = keyword.value.get_ref<const std::string&>();
     } else {
       return false;
     }
@@ -202,12 +329,17 @@ class SchemaReader {
       schema.item_count.min = keyword.Count();
     } else if (keyword.key == "maxItems") {
       schema.item_count.max = keyword.Count();
-    } else if (keyword.key == "items") {
-      keyword.Expect(!keyword.value.is_array(), "one schema; a list belongs in prefixItems");
-      schema.items = Read(keyword.Inside());
-    } else if (keyword.key == "prefixItems") {
-      keyword.Expect(keyword.value.is_array(), "a list of schemas");
+    } else if (keyword.key == "prefixItems" || (keyword.key == "items" && keyword.value.is_array())) {
+      keyword.Expect(keyword.value.is_array() && schema.prefix_items.empty(),
+                     "the one list of schemas in items or prefixItems");
       keyword.ForEachChild([&](const Place& item) { schema.prefix_items.push_back(Read(item.Inside())); });
+    } else if (keyword.key == "items" || keyword.key == "additionalItems") {
+      // The second counts only after a list in the first.
+      if (keyword.key == "items" || keyword.Beside("items").is_array()) schema.items = Read(keyword.Inside());
+    } else if (keyword.key == "uniqueItems") {
+      keyword.Expect(keyword.value.is_boolean(), "true or false");
+      schema.has_unique_items = keyword.value;
+      schema.place = keyword.parent->Path();
     } else {
       return false;
     }
@@ -225,19 +357,21 @@ class SchemaReader {
       });
     } else if (keyword.key == "additionalProperties") {
       schema.additional_properties = Read(keyword.Inside());
+    } else if (keyword.key == "propertyNames") {
+      schema.property_names = Read(keyword.Inside());
+    } else if (keyword.key == "minProperties") {
+      schema.property_count.min = keyword.Count();
+    } else if (keyword.key == "maxProperties") {
+      schema.property_count.max = keyword.Count();
     } else {
       return false;
     }
     return true;
   }
 
-  static void ExpectNames(const Place& place) {
-    place.Expect(place.value.is_object() && place.value.size() <= kMaxProperties,
-                 fmt::format("an object of at most {} names", kMaxProperties));
-  }
-
   void ReadProperties(const Place& place, const Schema* (SchemaReader::*read)(const Place&), Schema& schema) {
-    ExpectNames(place);
+    place.Expect(place.value.is_object() && (use_ == SchemaUse::kCheck || place.value.size() <= kMaxProperties),
+                 fmt::format("an object of at most {} names", kMaxProperties));
     schema.lists_properties = true;
     for (const auto& [name, value] : place.value.get_ref<const Json::object_t&>()) {
       schema.property_order.emplace_back(name);
@@ -253,9 +387,7 @@ class SchemaReader {
       schema.types = Schema::kObject;
       ReadProperties(place, &SchemaReader::ReadConstant, schema);
       schema.required = schema.property_order;
-      Schema& nothing = New(place);
-      nothing.types = 0;
-      schema.additional_properties = &nothing;
+      schema.additional_properties = &Nothing(place);
     } else if (value.is_array()) {
       schema.types = Schema::kArray;
       place.ForEachChild([&](const Place& item) { schema.prefix_items.push_back(ReadConstant(item.Inside())); });
@@ -279,6 +411,11 @@ class SchemaReader {
   [[nodiscard]] const Json* Referenced(const Place& reference) const {
     const std::string text = reference.value.is_string() ? reference.value.get<std::string>() : "";
     reference.Expect(text == "#" || text.starts_with("#/"), "a place in this schema, such as #/$defs/Name");
+    for (const Place* outer = reference.parent; outer != nullptr && &outer->value != &root_; outer = outer->parent) {
+      const Json id = outer->value.is_object() ? outer->value.value("$id", Json()) : Json();
+      reference.Expect(!id.is_string() || id.get<std::string>().starts_with('#'),
+                       "none below a $id, which changes what it means");
+    }
     try {
       return &root_.at(Json::json_pointer(PercentDecoded(text.substr(1))));
     } catch (const Json::exception&) {
@@ -291,7 +428,9 @@ class SchemaReader {
     int& longest = indirections_[&schema];
     if (longest == 0 && so_far < kMaxIndirections) {
       int below = 0;
-      for (const auto* list : {&schema.all_of, &schema.any_of}) {
+      Schemas conditional;
+      for (const Schema* next : {schema.condition, schema.if_met, schema.if_unmet}) AddSchema(next, conditional);
+      for (const Schemas* list : {&schema.all_of, &schema.any_of, &schema.one_of, &std::as_const(conditional)}) {
         for (const Schema* next : *list) below = std::max(below, Indirections(*next, so_far + 1));
       }
       longest = below + 1;
@@ -304,14 +443,44 @@ class SchemaReader {
   }
 
   const Json& root_;
+  SchemaUse use_;
   std::deque<Schema> schemas_;
   std::unordered_map<const Json*, const Schema*> read_;
-  std::vector<Reference> references_;
+  std::deque<Reference> references_;
   std::unordered_map<const Schema*, int> indirections_;
 };
 
 }  // namespace
 
-std::deque<Schema> ReadSchemas(const Json& json) { return SchemaReader(json).ReadAll(); }
+void AddSchema(const Schema* schema, Schemas& schemas) {
+  if (schema != nullptr && std::ranges::count(schemas, schema) == 0) schemas.push_back(schema);
+}
+
+Counts Narrowest(const Schemas& schemas, Counts Schema::* member) {
+  Counts counts;
+  for (const Schema* schema : schemas) {
+    counts = {std::max(counts.min, (schema->*member).min), std::min(counts.max, (schema->*member).max)};
+  }
+  return counts;
+}
+
+Schemas OfItem(const Schemas& schemas, size_t index) {
+  Schemas of_item;
+  for (const Schema* schema : schemas) {
+    AddSchema(index < schema->prefix_items.size() ? schema->prefix_items[index] : schema->items, of_item);
+  }
+  return of_item;
+}
+
+Schemas OfProperty(const Schemas& schemas, std::optional<std::string_view> name) {
+  Schemas of_value;
+  for (const Schema* schema : schemas) {
+    const auto listed = name ? schema->properties.find(*name) : schema->properties.end();
+    AddSchema(listed != schema->properties.end() ? listed->second : schema->additional_properties, of_value);
+  }
+  return of_value;
+}
+
+std::deque<Schema> ReadSchemas(const Json& json, SchemaUse use) { return SchemaReader(json, use).ReadAll(); }
 
 }  // namespace rote

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -36,28 +37,54 @@ struct Schema {
   uint8_t types = kAny;
   uint8_t implied_types = 0;       // Those that its keywords are about.
   const Json* constant = nullptr;  // A number or a string.
+  const Json* values = nullptr;    // An enum's, each of which `any_of` has a schema for.
   Interval interval;
+  ExactNumber multiple_of = 0;
   Counts length;
-  std::optional<StringFormat> format;
+  std::string_view format;  // As the pattern that the whole string matches.
+  std::optional<std::string_view> pattern;
 
   Counts item_count;
   std::vector<const Schema*> prefix_items;
   const Schema* items = nullptr;
+  const Schema* contains = nullptr;
+  bool has_unique_items = false;
 
   bool lists_properties = false;
   std::vector<std::string_view> property_order;
   std::map<std::string_view, const Schema*> properties;
   std::vector<std::string_view> required;
   const Schema* additional_properties = nullptr;
+  const Schema* property_names = nullptr;
+  Counts property_count;
 
   // These apply to the same value, and never lead back here.
   std::vector<const Schema*> all_of;
   std::vector<const Schema*> any_of;
+  std::vector<const Schema*> one_of;
+  const Schema* condition = nullptr;  // `not` is a condition that leads to a schema of no types.
+  const Schema* if_met = nullptr;
+  const Schema* if_unmet = nullptr;
+
+  std::string place;  // Only beside a keyword that may be refused later.
 };
+
+// A value must satisfy all of them.
+using Schemas = std::vector<const Schema*>;
+
+// Unless it is null or there already.
+void AddSchema(const Schema* schema, Schemas& schemas);
+Counts Narrowest(const Schemas& schemas, Counts Schema::* member);
+// Those that an item must satisfy, and a property's value. Without a name, it is one that no schema lists.
+Schemas OfItem(const Schemas& schemas, size_t index);
+Schemas OfProperty(const Schemas& schemas, std::optional<std::string_view> name);
+
+// Conditions and `contains` can only be checked.
+enum class SchemaUse : uint8_t { kWrite, kCheck };
 
 // The first is the root. They point at each other and into `json`. Throws InputError that names the keyword and its
 // place, if rote cannot honour it.
-std::deque<Schema> ReadSchemas(const Json& json);
+std::deque<Schema> ReadSchemas(const Json& json, SchemaUse use);
 
 }  // namespace rote
 

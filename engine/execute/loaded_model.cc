@@ -50,7 +50,7 @@ LoadedModel::LoadedModel(const Model& model, Backend& backend, bool expects_cons
   RefuseIfOnlyForCpu(model.spec, backend.Info());
   RefuseIfTooLarge(model, backend.Info());
   decoder_weights_ = LoadDecoderWeights(model.spec, store_);
-  model.checkpoint->RefuseIfChanged();
+  for (const Checkpoint* checkpoint : model.Checkpoints()) checkpoint->RefuseIfChanged();
 }
 
 const TowerWeights& LoadedModel::tower_weights() {

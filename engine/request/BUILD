@@ -2,10 +2,14 @@ package(default_visibility = ["//tools/build:engine_users"])
 
 cc_library(
     name = "resolved",
-    hdrs = ["request.h"],
+    hdrs = [
+        "request.h",
+        "tool_use.h",
+    ],
     deps = [
         "//engine/schedule:image_span",
         "//kernels",
+        "//model/chat",
         "//model/vision/image",
     ],
 )
@@ -15,7 +19,10 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(
         ["*.h"],
-        exclude = ["request.h"],
+        exclude = [
+            "request.h",
+            "tool_use.h",
+        ],
     ),
     deps = [
         ":resolved",

@@ -14,14 +14,21 @@ const Json* RequestFields::constraint() const {
   static const Json kAnyObject = {{"type", "object"}};
   if (schema) return schema.get();
   if (choices) return choices.get();
+  if (regex) return regex.get();
   if (!response_format || (*response_format)["type"] == "text") return nullptr;
   return (*response_format)["type"] == "json_object" ? &kAnyObject : &(*response_format)["json_schema"]["schema"];
 }
 
+bool RequestFields::offers_tools() const {
+  return tools && !tools->empty() && (!tool_choice || *tool_choice != "none");
+}
+
+bool RequestFields::requires_call() const { return tool_choice && *tool_choice != "none" && *tool_choice != "auto"; }
+
 RequestFields WithDefaults(RequestFields own, const RequestFields& defaults) {
   const auto count = [](const auto&... fields) { return (int{static_cast<bool>(fields)} + ...); };
-  const int constraints = count(own.schema, own.choices, own.response_format);
-  if (constraints > 1) throw InputError("a request takes only one of schema, choices and response_format");
+  const int constraints = count(own.schema, own.choices, own.regex, own.response_format);
+  if (constraints > 1) throw InputError("a request takes only one of schema, choices, regex and response_format");
   if (count(own.prompt, own.messages, own.prompt_token_ids) != 1) {
     throw InputError("a request needs exactly one of prompt, messages and prompt_token_ids");
   }
@@ -40,12 +47,14 @@ RequestFields WithDefaults(RequestFields own, const RequestFields& defaults) {
 
   own.has_usual_length = defaults.has_usual_length && !own.max_tokens;
   RequestFields inherited = defaults;
-  if (constraints == 1) inherited.schema = inherited.choices = inherited.response_format = nullptr;
+  if (constraints == 1) inherited.schema = inherited.choices = inherited.regex = inherited.response_format = nullptr;
   if (first_role == "system" || first_role == "developer") inherited.system.reset();
   for (const RequestSetting& setting : RequestSettings()) {
     if (!own.continuation || !setting.shapes_answer()) setting.field.inherit(inherited, own);
   }
   if (own.logprobs == -1) own.logprobs.reset();
+  if (own.requires_call() && !own.offers_tools())
+    throw InputError("tool_choice asks for a call, but there are no tools");
   CheckBesideConstraint(own);
   return own;
 }
@@ -58,6 +67,7 @@ void CheckBesideConstraint(const RequestFields& fields) {
   refuse_if(fields.stop && !fields.stop->empty(), "stop could cut a constrained answer short");
   refuse_if(fields.stop_token_ids && !fields.stop_token_ids->empty(),
             "stop_token_ids could cut a constrained answer short");
+  refuse_if(fields.offers_tools(), "a constrained answer could call none of the tools");
   refuse_if(fields.min_tokens > 0, "min_tokens cannot make a constrained answer longer");
   refuse_if(fields.continue_final_message == true, "with continue_final_message a constraint would miss the start");
 }

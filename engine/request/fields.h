@@ -41,6 +41,9 @@ struct RequestFields {
   std::optional<bool> allow_special;
   std::optional<bool> continue_final_message;
   SharedJson template_args;
+  SharedJson tools;
+  SharedJson tool_choice;
+  std::optional<bool> parallel_tool_calls;
   std::optional<Switch> think;
   std::optional<std::string> reasoning_effort;
   std::optional<std::chrono::year_month_day> date;
@@ -64,13 +67,16 @@ struct RequestFields {
   std::optional<int> logprobs;  // -1 turns a default off.
   SharedJson schema;
   SharedJson choices;
+  SharedJson regex;
   SharedJson response_format;
 
   // No setting: max_tokens is a command's own default, which thinking does not use up.
   bool has_usual_length = false;
 
-  // The schema or the list of choices that the answer is held to, or null.
+  // The schema, list of choices or regular expression that the answer is held to, or null.
   [[nodiscard]] const Json* constraint() const;
+  [[nodiscard]] bool offers_tools() const;
+  [[nodiscard]] bool requires_call() const;
   [[nodiscard]] bool asks_to_sample() const { return temperature || top_k || top_p || min_p; }
 };
 

@@ -66,6 +66,13 @@ Json WithoutUnsetFields(const Json& message) {
     if (!value.is_null() && !(key == "tool_calls" && value.empty())) kept.emplace_back(key, value);
   }
   kept.emplace("content", "");
+  // A result's own tool_calls may come back as they are.
+  if (const auto calls = kept.find("tool_calls"); calls != kept.end() && calls->second.is_array()) {
+    for (Json& call : calls->second) {
+      if (call.size() == 2 && call.contains("name") && call.contains("arguments"))
+        call = {{"type", "function"}, {"function", call}};
+    }
+  }
   return kept;
 }
 

@@ -47,6 +47,18 @@ Json CompletionLogprobs(const Result& result, const Tokenizer& tokenizer) {
   return lists;
 }
 
+// Mistral's templates take only ids of nine characters. The prompt's length tells a conversation's turns apart.
+Json ChatCalls(const Request& request, const Result& result) {
+  Json calls = Json::array();
+  for (const auto& [name, arguments] : result.tool_calls) {
+    const uint64_t id = MixBits(MixBits(request.seed + request.prompt.size()) + calls.size());
+    calls.push_back({{"id", fmt::format("{:09x}", id >> 28)},
+                     {"type", "function"},
+                     {"function", {{"name", name}, {"arguments", arguments}}}});
+  }
+  return calls;
+}
+
 }  // namespace
 
 std::string OpenAiId(Endpoint endpoint, std::string_view digest) {
@@ -63,6 +75,8 @@ Json OpenAiBody(Endpoint endpoint, const Request& request, std::span<const Resul
     if (is_chat) {
       choice["message"] = {{"role", "assistant"}, {"content", *result.text}, {"refusal", nullptr}};
       if (result.reasoning) choice["message"]["reasoning"] = *result.reasoning;
+      if (!result.tool_calls.empty()) choice["message"]["tool_calls"] = ChatCalls(request, result);
+      if (!result.tool_calls.empty() && result.text->empty()) choice["message"]["content"] = nullptr;
     } else {
       choice["text"] = *result.text;
     }

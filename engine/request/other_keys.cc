@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/request/settings.h"
+#include "model/support/near_miss.h"
 
 namespace rote {
 namespace {
@@ -38,20 +39,20 @@ constexpr auto kLackingSettings = std::to_array<LackingSetting>({
     {"eos_token_id", "[]", "use stop_token_ids"},
     {"extra_body", "[{}]", "put its settings in the request itself"},
     {"function_call", R"(["none", "auto"])"},
-    {"functions", "[[]]"},
+    {"functions", "[[]]", "use tools"},
     {"generation_config", "[{}]", "put its settings in the request itself"},
     {"guided_choice", "[]", "use choices"},
     {"guided_decoding", "[]", "use schema or choices"},
     {"guided_grammar"},
     {"guided_json", "[]", "use schema"},
-    {"guided_regex"},
+    {"guided_regex", "[]", "use regex"},
     {"include_stop_str_in_output", "[false]"},
     {"json_schema", "[]", "use schema"},
     {"length_penalty", "[1]"},
     {"logits_processors", "[[]]"},
-    {"lora"},
-    {"lora_path"},
-    {"lora_request"},
+    {"lora", "[]", "give the job --adapter"},
+    {"lora_path", "[]", "give the job --adapter"},
+    {"lora_request", "[]", "give the job --adapter"},
     {"max_completion_tokens", "[]", "use max_tokens"},
     {"max_new_tokens", "[]", "use max_tokens"},
     {"min_new_tokens", "[]", "use min_tokens"},
@@ -62,11 +63,9 @@ constexpr auto kLackingSettings = std::to_array<LackingSetting>({
     {"num_beams", "[1]"},
     {"num_predict", "[]", "use max_tokens"},
     {"num_return_sequences", "[1]", "use n"},
-    {"parallel_tool_calls", "[true, false]"},
     {"prediction"},
     {"prompt_logprobs", "[]", "use rote score"},
     {"quantize"},
-    {"regex"},
     {"repeat_penalty", "[1]", "use repetition_penalty"},
     {"sampling_params", "[{}]", "put its settings in the request itself"},
     {"skip_special_tokens", "[true]", "raw and allow_special keep special tokens, and nothing else does"},
@@ -78,8 +77,6 @@ constexpr auto kLackingSettings = std::to_array<LackingSetting>({
     {"suppress_tokens", "[[]]", "use logit_bias"},
     {"system_prompt", R"([""])", "use system"},
     {"thinking_token_budget", "[]", "use thinking_budget"},
-    {"tool_choice", R"(["none", "auto"])"},
-    {"tools", "[[]]", "put it in template_args"},
     {"top_logprobs", "[]", "use logprobs"},
     {"truncate_prompt_tokens"},
     {"typical_p", "[1]"},
@@ -93,29 +90,11 @@ const LackingSetting* FindLacking(std::string_view key) {
   return lacking == kLackingSettings.end() ? nullptr : lacking;
 }
 
-std::string WithoutCaseOrSeparators(std::string_view key) {
-  std::string letters;
-  for (const unsigned char c : key) {
-    if (c != '_' && c != '-' && c != ' ') letters += static_cast<char>(std::tolower(c));
-  }
-  return letters;
-}
-
-// One letter added, dropped or changed, or two neighbours swapped.
-bool IsOneEditApart(std::string_view a, std::string_view b) {
-  const auto [a_differs, b_differs] = std::ranges::mismatch(a, b);
-  a = {a_differs, a.end()};
-  b = {b_differs, b.end()};
-  if (a.empty() || b.empty()) return a.size() + b.size() == 1;
-  if (a.substr(1) == b || a == b.substr(1) || a.substr(1) == b.substr(1)) return true;
-  return a.size() > 1 && b.size() > 1 && a[0] == b[1] && a[1] == b[0] && a.substr(2) == b.substr(2);
-}
-
-// Each key that rote reads, with its bare letters. A lone letter has no near misses.
-std::vector<std::pair<std::string_view, std::string>> KnownKeys() {
-  std::vector<std::pair<std::string_view, std::string>> keys = {{"id", "id"}, {"metadata", "metadata"}};
+// Each key that rote reads. A lone letter has no near misses.
+std::vector<std::string_view> KnownKeys() {
+  std::vector<std::string_view> keys = {"id", "metadata"};
   for (const RequestSetting& setting : RequestSettings()) {
-    if (setting.key.size() > 1) keys.emplace_back(setting.key, WithoutCaseOrSeparators(setting.key));
+    if (setting.key.size() > 1) keys.push_back(setting.key);
   }
   return keys;
 }
@@ -129,10 +108,9 @@ std::optional<std::string> FaultAsOtherKey(std::string_view key) {
   // Short names are one edit from ordinary words: "step", "data", "row", "topic".
   constexpr size_t kShortestWithTypos = 6;
   static const auto kKnownKeys = KnownKeys();
-  const std::string given = WithoutCaseOrSeparators(key);
-  for (const auto& [known, letters] : kKnownKeys) {
+  for (const std::string_view known : kKnownKeys) {
     if (key == known) return fmt::format("{} belongs to the row, not to its body", key);
-    if (given == letters || (letters.size() >= kShortestWithTypos && IsOneEditApart(given, letters))) {
+    if (IsNearMiss(key, known, kShortestWithTypos)) {
       return fmt::format("unknown key {}; did you mean {}?", AbridgeJson(key), known);
     }
   }

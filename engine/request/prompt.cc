@@ -93,6 +93,7 @@ void RefuseTemplateSettings(const RequestFields& fields, std::string_view reason
   refuse_if(fields.messages != nullptr, "messages");
   refuse_if(fields.system.has_value(), "system");
   refuse_if(fields.template_args != nullptr, "template_args");
+  refuse_if(fields.offers_tools(), "tools");
   refuse_if(fields.think.has_value(), "think");
   refuse_if(fields.reasoning_effort.has_value(), "reasoning_effort");
   refuse_if(fields.thinking_budget.has_value(), "thinking_budget");

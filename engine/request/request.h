@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/request/tool_use.h"
 #include "engine/schedule/image_span.h"
 #include "kernels/error.h"
 #include "kernels/sampling.h"
@@ -49,14 +50,22 @@ struct Request {
   std::optional<int> thinking_budget;      // After this many tokens of thinking it is closed.
   bool has_own_budget = false;             // It is not a command's default.
   std::optional<int> answer_tokens;        // If set, a second limit, on the tokens that are no thinking nor its marks.
+  std::optional<ToolUse> tool_use;         // Never beside a constraint.
   // If not empty, nothing is generated and these tokens are scored. Then max_tokens is their count, and only logprobs
   // is set of all that shapes an answer.
   std::vector<int32_t> continuation;
 };
 
-enum class FinishReason : uint8_t { kStop, kLength };
+enum class FinishReason : uint8_t { kStop, kLength, kToolCalls };
 
-inline const char* NameOf(FinishReason reason) { return reason == FinishReason::kStop ? "stop" : "length"; }
+inline const char* NameOf(FinishReason reason) {
+  return reason == FinishReason::kStop ? "stop" : reason == FinishReason::kLength ? "length" : "tool_calls";
+}
+
+struct ToolCall {
+  std::string name;
+  std::string arguments;  // A JSON object.
+};
 
 struct TokenLogprobs {
   TokenLogprob chosen;
@@ -75,6 +84,7 @@ struct Result {
   std::vector<int32_t> tokens;           // Without the end-of-text token.
   std::vector<TokenLogprobs> logprobs;
   std::vector<ChoiceScore> choice_scores;
+  std::vector<ToolCall> tool_calls;
   bool reached_budget = false;  // Its thinking was closed for it.
   FinishReason finish_reason = FinishReason::kStop;
   std::optional<Error> error;  // If set, the fields above hold what came before it.

@@ -9,6 +9,7 @@
 
 #include "engine/request/prompt.h"
 #include "engine/request/thinking_settings.h"
+#include "engine/request/tool_settings.h"
 #include "model/support/unicode.h"
 
 namespace rote {
@@ -138,6 +139,10 @@ Request RequestResolver::Resolve(RequestFields own, const RequestFields& default
     request.may_think_first = MayThinkFirst(fields);
   }
   ResolvePrompt(fields, model, context_, origins, tiles_, request);
+  if (fields.offers_tools()) {
+    std::call_once(finding_calls_, [&] { calls_ = FindCallSyntax(*model.chat_template); });
+    ResolveTools(fields, CheckTools(fields, calls_), model, request);
+  }
   ResolveLength(fields, model.defaults, context_, request);
   ResolveBudget(fields, model, context_, request);
   return request;

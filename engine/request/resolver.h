@@ -30,6 +30,8 @@ class RequestResolver {
   int context_;
   ImageAccess images_;
   TileCache tiles_;
+  std::once_flag finding_calls_;
+  const CallSyntax* calls_ = nullptr;
   std::mutex constraints_mutex_;
   ConstraintCache constraints_;
 };

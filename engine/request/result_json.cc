@@ -43,6 +43,7 @@ Json ResultJson(const Request& request, const Result& result, const Tokenizer* t
   if (result.reasoning) object["reasoning"] = *result.reasoning;
   if (result.reached_budget) object["reached_thinking_budget"] = true;
   if (!result.choice_scores.empty()) object["choice_scores"] = ChoiceScoresJson(result.choice_scores);
+  if (!result.tool_calls.empty()) object["tool_calls"] = ToolCallsJson(result.tool_calls);
   object["token_ids"] = result.tokens;
   if (is_scored && !result.error) object["logprob"] = FloatJson(SumOf(result.logprobs));
   if (request.logprobs >= 0) object["logprobs"] = LogprobsJson(result.logprobs, request.logprobs, tokenizer);
@@ -65,6 +66,12 @@ Json ChoiceScoresJson(std::span<const ChoiceScore> scores) {
   for (const auto& [text, logprob, probability] : scores) {
     list.push_back({{"text", text}, {"logprob", FloatJson(logprob)}, {"probability", FloatJson(probability)}});
   }
+  return list;
+}
+
+Json ToolCallsJson(std::span<const ToolCall> calls) {
+  Json list = Json::array();
+  for (const auto& [name, arguments] : calls) list.push_back({{"name", name}, {"arguments", ParseJson(arguments)}});
   return list;
 }
 

@@ -17,6 +17,7 @@ Json ResultJson(const Request& request, const Result& result, const Tokenizer* t
                 std::string_view request_hash);
 
 Json ChoiceScoresJson(std::span<const ChoiceScore> scores);
+Json ToolCallsJson(std::span<const ToolCall> calls);
 
 // A token that is no whole characters is spelled by its bytes, as in "bytes:\xe2\x80", to keep it apart from others.
 std::string TokenText(int32_t token, const Tokenizer& tokenizer);

@@ -67,6 +67,13 @@ bool IsLogitBias(const Json& biases) {
          });
 }
 
+bool IsFunction(const Json& tool) {
+  const Json::json_pointer name("/function/name");
+  return tool.contains("type") && tool["type"] == "function" && tool.contains(name) && tool[name].is_string() &&
+         IsWord(tool[name].get<std::string>(), "_-.") &&
+         tool["function"].value("parameters", Json::object()).is_object();
+}
+
 bool IsEffort(const Json& level) {
   return std::ranges::any_of(std::array{"none", "minimal", "low", "medium", "high", "xhigh", "max"},
                              [&](const char* known) { return level == known; });
@@ -152,6 +159,26 @@ constexpr auto kSettings = std::to_array<RequestSetting>({
      .expected = "an object",
      .accepts = IsObject,
      .flag = {kPrompt, "--template-arg", kAssignments, "KEY=JSON", "A variable for the chat template; repeatable"}},
+    {.key = "tools",
+     .field = kField<&RequestFields::tools>,
+     .expected = R"(a list of {"type": "function", "function": {"name": …, "parameters": {…}}})",
+     .accepts = [](const Json& value) { return IsListOf(value, IsFunction); },
+     .outcome =
+         [](const Request& request) { return request.tool_use ? Json(request.tool_use->takes_one_call) : Json(); },
+     .flag = {kPrompt, "--tools", kJsonFile, "FILE", "Functions that the model may call, in OpenAI's shape"},
+     .holds_schema = true},
+    {.key = "tool_choice",
+     .field = kField<&RequestFields::tool_choice>,
+     .expected = R"(auto, none, required or {"type": "function", "function": {"name": …}})",
+     .accepts =
+         [](const Json& value) {
+           return value == "auto" || value == "none" || value == "required" || IsFunction(value);
+         },
+     .flag = {kPrompt, "--tool-choice", kText, "auto|none|required", "Whether the model may or must call a tool"}},
+    {.key = "parallel_tool_calls",
+     .field = kField<&RequestFields::parallel_tool_calls>,
+     .expected = kTrueOrFalse,
+     .accepts = IsBool},
     {.key = "think",
      .field = kField<&RequestFields::think>,
      .expected = "on or off",
@@ -283,7 +310,7 @@ constexpr auto kSettings = std::to_array<RequestSetting>({
      .field = kField<&RequestFields::schema>,
      .expected = "a JSON Schema, which is an object",
      .accepts = IsObject,
-     .outcome = ConstraintDigest,  // For the next two as well.
+     .outcome = ConstraintDigest,  // For the next three as well.
      .flag = {kAnswer, "--schema", kJsonFile, "FILE", "Answer with JSON that is valid against this JSON Schema"},
      .holds_schema = true},
     {.key = "choices",
@@ -291,6 +318,12 @@ constexpr auto kSettings = std::to_array<RequestSetting>({
      .expected = "a list of one or more strings that are not empty",
      .accepts = [](const Json& value) { return IsListOf(value, IsText) && !value.empty(); },
      .flag = {kAnswer, "--choice", kTextList, "TEXT", "Answer with exactly one of these texts; repeatable"}},
+    {.key = "regex",
+     .field = kField<&RequestFields::regex>,
+     .expected = "a regular expression",
+     .accepts = IsText,
+     .flag = {kAnswer, "--regex", kText, "PATTERN",
+              "Answer with a text that this regular expression matches as a whole"}},
     {.key = "response_format",
      .field = kField<&RequestFields::response_format>,
      .expected = R"({"type": "text"}, the type json_object, or the type json_schema with json_schema.schema)",
@@ -375,7 +408,7 @@ std::string RequestHash(const Request& request, std::string_view model_fingerpri
   // Stops compiling when either gains a member, which then needs an outcome unless the prompt decides it.
   [[maybe_unused]] const auto& [prompt, max_tokens, min_tokens, sampling, biases, seed, stop, stop_tokens, ignore_eos,
                                 logprobs, continues_text, continues_message, is_past_thinking, keeps_special, tiles,
-                                constraint, may_think_first, thinking_budget, has_own_budget, answer_tokens,
+                                constraint, may_think_first, thinking_budget, has_own_budget, answer_tokens, tool_use,
                                 continuation] = request;
   [[maybe_unused]] const auto& [temperature, top_k, top_p, min_p, repetition, presence, frequency] = sampling;
   std::string outcomes;

@@ -37,6 +37,7 @@ bool ShapesThinking(const RequestFields& fields) { return fields.thinking_budget
 
 Json TemplateArguments(const RequestFields& fields, const ChatTemplate& chat_template) {
   Json arguments = fields.template_args ? *fields.template_args : Json::object();
+  if (fields.offers_tools()) SetVariable("tools", *fields.tools, "tools", arguments);
   if (fields.think) {
     const char* variable = Heeds(chat_template, kUsualSwitch, true, false) ? kUsualSwitch : "thinking";
     if (variable != kUsualSwitch && !Heeds(chat_template, variable, true, false)) {
@@ -51,7 +52,8 @@ Json TemplateArguments(const RequestFields& fields, const ChatTemplate& chat_tem
     SetVariable("reasoning_effort", *fields.reasoning_effort, "reasoning_effort", arguments);
   }
   if (ShapesThinking(fields)) arguments.emplace(kUsualSwitch, fields.reasoning_effort != "none");
-  if (fields.constraint() != nullptr || fields.continuation) arguments.emplace(kUsualSwitch, false);
+  if (fields.constraint() != nullptr || fields.continuation || fields.requires_call())
+    arguments.emplace(kUsualSwitch, false);
   return arguments;
 }
 

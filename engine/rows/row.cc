@@ -6,7 +6,7 @@ size_t Row::bytes() const {
   constexpr size_t kBytesPerItem = 64;
   size_t items = other_keys.size();
   for (const SharedJson& tree :
-       {fields.messages, fields.template_args, fields.schema, fields.choices, fields.response_format}) {
+       {fields.messages, fields.template_args, fields.schema, fields.choices, fields.response_format, fields.tools}) {
     if (tree) items += SizeOf(*tree).items;
   }
   for (const auto* texts : {&fields.images, &fields.stop}) items += *texts ? (*texts)->size() : 0;

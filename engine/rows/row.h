@@ -2,6 +2,7 @@
 #define ROTE_ENGINE_ROWS_ROW_H_
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,8 @@ struct RowOptions {
   Keys keys = Keys::kUnsaid;                // What a JSON row's keys are, if its prompt is made from some of them.
   std::optional<std::string> image_column;  // Empty: there is none.
   std::vector<std::string> command_keys;    // Those that the command reads itself.
+  int64_t limit = std::numeric_limits<int64_t>::max();  // Later rows are surveyed, but not given.
+  bool keeps_columns = false;
 };
 
 // What a row says of images beside its fields. RowImages makes sense of it once the model is known.
@@ -45,6 +48,7 @@ struct Row {
   std::optional<Endpoint> endpoint;  // Set for a row in OpenAI's Batch format.
   JsonText model;                    // The one that such a row names.
   JsonObject command_keys;
+  std::vector<JsonMember> columns;      // If they are kept: all that it has, under names that may repeat.
   std::vector<std::string> other_keys;  // They may have been meant as settings.
   std::optional<InputError> error;
   bool is_unreadable = false;  // Its id is then a guess.

@@ -101,6 +101,7 @@ void RowParser::ReadJson(const std::string& text, Row& row) const {
   Attempt(row, [&] { object.Read(is_utf8 ? text : repaired, kRowRules, kMaxColumns); });
   row.is_unreadable = row.error.has_value();
   row.text_bytes = text.size();
+  if (options_.keeps_columns) row.columns = object.members();
 
   const bool has_prompt = object.Has("prompt") || object.Has("messages") || object.Has("prompt_token_ids");
   if (!makes_prompts() && !has_prompt && object.Has("custom_id")) row.endpoint = Endpoint::kChat;
@@ -211,6 +212,11 @@ void RowParser::ReadCells(const Sheet& sheet, const SheetRow& cells, Row& row) c
     return column ? std::string_view(cells.cells[*column]) : "";
   };
   if (const std::string_view id = Trimmed(cell("id")); !id.empty()) row.id = JsonText(id);
+  for (size_t i = 0; options_.keeps_columns && i < cells.cells.size(); ++i) {
+    const bool has_name = i < sheet.header().size();
+    if (has_name || !cells.cells[i].empty())
+      row.columns.push_back({has_name ? sheet.header()[i] : "", JsonText(cells.cells[i])});
+  }
   const JsonObject by_name = CellsByName(sheet.header(), cells.cells);
   row.metadata = by_name.Joined();
   if (const std::string_view image = Trimmed(cell(image_column_)); !image.empty()) row.pictures.cell = JsonText(image);
@@ -235,6 +241,7 @@ void RowParser::ReadCells(const Sheet& sheet, const SheetRow& cells, Row& row) c
 
 void RowParser::ReadLine(const std::string& text, Row& row) const {
   const JsonText trimmed(Trimmed(text));
+  if (options_.keeps_columns) row.columns.push_back({"text", JsonText(text)});
   if (!options_.image_column.value_or("").empty()) {
     row.pictures.cell = trimmed;
     row.metadata = JsonText(Json::object({{image_column_, Trimmed(text)}}));

@@ -17,6 +17,7 @@ void RowSurvey::Add(const Row& row) {
   ++rows;
   has_image_cells |= !row.pictures.cell.is_null();
   has_other_images |= HasImages(row.fields);
+  has_openai_rows |= row.endpoint.has_value();
   sets_sampling |= row.fields.asks_to_sample() || row.fields.samples || row.fields.continuation;
 }
 
@@ -26,7 +27,7 @@ RowReader::RowReader(const std::string& path, const RowOptions& options)
   if (stream_.can_rewind()) Survey();
 }
 
-RowReader::Format RowReader::FormatOf(const std::string& path) const {
+RowReader::Format RowReader::FormatOf(const std::string& path) {
   const std::string extension = AsciiLowerCase(std::filesystem::path(path).extension().string());
   if (extension == ".jsonl" || extension == ".ndjson" || path == "-") return Format::kJsonLines;
   if (!stream_.can_rewind()) {
@@ -37,6 +38,7 @@ RowReader::Format RowReader::FormatOf(const std::string& path) const {
   if (extension == ".csv") return Format::kCsv;
   if (extension == ".tsv" || extension == ".tab") return Format::kTsv;
   if (extension == ".txt") return Format::kText;
+  stream_.Peek();  // It knows some that are no text.
   throw InputError(
       fmt::format("cannot tell the format of {}; its name must end in .jsonl, .json, .csv, .tsv or .txt", path));
 }
@@ -88,6 +90,7 @@ void RowReader::Survey() {
       throw InputError(fmt::format("{}; if the rows name images, add --image-column", kConstantTemplateFault));
     }
   }
+  survey.rows = std::min(survey.rows, parser_.options().limit);
   survey_ = survey;
   Rewind();
 }
@@ -107,6 +110,7 @@ void RowReader::Rewind() {
 }
 
 std::optional<Row> RowReader::Next() {
+  if (rows_ == parser_.options().limit && (survey_ || !stream_.can_rewind())) return std::nullopt;
   Row row{.number = rows_ + 1, .id = JsonText::Verbatim(std::to_string(rows_ + 1))};
   if (sheet_) {
     const std::optional<SheetRow> cells = sheet_->Next();

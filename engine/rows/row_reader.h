@@ -19,6 +19,7 @@ struct RowSurvey {
   bool has_image_cells = false;
   bool has_other_images = false;
   bool sets_sampling = false;
+  bool has_openai_rows = false;
 
   void Add(const Row& row);
 };
@@ -43,7 +44,7 @@ class RowReader {
  private:
   enum class Format : uint8_t { kJsonLines, kJson, kCsv, kTsv, kText };
 
-  [[nodiscard]] Format FormatOf(const std::string& path) const;
+  [[nodiscard]] Format FormatOf(const std::string& path);
   void CheckOptions() const;
   void Survey();
   // Each sets `line` to where the text starts.

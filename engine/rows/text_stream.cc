@@ -5,12 +5,35 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <utility>
 
 #include "model/support/unicode.h"
 
 namespace rote {
+namespace {
+
+struct OtherFile {
+  std::string_view start;
+  std::string_view kind;
+  std::string_view way;
+};
+
+constexpr std::string_view kFromExcel =
+    R"sh(python -c "import pandas; pandas.read_excel('FILE').to_csv('rows.csv', index=False)")sh";
+constexpr auto kOtherFiles = std::to_array<OtherFile>({
+    {"PK\3\4", "a workbook, or else compressed with zip", kFromExcel},
+    {"\xD0\xCF\x11\xE0", "a workbook", kFromExcel},
+    {"PAR1\x15", "Parquet",
+     R"sh(python -c "import pandas; pandas.read_parquet('FILE').to_json('rows.jsonl', orient='records', lines=True)")sh"},
+    {"\x1F\x8B", "compressed", "gzip -dk 'FILE'"},
+    {"\x28\xB5\x2F\xFD", "compressed", "zstd -d 'FILE'"},
+    {"\xFD\x37zXZ", "compressed", "xz -dk 'FILE'"},
+    {"BZh91AY&SY", "compressed", "bzip2 -dk 'FILE'"},
+});
+
+}  // namespace
 
 TextStream::TextStream(const std::string& path, std::string encoding)
     : name_(path == "-" ? "stdin" : path), encoding_(std::move(encoding)), transcoder_(name_, encoding_) {
@@ -51,8 +74,9 @@ std::string_view TextStream::Peek() {
 void TextStream::InspectStart() {
   started_ = true;
   if (buffer_.starts_with(kByteOrderMark)) next_ = kByteOrderMark.size();
-  if (buffer_.starts_with("PK\3\4") || buffer_.starts_with("\x1F\x8B") || buffer_.starts_with("\xD0\xCF\x11\xE0")) {
-    throw InputError(fmt::format("{} is a workbook or is compressed; save it as plain text or CSV", name_));
+  for (const auto& [start, kind, way] : kOtherFiles) {
+    if (!buffer_.starts_with(start)) continue;
+    throw InputError(fmt::format("{} is {}; convert it with: {}", name_, kind, ReplaceAll(way, "FILE", name_)));
   }
   if (buffer_.find('\0') < next_ + 4) {
     throw InputError(

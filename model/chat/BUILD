@@ -3,11 +3,15 @@ package(default_visibility = ["//tools/build:model_users"])
 cc_library(
     name = "chat",
     srcs = [
+        "call_syntax.cc",
         "chat_template.cc",
         "template_files.cc",
         "template_files.h",
     ],
-    hdrs = ["chat_template.h"],
+    hdrs = [
+        "call_syntax.h",
+        "chat_template.h",
+    ],
     implementation_deps = [
         "//kernels:error",
         "//model/jinja",

@@ -3,6 +3,7 @@ package(default_visibility = ["//tools/build:model_users"])
 cc_library(
     name = "hub",
     srcs = [
+        "cached_models.cc",
         "http.cc",
         "http.h",
         "hub.cc",
@@ -10,8 +11,13 @@ cc_library(
         "hub_cache.h",
         "hub_client.cc",
         "hub_client.h",
+        "hub_name.cc",
     ],
-    hdrs = ["hub.h"],
+    hdrs = [
+        "cached_models.h",
+        "hub.h",
+        "hub_name.h",
+    ],
     deps = [
         "//kernels:error",
         "//model/support:ascii",

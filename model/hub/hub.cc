@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <fstream>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -23,42 +24,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "config.json";
-
-struct HubName {
-  std::string repository;
-  std::string revision;
-  std::string gguf = {};
-};
-
-bool IsRepositoryPart(std::string_view part) {
-  constexpr size_t kMaxLength = 96;
-  // The cache joins the parts with "--", so two names could otherwise share a folder.
-  return IsWord(part, "-._") && part.size() <= kMaxLength && !part.starts_with('.') && !part.starts_with('-') &&
-         !part.ends_with('-') && part.find("--") == std::string_view::npos && part.find("..") == std::string_view::npos;
-}
-
-// A revision or a file, which may have slashes, as in refs/pr/1.
-bool IsPlainPath(const fs::path& path) {
-  return !path.empty() &&
-         std::ranges::all_of(path, [](const fs::path& part) { return IsPlainFileName(part.string()); });
-}
-
-std::optional<HubName> ParseHubName(std::string name) {
-  std::string gguf;
-  if (const size_t colon = name.find(':'); colon != std::string::npos) {
-    gguf = name.substr(colon + 1);
-    name.resize(colon);
-    if (!gguf.ends_with(".gguf") || !IsPlainPath(gguf)) return std::nullopt;
-  }
-  const size_t at = name.find('@');
-  HubName parsed = {name.substr(0, at), at == std::string::npos ? "main" : name.substr(at + 1), gguf};
-  const size_t slash = parsed.repository.find('/');
-  if (slash == std::string::npos || !IsRepositoryPart(parsed.repository.substr(0, slash)) ||
-      !IsRepositoryPart(parsed.repository.substr(slash + 1)) || !IsPlainPath(parsed.revision)) {
-    return std::nullopt;
-  }
-  return parsed;
-}
 
 // The variable that forbids downloads, or null.
 const char* OfflineVariable() {
@@ -81,6 +46,10 @@ bool HasWeights(const fs::path& folder) {
   return FileExists(folder / kWeightsFile) || (FileExists(folder / kShardIndexFile) && MissingShards(folder).empty());
 }
 
+bool LacksAdapterWeights(const fs::path& folder) {
+  return FileExists(folder / kAdapterFile) && !FileExists(folder / kAdapterWeightsFile);
+}
+
 class HubModel {
  public:
   HubModel(HubName name, ModelFiles files, DownloadProgress progress, ModelJudge judge)
@@ -92,10 +61,61 @@ class HubModel {
         cache_(name_.repository) {}
 
   ModelLocation Locate() {
+    if (!name_.tag.empty()) {
+      const std::vector<ListedFile> cached = GgufModelsIn(cache_.Files(), name_.tag);
+      name_.gguf = cached.size() == 1 ? cached.front().name : Choose(Client().List(name_.revision));
+    }
+    if (name_.gguf.empty()) name_.gguf = cache_.FindLoneGguf(name_.revision);
+    if (!name_.gguf.empty()) return LocateBy(GgufParts(name_.gguf).front());
+    if (IsCached(kAdapterFile) && !IsCached(kConfigFile)) return LocateBy(kAdapterFile);
+    try {
+      return LocateBy(kConfigFile);
+    } catch (const ModelError&) {
+      if (!has_access_) throw;
+      if (std::optional<ModelLocation> other = LocateOtherKind()) return *std::move(other);
+      throw;
+    }
+  }
+
+ private:
+  [[nodiscard]] bool IsCached(const std::string& file) const {
+    const std::optional<std::string> commit = cache_.FindCommit(name_.revision, file);
+    return commit && FileExists(cache_.Snapshot(*commit) / file);
+  }
+
+  [[nodiscard]] std::string Choose(std::span<const ListedFile> files) const {
+    return ChooseGguf(files, name_.tag,
+                      name_.repository + (name_.revision == "main" ? "" : "@" + name_.revision) + ":");
+  }
+
+  // A repository without a whole model in safetensors may hold an adapter, or GGUF files.
+  std::optional<ModelLocation> LocateOtherKind() {
+    bool is_adapter = false;
+    std::vector<ListedFile> files;
+    try {
+      Client().StopRetrying();
+      is_adapter = !Client().Find(name_.revision, kConfigFile).file && Client().Find(name_.revision, kAdapterFile).file;
+      if (!is_adapter) files = Client().List(name_.revision);
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+    client_.reset();
+    if (is_adapter) return LocateBy(kAdapterFile);
+    const auto is_weights = [](const ListedFile& file) {
+      return file.name == kWeightsFile || file.name == kShardIndexFile;
+    };
+    if (GgufModelsIn(files).empty() || std::ranges::any_of(files, is_weights)) return std::nullopt;
+    name_.gguf = Choose(files);
+    ModelLocation location = LocateBy(name_.gguf);
+    cache_.RecordLoneGguf(name_.revision, name_.gguf);
+    return location;
+  }
+
+  // The first file is a config, or the first part of a GGUF model.
+  ModelLocation LocateBy(const std::string& first_file) {
     const bool is_folder = name_.gguf.empty();
-    const std::string first_file = is_folder ? kConfigFile : GgufParts(name_.gguf).front().string();
     const std::optional<std::string> cached = cache_.FindCommit(name_.revision, first_file);
-    const bool is_usable = cached && HasRequiredFiles(*cached);
+    const bool is_usable = cached && HasRequiredFiles(*cached, first_file);
     if (is_usable && !updates_) {
       if (is_folder) Complete(*cached);
       return Location(*cached);
@@ -118,7 +138,6 @@ class HubModel {
     return Location(first.commit);
   }
 
- private:
   // What the hub says of the optional files that a snapshot lacks.
   struct SmallFiles {
     std::vector<RemoteFile> present;
@@ -130,9 +149,12 @@ class HubModel {
     return {folder, commit, name_.gguf.empty() ? fs::path() : folder / GgufParts(name_.gguf).front()};
   }
 
-  [[nodiscard]] bool HasRequiredFiles(const std::string& commit) const {
+  [[nodiscard]] bool HasRequiredFiles(const std::string& commit, const std::string& first_file) const {
     const fs::path folder = cache_.Snapshot(commit);
-    if (name_.gguf.empty()) return FileExists(folder / kConfigFile) && (!needs_weights_ || HasWeights(folder));
+    if (name_.gguf.empty()) {
+      const bool has_weights = (first_file == kAdapterFile || HasWeights(folder)) && !LacksAdapterWeights(folder);
+      return FileExists(folder / first_file) && (!needs_weights_ || has_weights);
+    }
     return std::ranges::all_of(GgufParts(name_.gguf), [&](const fs::path& part) { return FileExists(folder / part); });
   }
 
@@ -157,9 +179,14 @@ class HubModel {
 
   // Its commit is the one that every other file comes from: the cached one, unless the file is newer than that.
   RemoteFile FindFirst(const std::string& file, const std::optional<std::string>& cached) {
-    if (const auto found = cached ? Client().Find(*cached, file).file : std::nullopt) return *found;
+    const auto find = [&](const std::string& revision) {
+      const std::optional<RemoteFile> found = Client().Find(revision, file).file;
+      has_access_ = true;
+      return found;
+    };
+    if (const auto found = cached ? find(*cached) : std::nullopt) return *found;
     if (!cached || !FileExists(cache_.Snapshot(*cached) / file)) {
-      if (const auto found = Client().Find(name_.revision, file).file) return *found;
+      if (const auto found = find(name_.revision)) return *found;
     }
     throw ModelError(fmt::format("the hub has no {} for {}@{} (HTTP 404); check the name and the revision{}", file,
                                  name_.repository, cached.value_or(name_.revision),
@@ -214,8 +241,9 @@ class HubModel {
   void FetchFolder(const RemoteFile& config) {
     const fs::path folder = cache_.Snapshot(config.commit);
     StoreSmallFiles(config.commit, FindSmallFiles(config.commit));
-    if (!FileExists(folder / kConfigFile)) Store(config, kMaxFileBytes);
-    if (!needs_weights_ || HasWeights(folder)) return;
+    if (!FileExists(folder / config.name)) Store(config, kMaxFileBytes);
+    if (needs_weights_ && LacksAdapterWeights(folder)) Fetch(config.commit, kAdapterWeightsFile);
+    if (!needs_weights_ || config.name == kAdapterFile || HasWeights(folder)) return;
     judge_(Location(config.commit));
     if (Fetch(config.commit, std::string(kWeightsFile))) return;
     if (!Fetch(config.commit, std::string(kShardIndexFile), kMaxFileBytes)) {
@@ -271,29 +299,47 @@ class HubModel {
   HubName name_;
   bool needs_weights_;
   bool updates_;
+  bool has_access_ = false;  // The hub has said whether a file is there.
   DownloadProgress progress_;
   ModelJudge judge_;
   HubCache cache_;
   std::optional<HubClient> client_;  // Made only when the cache falls short.
 };
 
+// Beside GGUF files there is often a config.json too.
+ModelLocation LocateInFolder(const fs::path& folder) {
+  const std::vector<ListedFile> files = ListFolder(folder, /*recursive=*/false);
+  const auto is_safetensors = [](const ListedFile& file) { return file.name.ends_with(".safetensors"); };
+  if (GgufModelsIn(files).empty() || std::ranges::any_of(files, is_safetensors)) return {folder, ""};
+  return {folder, "", folder / ChooseGguf(files, "", (folder / "").string())};
+}
+
 }  // namespace
+
+bool IsGgufFile(const fs::path& path) {
+  std::string start(4, '\0');
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) && std::ifstream(path).read(start.data(), 4) && start == "GGUF";
+}
 
 ModelLocation LocateModel(const std::string& name, ModelFiles files, const DownloadProgress& progress,
                           const ModelJudge& judge) {
-  if (std::error_code ignored; fs::is_directory(name, ignored)) return {name, ""};
-  if (name.ends_with(".gguf") && FileExists(name)) return {fs::path(name).parent_path(), "", name};
-  if (name.ends_with(".gguf") && name.find(':') == std::string::npos) {
+  if (std::error_code ignored; fs::is_directory(name, ignored)) return LocateInFolder(name);
+  if ((name.ends_with(".gguf") && FileExists(name)) || IsGgufFile(name))
+    return {fs::path(name).parent_path(), "", name};
+  if (FileExists(name)) {
+    throw ModelError(
+        fmt::format("{} is a file, and not GGUF; name the folder that holds config.json, or a .gguf file", name));
+  }
+  const std::optional<HubName> hub_name = HubName::Parse(name);
+  if (name.ends_with(".gguf") && (hub_name ? hub_name->gguf.empty() : name.find(':') == std::string::npos)) {
     throw ModelError(fmt::format("there is no file '{}'; one on the hub is named org/name:file.gguf", name));
   }
-  if (FileExists(name)) {
-    throw ModelError(fmt::format("{} is a file; name the folder that holds config.json, or a .gguf file", name));
-  }
-
-  const std::optional<HubName> hub_name = ParseHubName(name);
   if (!hub_name) {
     throw ModelError(
-        fmt::format("there is no model folder '{}', and it is not a hub name, org/name[@revision][:file.gguf]", name));
+        fmt::format("there is no model folder '{}', and it is not a hub name, org/name[@revision][:Q4_K_M or "
+                    ":file.gguf], or the URL of one",
+                    name));
   }
   if (const std::string first_part = name.substr(0, name.find('/')); FileExists(first_part)) {
     throw ModelError(

@@ -11,9 +11,10 @@ namespace rote {
 
 struct ModelLocation {
   std::filesystem::path folder;
-  std::string revision;               // The hub's commit; empty for a local model.
-  std::filesystem::path gguf = {};    // The file that was named, if the model is GGUF.
-  std::filesystem::path mmproj = {};  // Its image encoder, if that was named too.
+  std::string revision;                // The hub's commit; empty for a local model.
+  std::filesystem::path gguf = {};     // The file that was named, if the model is GGUF.
+  std::filesystem::path mmproj = {};   // Its image encoder, if that was named too.
+  std::filesystem::path adapter = {};  // The folder of a LoRA adapter to merge.
 
   [[nodiscard]] const std::filesystem::path& path() const { return gguf.empty() ? folder : gguf; }
 };
@@ -28,10 +29,13 @@ using DownloadProgress = std::function<void(std::string_view file, uint64_t done
 // model, and TruncatedFile to see more.
 using ModelJudge = std::function<void(const ModelLocation& location)>;
 
-// Turns a folder, a .gguf file or `org/name[@revision][:file.gguf]` into local files, downloading what the Hugging Face
-// cache lacks. A name whose first part exists locally is a path. A cached model needs no network.
+// Turns a folder, a GGUF file or a HubName into local files, downloading what the Hugging Face cache lacks. A name
+// whose first part exists locally is a path. A cached model needs no network. An adapter is found as a folder is.
 ModelLocation LocateModel(const std::string& name, ModelFiles files, const DownloadProgress& progress,
                           const ModelJudge& judge);
+
+// By its first bytes.
+bool IsGgufFile(const std::filesystem::path& path);
 
 }  // namespace rote
 

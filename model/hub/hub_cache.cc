@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <chrono>
 #include <fstream>
+#include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <thread>
@@ -35,14 +36,6 @@ std::optional<fs::path> HubHome() {
   if (const auto caches = PathVariable("XDG_CACHE_HOME")) return *caches / "huggingface";
   if (const auto user = PathVariable("HOME")) return *user / ".cache/huggingface";
   return std::nullopt;
-}
-
-fs::path CacheRoot() {
-  for (const char* variable : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}) {
-    if (const auto root = PathVariable(variable)) return *root;
-  }
-  if (const auto home = HubHome()) return *home / "hub";
-  throw SystemError("there is no folder to keep models in; set HOME or HF_HOME");
 }
 
 void WriteAtomically(const fs::path& path, std::string_view text) {
@@ -130,6 +123,14 @@ void DownloadVerified(const RemoteFile& file, const fs::path& partial, HubClient
 
 }  // namespace
 
+fs::path HubCacheRoot() {
+  for (const char* variable : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}) {
+    if (const auto root = PathVariable(variable)) return *root;
+  }
+  if (const auto home = HubHome()) return *home / "hub";
+  throw SystemError("there is no folder to keep models in; set HOME or HF_HOME");
+}
+
 fs::path HubTokenFile() {
   if (const auto path = PathVariable("HF_TOKEN_PATH")) return *path;
   const auto home = HubHome();
@@ -138,7 +139,7 @@ fs::path HubTokenFile() {
 
 HubCache::HubCache(const std::string& repository) {
   const size_t slash = repository.find('/');
-  folder_ = CacheRoot() / fmt::format("models--{}--{}", repository.substr(0, slash), repository.substr(slash + 1));
+  folder_ = HubCacheRoot() / fmt::format("models--{}--{}", repository.substr(0, slash), repository.substr(slash + 1));
 }
 
 fs::path HubCache::Snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
@@ -157,7 +158,8 @@ void HubCache::MoveRevision(const std::string& revision, const std::string& comm
   if (earlier && FileExists(Snapshot(*earlier))) {
     for (const fs::path& file : fs::recursive_directory_iterator(Snapshot(*earlier))) {
       const fs::path model = file.lexically_relative(Snapshot(*earlier));
-      if (model == "config.json" || model.extension() == ".gguf") Pin(revision, model, *earlier);
+      if (model == "config.json" || model == "adapter_config.json" || model.extension() == ".gguf")
+        Pin(revision, model, *earlier);
     }
   }
   WriteAtomically(folder_ / "refs" / revision, commit);
@@ -165,6 +167,26 @@ void HubCache::MoveRevision(const std::string& revision, const std::string& comm
 
 void HubCache::Pin(const std::string& revision, const std::string& model, const std::string& commit) const {
   WriteAtomically(folder_ / "rote_refs" / revision / model, commit);
+}
+
+std::vector<ListedFile> HubCache::Files() const {
+  std::map<std::string, uint64_t> sizes;
+  for (const auto& [name, size] : ListFolder(folder_ / "snapshots", /*recursive=*/true))
+    sizes[name.substr(name.find('/') + 1)] = size;
+  std::vector<ListedFile> files;
+  files.reserve(sizes.size());
+  for (const auto& [name, size] : sizes) files.push_back({name, size});
+  return files;
+}
+
+std::string HubCache::FindLoneGguf(const std::string& revision) const {
+  const fs::path path = folder_ / "rote_lone" / revision;
+  const std::string name = FileExists(path) ? ReadWholeFile(path) : "";
+  return IsPlainPath(name) ? name : "";
+}
+
+void HubCache::RecordLoneGguf(const std::string& revision, const std::string& name) const {
+  WriteAtomically(folder_ / "rote_lone" / revision, name);
 }
 
 bool HubCache::IsKnownAbsent(const std::string& commit, const std::string& name) const {

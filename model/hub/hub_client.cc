@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <chrono>
 #include <ctime>
+#include <nlohmann/json.hpp>
 #include <thread>
 #include <utility>
 
@@ -162,6 +163,29 @@ HubClient::Answer HubClient::Find(const std::string& revision, const std::string
   if (!IsHexDigest(etag, kSha1Digits) && !IsHexDigest(etag, kSha256Digits)) throw bad_answer("a hash as its ETag");
   if (!size) throw bad_answer("a size");
   return {.file = RemoteFile{name, commit, etag, *size}};
+}
+
+std::vector<ListedFile> HubClient::List(const std::string& revision) {
+  std::string body;
+  HttpRequest request = {
+      .url = fmt::format("{}/api/models/{}/revision/{}?blobs=true", endpoint_, repository_, PercentEncode(revision))};
+  request.on_body = [&](uint64_t offset, std::string_view piece) {
+    if (offset + piece.size() > kMaxFileBytes) throw SystemError(fmt::format("{} sent too long a list", request.url));
+    body.replace(offset, std::string::npos, piece);
+  };
+  HttpResponse response = FollowRedirects(request);
+  for (Backoff backoff; retries_ && backoff.Wait(response);) response = FollowRedirects(request);
+  if (!response.failure.empty() || response.status != 200) Fail(response, revision, "the list of files");
+  std::vector<ListedFile> files;
+  try {
+    const Json answer = ParseJson(body);
+    for (const Json& file : answer.at("siblings"))
+      files.push_back({file.at("rfilename"), file.value("size", uint64_t{0})});
+  } catch (const std::exception&) {
+    throw SystemError(fmt::format("{} gave no list of files; name one, as in {}:file.gguf", request.url, repository_));
+  }
+  std::erase_if(files, [](const ListedFile& file) { return !IsPlainPath(file.name); });
+  return files;
 }
 
 void HubClient::Download(const RemoteFile& file, const std::filesystem::path& partial,

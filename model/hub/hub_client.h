@@ -8,6 +8,7 @@
 
 #include "model/hub/http.h"
 #include "model/hub/hub.h"
+#include "model/hub/hub_name.h"
 
 namespace rote {
 
@@ -18,8 +19,8 @@ struct RemoteFile {
   uint64_t size = 0;
 };
 
-// One repository at $HF_ENDPOINT, through its /resolve/ URLs alone. Retries what may recover. Throws ModelError for
-// what the hub refuses, and SystemError when the network or the disk fails.
+// One repository at $HF_ENDPOINT, through its /resolve/ URLs, which mirrors serve too. Retries what may recover. Throws
+// ModelError for what the hub refuses, and SystemError when the network or the disk fails.
 class HubClient {
  public:
   HubClient(std::string repository, const std::filesystem::path& token_file);
@@ -30,6 +31,8 @@ class HubClient {
   };
 
   Answer Find(const std::string& revision, const std::string& name);
+  // Through the hub's API. Only a choice among GGUF files needs it.
+  std::vector<ListedFile> List(const std::string& revision);
   // For questions that can go unanswered.
   void StopRetrying() { retries_ = false; }
 

@@ -2,7 +2,10 @@ package(default_visibility = ["//tools/build:model_users"])
 
 cc_library(
     name = "ascii",
-    hdrs = ["ascii.h"],
+    hdrs = [
+        "ascii.h",
+        "near_miss.h",
+    ],
 )
 
 cc_library(
@@ -62,4 +65,12 @@ cc_library(
         ":json",
         "//kernels:error",
     ],
+)
+
+cc_library(
+    name = "regex",
+    srcs = ["regex.cc"],
+    hdrs = ["regex.h"],
+    implementation_deps = [":pcre"],
+    deps = ["//kernels:error"],
 )

@@ -28,6 +28,18 @@ cc_library(
 )
 
 cc_library(
+    name = "adapter",
+    srcs = ["adapter.cc"],
+    hdrs = ["adapter.h"],
+    copts = ["-O3"],  # -O2 leaves the merge's loop scalar.
+    deps = [
+        ":checkpoint",
+        "//model/support:regex",
+        "//model/support:unicode",
+    ],
+)
+
+cc_library(
     name = "quantise",
     srcs = ["quantise.cc"],
     hdrs = ["quantise.h"],

@@ -19,6 +19,7 @@ inline constexpr std::string_view kWeightsFile = "model.safetensors";
 inline constexpr std::string_view kShardIndexFile = "model.safetensors.index.json";
 
 inline constexpr const char* kAdapterFile = "adapter_config.json";
+inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
 inline constexpr const char* kModeloptFile = "hf_quant_config.json";
 inline constexpr const char* kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
 
@@ -62,6 +63,9 @@ struct StoredTensor {
 class Safetensors final : public Checkpoint {
  public:
   explicit Safetensors(const std::filesystem::path& folder);
+  Safetensors(const std::filesystem::path& folder, const char* only_file) : source_(folder / only_file) {
+    AddFile(source_, {});
+  }
 
   [[nodiscard]] std::vector<std::string> Names() const override;
   [[nodiscard]] bool Has(const std::string& name) const override { return tensors_.contains(name); }

@@ -244,13 +244,13 @@ def test_progress(rote, make_job, model_copy):
     rows = [{"prompt": "Hi"}, {"prompt": "Hi", "max_tokens": 200000}]
     job = make_job(rows, model=make_endless_model(model_copy))
     with Terminal(rote, *job.arguments()) as terminal:
-        assert re.search(r"\[=+ +\]  50% 1 of 2 rows, \d+ tokens/s, 0:\d\d:\d\d left$", terminal.read_until(" left"))
+        assert re.search(r"\[=+ +\]  50% 1 of 2 rows, 0:\d\d:\d\d left, \d+ tokens/s in$", terminal.read_until("/s in"))
         terminal.type("\x03")
         assert terminal.finish()[0] == 130
     with rote.start(*job.arguments()) as process:
         line = next(line for line in process.stderr if b"tokens/s" in line)
         process.send_signal(signal.SIGTERM)
-    assert re.fullmatch(rb"rote: 1 of 2 rows, \d+ tokens/s \(50%\)\n", line)
+    assert re.fullmatch(rb"rote: 1 of 2 rows, \d+ tokens/s in, \d+ out \(50%\)\n", line)
 
 
 def chat_row(custom_id, **body):

@@ -126,3 +126,33 @@ def test_sigterm_restores_the_terminal(rote, agreeable):
         terminal.read_prompt()
         terminal.process.send_signal(signal.SIGTERM)
         assert terminal.finish()[0] == 143 and not terminal.is_editing()
+
+
+def test_a_paste_and_a_quoted_text_are_one_turn_each(rote, agreeable):
+    with Terminal(rote, "chat", "-m", agreeable, "--stats") as terminal:
+        terminal.read_prompt()
+        terminal.type("One\r\r/clear\rTwo\r")
+        first = terminal.read_until("pool_")
+        terminal.read_prompt()
+        for line in ('"""', "/bye", 'Three"""'):
+            terminal.type(line + "\r")
+            second = terminal.read_prompt()
+        terminal.type("/bye\r")
+        assert terminal.finish()[0] == 0
+    turns = ["One\n\n/clear\nTwo", "Yes", "/bye\nThree"]
+    expected = [prompt_length(rote, agreeable, *turns[:count]) for count in (1, 3)]
+    assert counts("prompt_tokens", first + second) == expected
+
+
+def test_commands_are_not_sent(rote, agreeable):
+    outcome = rote("chat", "-m", agreeable, input="/help\n/set x\n/etc/hosts is what?\n/bye\nHi\n", code=1)
+    assert outcome.stdout == "Yes\n" and "/clear" in outcome.stderr and '"/set x" is no command' in outcome.stderr
+
+
+def test_a_full_context_forgets_the_oldest_turns(rote, agreeable):
+    turns = ["The first.", "Yes", "The second.", "Yes", "The third."]
+    context = prompt_length(rote, agreeable, *turns) + 1
+    flags = ["-m", agreeable, "--context", context, "-n", 2, "--stats"]
+    outcome = rote("chat", *flags, input="\n".join(turns[::2]))
+    assert outcome.stdout == "Yes\n" * 3 and outcome.stderr.count("the oldest turn is forgotten") == 1
+    assert counts("prompt_tokens", outcome.stderr)[2] == prompt_length(rote, agreeable, *turns[2:])

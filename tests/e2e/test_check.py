@@ -160,12 +160,12 @@ def test_schemas_agree_with_the_jsonschema_package(judge):
         ({"expect": {"matches": "("}}, "invalid at byte 1"),
         ({"expect": {"token_ids": [-1]}}, "expect.token_ids"),
         ({"expect": {"finish_reason": "eos"}}, "expect.finish_reason"),
-        ({"expect": {"json_schema": {"items": {"multipleOf": 2}}}}, "keyword multipleOf"),
-        ({"expect": {"json_schema": {"$defs": {"a": {"format": "email"}}, "$ref": "#/$defs/a"}}}, "date-time or uuid"),
-        ({"expect": {"json_schema": {"items": {"$ref": "#", "minItems": 1}}}}, "keyword minItems"),
-        ({"expect": {"json_schema": {"then": False}}}, "keyword then"),
+        ({"expect": {"json_schema": {"items": {"patternProperties": {}}}}}, "patternProperties"),
+        ({"expect": {"json_schema": {"$defs": {"a": {"format": "iri"}}, "$ref": "#/$defs/a"}}}, "uuid or uuid4"),
+        ({"expect": {"json_schema": {"items": {"minitems": 1}}}}, "did you mean minItems"),
+        ({"expect": {"json_schema": {"then": False}}}, "an if beside it"),
         ({"expect": {"json_schema": {"allOf": [{"$ref": "#"}]}}}, "circle"),
-        ({"expect": {"json_schema": {"$ref": "other.json"}}}, "$ref is"),
+        ({"expect": {"json_schema": {"$ref": "other.json"}}}, "a place in this schema"),
         *(
             ({"expect": {"json_schema": schema}}, "expect.json_schema")
             for schema in ("a", {"type": "text"}, {"type": 1}, {"required": "a"}, {"pattern": "("}, {"properties": []})

@@ -308,16 +308,14 @@ def holder(schema, name="a"):
 
 
 REFUSED = {
-    **{f'keyword "{key}", at "#/properties/a"': holder({key: []}) for key in ("oneOf", "allOf", "pattern", "$id")},
-    'keyword "multipleOf", at "#/$defs/unused"': {"$defs": {"unused": {"multipleOf": 2}}},
-    '"email" at "#/format"': {"format": "email"},
+    **{f'keyword "{key}", at "#/properties/a"': holder({key: []}) for key in ("not", "if", "patternProperties")},
+    '"iri" at "#/format"': {"format": "iri"},
     '"text" at "#/type/1"': {"type": ["null", "text"]},
     '-1 at "#/minItems"': {"minItems": -1},
-    'true at "#/exclusiveMinimum"': {"minimum": 0, "exclusiveMinimum": True},
-    "belongs in prefixItems": {"items": [{}]},
+    "the one list of schemas": {"items": [{}], "prefixItems": [{}]},
     '"other.json" at': {"$ref": "other.json"},
     '"#/$defs/absent" leads to no schema': {"$ref": "#/$defs/absent"},
-    '"#/default" leads to no schema': {"$ref": "#/default", "default": {"pattern": "a"}},
+    '"#/default" leads to no schema': {"$ref": "#/default", "default": 1},
     "fits in 64 bits": {"const": 10**30},
     "circle": {"anyOf": [{"$ref": "#"}, {"type": "null"}]},
     "over 64 steps": chain(65, lambda link: link),
@@ -354,7 +352,7 @@ def test_large_schemas_within_the_limits_work(rote, tiny_llama, is_valid):
 
 def test_a_row_that_cannot_be_constrained_fails_alone(rote, tiny_llama):
     rows = {
-        "pattern": {"schema": {"pattern": "a"}},
+        "pattern": {"schema": {"pattern": "(?=a)"}},
         "only one of": {"schema": FLAG, "choices": ["a"]},
         "stop could cut": {"schema": FLAG, "stop": "}"},
         "choices is []": {"choices": []},
@@ -380,6 +378,8 @@ def test_bad_flags(rote, tiny_llama_odd, tmp_path):
         assert cause in rote.error("run", "-m", tiny_llama_odd, "--token-ids", 1, *flags, code=2)
 
 
-def test_an_expectation_whose_references_fan_out_is_refused(rote, tmp_path):
-    row = {"prompt": "a", "expect": {"json_schema": chain(40, lambda link: {"anyOf": [link, link]})}}
-    assert "unfold" in rote.refusal("check", "-", "-m", tmp_path / "absent", input=json.dumps(row), code=2)
+def test_an_expectation_whose_references_fan_out_is_judged(rote, model_copy):
+    schema = chain(20, lambda link: {"allOf": [link] * 9})
+    row = {"prompt": "a", "expect": {"json_schema": schema}}
+    model = make_reciting_model(model_copy, "true", END)
+    assert "1 passed" in rote("check", "-", "-m", model, input=json.dumps(row)).stdout

@@ -136,7 +136,6 @@ def test_bad_flag_values(rote, tiny_llama, flag, value):
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
-        ([], "command is required"),
         (["walk"], "walk"),
         (["pull"], "MODEL"),
         (["run"], "stdin is empty"),
@@ -160,3 +159,13 @@ def test_bad_flag_values(rote, tiny_llama, flag, value):
 )
 def test_bad_arguments(rote, tiny_llama, args, cause):
     assert cause in rote.error(*args, env={"ROTE_MODEL": tiny_llama}, code=2)
+
+
+@pytest.mark.parametrize(("arguments", "meant"), [(["bacth"], "batch"), (["run", "--temprature", 1], "--temperature")])
+def test_a_near_miss_gets_a_suggestion(rote, arguments, meant):
+    assert f"did you mean {meant}" in rote.error(*arguments, code=2)
+
+
+def test_help_has_several_spellings(rote):
+    assert rote().stdout == rote("help").stdout == rote("--help").stdout
+    assert rote("help", "batch").stdout == rote("batch", "--help").stdout

@@ -58,6 +58,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.requests.append(Request(self.command, self.path, self.headers["Authorization"], self.headers["Range"]))
+        if self.path.startswith(f"/api/models/{NAME}/revision/"):
+            return self.send_list(unquote(self.path.rpartition("/")[2].removesuffix("?blobs=true")))
         _, org, model, route, revision, name = map(unquote, self.path.split("/", 5))
         commit = hub.refs.get(revision, revision)
         if f"{org}/{model}" != NAME:
@@ -92,6 +94,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         self.do_GET()
+
+    def send_list(self, revision):
+        files = self.server.commits.get(self.server.refs.get(revision, revision))
+        if files is None:
+            return self.start(404, {"X-Error-Code": "RevisionNotFound"})
+        siblings = [{"rfilename": name, "size": len(content)} for name, content in files.items()]
+        self.send_file(json.dumps({"siblings": siblings}).encode(), {}, None)
 
     def send_file(self, content, headers, fault):
         first = int(self.headers.get("Range", "bytes=0-")[6:-1]) if fault != "ignore range" else 0
@@ -428,7 +437,7 @@ def test_the_template_for_tools_is_downloaded(client, files):
     [
         ("config.json", {"model_type": "mamba"}, "mamba"),
         ("config.json", {"quantization_config": {"quant_method": "hqq"}}, "quantization_config"),
-        ("adapter_config.json", {"peft_type": "LORA"}, "adapter"),
+        ("adapter_config.json", {"peft_type": "IA3"}, "adapter"),
     ],
 )
 def test_an_unsupported_model_is_refused_before_its_weights(client, hub, files, name, change, cause):

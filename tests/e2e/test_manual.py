@@ -47,7 +47,7 @@ def records(path):
 def test_the_readmes_examples(shell, tmp_path):
     sky, stdin, _, check, image = map(shell, examples("README.md"))
     assert "scatter" in sky and stdin.strip() and check.endswith("4 passed, 0 failed\n") and image.endswith("\n")
-    assert [record["text"] for record in records(tmp_path / "labels.jsonl")] == ["Yes", "No", "Yes"]
+    assert [record["text"] for record in records(tmp_path / "labels.csv.jsonl")] == ["Yes", "No", "Yes"]
 
 
 def test_the_worked_example_of_structured_output(shell, tmp_path):

@@ -17,7 +17,7 @@ def text(rote, model_copy):
 @pytest.mark.parametrize("command", [["run", "Hi"], ["score", "--token-ids", "1,2"], ["batch", "-"]])
 def test_an_adapter_is_not_ignored(rote, model_copy, command):
     (model_copy / "adapter_config.json").write_text('{"peft_type": "LORA"}')
-    assert "adapter_config.json" in rote.error(*command, "-m", model_copy, code=3)
+    assert "adapter_model.safetensors" in rote.error(*command, "-m", model_copy, code=3)
 
 
 @pytest.mark.parametrize("case", CONFIG_TOKENS, ids=lambda case: case["name"])

@@ -82,7 +82,7 @@ def test_stdout_may_not_be_the_input(rote, make_job):
     assert parse(job.input.read_text()) == prompts(2)
 
 
-@pytest.mark.parametrize("name", ["out.csv", "out.json", "out.xlsx", "out.parquet", "OUT.TSV", "out.jsonl.gz"])
+@pytest.mark.parametrize("name", ["out.json", "OUT.XLSX", "out.parquet", "out.jsonl.gz"])
 def test_another_format_is_refused_before_the_model_loads(rote, make_job, tmp_path, name):
     job = make_job(prompts(1))
     message = rote.error("batch", job.input, "-o", tmp_path / name, "-m", tmp_path / "absent", code=2)

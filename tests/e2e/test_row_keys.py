@@ -63,7 +63,7 @@ LACKING = {
     "bad_words": ["x"],
     "allowed_token_ids": [5],
     "skip_special_tokens": False,
-    "regex": "a+",
+    "guided_regex": "a+",
     "prompt_logprobs": 1,
     "lora": "mine",
     "sampling_params": {"temperature": 0},

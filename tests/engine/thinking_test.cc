@@ -194,6 +194,34 @@ TEST_P(ChannelsTest, OnlyTheFinalChannelAndCallsAreTheAnswer) {
   EXPECT_TRUE(Dictate(Joined({analysis, {"<eot>"}})).error);
 }
 
+class RecipientTemplate : public ChatTemplate {
+ public:
+  [[nodiscard]] MarkedText Render(const Json& /*messages*/, const Json& /*arguments*/,
+                                  const ChatOptions& /*options*/) const override {
+    return {.text = "<|start|>assistant to=functions.probe<|channel|>commentary json<|message|>{}<|call|>"};
+  }
+  [[nodiscard]] bool KnowsRole(std::string_view /*role*/, const Json& /*arguments*/) const override { return true; }
+};
+
+TEST_P(ChannelsTest, AMessageToAFunctionIsACallUnderAnySplit) {
+  const auto tools = std::make_shared<const Json>(Json::parse(R"([{"function": {"name": "go"}}])"));
+  request.tool_use = ToolUse{FindCallSyntax(RecipientTemplate()), tools, ""};
+  const std::vector<Strings> headers = {{"<|channel|>", "commentary to=functions.go ", "<|constrain|>", "json"},
+                                        {" to=functions.go", "<|channel|>", "commentary json"}};
+  for (int trial = 0; trial < 200; ++trial) {
+    const Result result = Dictate(Joined({GetParam().opening,
+                                          {"A", "<|end|>", "<|start|>", "assistant"},
+                                          headers[trial % 2],
+                                          {"<|message|>", R"({"s": "€ }"})", "<eot>"}}));
+    ASSERT_EQ(result.reasoning, "A");
+    ASSERT_EQ(result.text, "");
+    ASSERT_EQ(result.tool_calls.size(), 1);
+    ASSERT_EQ(result.tool_calls[0].name, "go");
+    ASSERT_EQ(result.tool_calls[0].arguments, R"({"s":"€ }"})");
+    ASSERT_EQ(result.finish_reason, FinishReason::kToolCalls);
+  }
+}
+
 TEST_P(ChannelsTest, AModelThatWritesNoChannelStillMeetsItsBudget) {
   request = {.prompt = request.prompt, .max_tokens = 400, .thinking_budget = 5, .answer_tokens = 2};
   Generation generation = Start();

@@ -13,11 +13,13 @@
 #include "tools/cli/batch_report.h"
 #include "tools/cli/build_name.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/dry_run.h"
 #include "tools/cli/log.h"
 #include "tools/cli/output_file.h"
 #include "tools/cli/request_file.h"
 #include "tools/cli/runtime.h"
 #include "tools/cli/shared_flags.h"
+#include "tools/cli/sheet_output.h"
 #include "tools/cli/signals.h"
 #include "tools/cli/stats.h"
 #include "tools/cli/streams.h"
@@ -32,7 +34,7 @@ failed. A row that fails gets an error record, and the exit code is then 1.
 
 Examples:
   rote batch prompts.jsonl -o results.jsonl
-  rote batch reviews.csv -o summaries.jsonl --prompt-template 'Summarise: {text}' -n 200
+  rote batch reviews.csv -o summaries.csv --prompt-template 'Summarise: {text}' -n 200
   rote batch prompts.txt -o part0.jsonl --shard 0/4 --samples 8 --temperature 0.8)";
 
 struct BatchOptions {
@@ -44,6 +46,7 @@ struct BatchOptions {
   std::optional<std::string> shard;
   bool overwrite = false;
   bool unordered = false;
+  bool dry_run = false;
 };
 
 namespace fs = std::filesystem;
@@ -67,26 +70,31 @@ std::string ModelName(const std::string& given, const ModelLocation& location) {
 // Results are JSON Lines, which a name with one of these endings would hide from every reader.
 void RefuseOtherFormats(const fs::path& output) {
   constexpr auto kOtherFormats = std::to_array<std::string_view>(
-      {".arrow", ".avro",   ".bz2", ".csv", ".db",  ".feather", ".gz",  ".html", ".json", ".ods", ".orc", ".parquet",
-       ".pkl",   ".sqlite", ".tab", ".tsv", ".xls", ".xlsx",    ".xml", ".xz",   ".yaml", ".yml", ".zip", ".zst"});
+      {".arrow", ".avro",   ".bz2", ".db",   ".feather", ".gz", ".html", ".json", ".ods", ".orc", ".parquet",
+       ".pkl",   ".sqlite", ".xls", ".xlsx", ".xml",     ".xz", ".yaml", ".yml",  ".zip", ".zst"});
   const std::string extension = AsciiLowerCase(output.extension().string());
   if (std::ranges::count(kOtherFormats, extension) == 0) return;
   const bool was_written = FileExists(output) || FileExists(output.string() + ".partial");
   const fs::path bare = fs::path(output).replace_extension();
-  throw InputError(fmt::format("results are JSON Lines, not {}; name the output {}{}{}", extension, bare.string(),
-                               bare.extension() == ".jsonl" ? "" : ".jsonl",
+  throw InputError(fmt::format("results are JSON Lines, CSV or TSV, not {}; name the output {}{}{}", extension,
+                               bare.string(), bare.extension() == ".jsonl" ? "" : ".jsonl",
                                was_written ? ", and to resume an earlier job rename its files to match" : ""));
 }
 
 // Where the records go: to a journal, or else to a stream.
 struct Output {
-  Output(const BatchOptions& options, const fs::path& input) {
+  Output(const BatchOptions& options, const fs::path& input, const std::optional<RowSurvey>& survey) {
     if (options.output == "") throw InputError("--output is empty; expected a file name");
     const bool is_stdout = !options.output || options.output == "-";
     const std::string path = is_stdout ? "/dev/stdout" : options.output.value_or("");
     if (!is_stdout && !IsStream(path)) {
       if (std::error_code ignored; !fs::equivalent(path, input, ignored)) RefuseOtherFormats(path);
-      journal.emplace(path, input, options.overwrite).FindEarlierRecords();
+      sheet = SheetOutput::Named(path);
+      if (sheet && (!survey || survey->has_openai_rows)) {
+        throw InputError("a sheet needs a file of plain rows, not a pipe or OpenAI's format; name a .jsonl output");
+      }
+      if (sheet) sheet->RefuseToReplace(input, options.overwrite);
+      journal.emplace(sheet ? sheet->records() : fs::path(path), input, options.overwrite).FindEarlierRecords();
       return;
     }
     if (std::error_code ignored; fs::is_regular_file(input, ignored) && fs::equivalent(input, path, ignored)) {
@@ -99,6 +107,7 @@ struct Output {
   void Write(std::string_view line) { named_stream ? named_stream->Write(line) : WriteStdout(line); }
 
   std::optional<Journal> journal;
+  std::optional<SheetOutput> sheet;
   std::optional<OutputFile> named_stream;
 };
 
@@ -135,13 +144,18 @@ int Batch(const BatchOptions& options) {
   const std::optional<FileStamp> input_stamp = FileStamp::Of(input);
   auto reader = std::make_unique<RowReader>(options.input.path, options.input.rows);
   const std::optional<RowSurvey> survey = reader->survey();
-  Output output(options, input);
-  Journal* journal = output.journal ? &*output.journal : nullptr;
+  std::optional<Output> output;
+  if (!options.dry_run) output.emplace(options, input, survey);
+  Journal* journal = output && output->journal ? &*output->journal : nullptr;
   const JournalHeader header = SettleSeed(defaults, journal);
 
   const Stopwatch load_time;
-  const Runtime runtime = OpenRuntime(options.engine);
-  Fingerprint fingerprint(runtime.model, FingerprintThreads(options.engine));
+  EngineFlags engine_flags = options.engine;
+  if (options.dry_run) {
+    engine_flags.device = {DeviceChoice::Kind::kCpu};
+    engine_flags.draft.reset();
+  }
+  const Runtime runtime = OpenRuntime(engine_flags);
   if (survey && !survey->sets_sampling) CheckSampling(defaults, runtime.model.defaults);  // Or every row would fail.
   CheckDefaults(runtime.model, defaults);
   const RowImages images(options.input.rows, access, runtime.model.takes_images(), defaults.images.has_value());
@@ -151,6 +165,11 @@ int Batch(const BatchOptions& options) {
                        .context = runtime.context,
                        .shard = shard,
                        .images = &images};
+  if (!output) {
+    for (const std::string& warning : reader->warnings()) Log(LogLevel::kWarning, warning);
+    return DryRun(*reader, settings) ? kExitDone : kExitSomeFailed;
+  }
+  Fingerprint fingerprint(runtime.model, FingerprintThreads(options.engine));
   LoadedModel loaded(runtime.model, *runtime.backend, defaults.constraint() != nullptr && defaults.choices == nullptr);
   JobSize size{.longest_request = runtime.context};
   if (survey && !survey->has_image_cells && !survey->has_other_images && !defaults.images) size.tile_tokens = 0;
@@ -171,18 +190,19 @@ int Batch(const BatchOptions& options) {
   if (journal != nullptr) deferred_signals.emplace();
   std::optional<Display> display(std::in_place, survey ? shard.ShareOf(survey->rows) : 0,
                                  journal != nullptr || !IsTerminal(STDOUT_FILENO));
-  RecordStream stream([&](std::string_view line) { output.Write(line); }, /*ordered=*/!options.unordered);
+  RecordStream stream([&](std::string_view line) { output->Write(line); }, /*ordered=*/!options.unordered);
   Job job(settings, journal, &stream, [&](const std::string& message) { display->Warn(message); });
   const Stopwatch job_time;
   try {
     job.Run(std::move(reader), engine, [&] {
       ThrowIfInterrupted();
-      display->Update(job.counts(), engine.counters().generated_tokens, job_time.seconds());
+      display->Update(job.counts(), engine.counters(), job_time.seconds());
     });
     // An editor may have put a new file in its place, which the reader cannot see.
     if (survey && input_stamp && input_stamp->is_regular() && !input_stamp->IsUnchangedAt(input)) {
       throw ChangedFile(input);
     }
+    if (output->sheet) output->sheet->RefuseToReplace(input, options.overwrite);
     if (journal != nullptr) journal->Commit();
   } catch (...) {
     display.reset();
@@ -192,6 +212,7 @@ int Batch(const BatchOptions& options) {
     }
     throw;
   }
+  if (output->sheet) output->sheet->Write(options.input, settings);
   const double job_seconds = job_time.seconds();
   display.reset();
 
@@ -216,11 +237,14 @@ void AddBatch(Command program) {
   Command command =
       program.AddCommand("batch", "Run a file of requests", kNotes, [options] { return Batch(*options); });
   AddRequestFile(command, "IN", options->input);
-  const Flag output =
-      command.AddText("-o,--output", "OUT", "The results, as JSON Lines (default: stdout)", options->output);
+  const Flag output = command.AddText(
+      "-o,--output", "OUT", "The results, as JSON Lines or a .csv or .tsv sheet (default: stdout)", options->output);
   command.AddSwitch("--overwrite", "Move finished records that no row matches to OUT.dropped", options->overwrite)
       .Needs(output);
   command.AddSwitch("--unordered", "Print records as they finish", options->unordered).Excludes(output);
+  AddCount(command, "--limit", std::numeric_limits<int>::max(), "Run only the first N rows", options->input.rows.limit);
+  command.AddSwitch("--dry-run", "Count tokens and show faults and the first prompt, without running",
+                    options->dry_run);
   command.AddText("--samples", "N", "Answer each row N times", options->samples);
   command.AddText("--shard", "I/N", "Run every Nth row, starting at row I (from 0)", options->shard);
   AddEngineFlags(command, options->engine);

@@ -44,18 +44,19 @@ void Display::Warn(const std::string& message) {
   Log(LogLevel::kWarning, message);
 }
 
-void Display::Update(const JobCounts& counts, int64_t tokens, double seconds) {
+void Display::Update(const JobCounts& counts, const EngineCounters& tokens, double seconds) {
   constexpr double kQuietSeconds = 0.5;
   if (!shows_progress_ || seconds < kQuietSeconds) return;
   const int64_t rows_kept = counts.kept_rows;
   const auto done = static_cast<double>(counts.rows);
   const double total = std::max(static_cast<double>(rows_), done);
-  std::string status =
-      fmt::format("{:.0f}{} rows, {:.0f} tokens/s", done, rows_ > 0 ? fmt::format(" of {}", rows_) : "",
-                  static_cast<double>(tokens) / seconds);
+  std::string status = fmt::format("{:.0f}{} rows", done, rows_ > 0 ? fmt::format(" of {}", rows_) : "");
   if (const double rows_run = done - static_cast<double>(rows_kept); rows_ > 0 && rows_run > 0) {
     status += fmt::format(", {} left", FormatDuration((total - done) * seconds / rows_run));
   }
+  status += fmt::format(", {:.0f} tokens/s in, {:.0f} out",
+                        static_cast<double>(tokens.prompt_tokens + tokens.scheduler.cached_tokens) / seconds,
+                        static_cast<double>(tokens.generated_tokens) / seconds);
   const std::scoped_lock lock(mutex_);
   progress_.Update(rows_ > 0 ? std::optional(done / total) : std::nullopt, status);
 }

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "engine/batch/job_counts.h"
+#include "engine/engine.h"
 #include "tools/cli/progress.h"
 
 namespace rote {
@@ -19,7 +20,7 @@ class Display {
   Display(int64_t rows, bool shows_progress) : rows_(rows), shows_progress_(shows_progress) {}
 
   void Warn(const std::string& message);
-  void Update(const JobCounts& counts, int64_t tokens, double seconds);
+  void Update(const JobCounts& counts, const EngineCounters& tokens, double seconds);
 
  private:
   int64_t rows_;

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <csignal>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -7,6 +8,7 @@
 #include "engine/request/prompt.h"
 #include "engine/request/resolver.h"
 #include "engine/rows/encoding.h"
+#include "model/support/ascii.h"
 #include "model/vision/image/source.h"
 #include "tools/cli/answer.h"
 #include "tools/cli/commands.h"
@@ -21,13 +23,19 @@ namespace rote {
 namespace {
 
 constexpr const char* kNotes = R"(
-Each line is a turn. /image FILE adds an image to the next one, /clear forgets the conversation, and /exit or Ctrl-D
-leaves. Ctrl-C stops the answer. A turn that does not fit the context is dropped; if stdin is no terminal, the exit
-code is then 1.
+Each line is a turn, and /help lists the commands. Ctrl-C stops the answer. When the context is full, the oldest turns
+are forgotten. A turn that does not fit by itself is dropped; if stdin is no terminal, the exit code is then 1.
 
 Examples:
   rote chat --system "Answer in French."
   printf 'Name a colour.\nAnd another.\n' | rote chat --seed 0)";
+
+constexpr const char* kHelp = R"(/image FILE  adds an image to the next turn
+/clear       forgets the conversation
+/exit, /bye  leave, as Ctrl-D does
+"""          opens a turn of several lines, and closes it; a paste needs none
+)";
+constexpr std::string_view kQuotes = R"(""")";
 
 struct ChatCommandOptions {
   EngineFlags engine;
@@ -47,6 +55,7 @@ class Conversation {
 
   void Clear() {
     messages_.clear();
+    turns_ = 0;
     image_parts_.clear();
   }
 
@@ -64,14 +73,32 @@ class Conversation {
     parts.push_back({{"type", "text"}, {"text", text}});
     messages.push_back({{"role", "user"}, {"content", parts.size() > 1 ? parts : Json(text)}});
     // With one seed, every answer would start with the same noise.
-    const uint64_t seed = (defaults_.seed.value_or(Seed()).value + messages_.size() / 2) % kSeedLimit;
-    const Request request =
-        resolver_.Resolve({.messages = std::make_shared<const Json>(messages), .seed = Seed{seed}}, defaults_);
+    const Request request = Fit(messages, Seed{(defaults_.seed.value_or(Seed()).value + turns_) % kSeedLimit});
+    if (const size_t dropped = (messages_.size() + 1 - messages.size()) / 2; dropped > 0) {
+      Log(LogLevel::kWarning, fmt::format("the context is full, so the oldest {} forgotten",
+                                          dropped == 1 ? "turn is" : fmt::format("{} turns are", dropped)));
+    }
     messages.push_back({{"role", "assistant"}, {"content", StreamAnswer(request)}});
     messages_ = std::move(messages);
+    ++turns_;
   }
 
  private:
+  // Drops the oldest turns until there is room for an answer.
+  Request Fit(Json& messages, Seed seed) {
+    const int context = std::min(runtime_->context, engine_.cache().tokens);
+    const int room = std::min(defaults_.max_tokens.value_or(context), context / 4);
+    for (;; messages.erase(messages.begin(), messages.begin() + 2)) {
+      try {
+        Request request =
+            resolver_.Resolve({.messages = std::make_shared<const Json>(messages), .seed = seed}, defaults_);
+        if (messages.size() == 1 || std::ssize(request.prompt) + room <= context) return request;
+      } catch (const InputError& error) {
+        if (messages.size() == 1 || error.code() != "context_length_exceeded") throw;
+      }
+    }
+  }
+
   // Returns as much as was shown.
   std::string StreamAnswer(const Request& request) {
     const DeferredSignals deferred_signals;
@@ -101,11 +128,29 @@ class Conversation {
   bool prints_stats_;
   RequestFields defaults_;
   Json messages_ = Json::array();
+  uint64_t turns_ = 0;
   Json image_parts_ = Json::array();  // For the next turn.
   RequestResolver resolver_;
   LoadedModel loaded_;
   Engine engine_;
 };
+
+// The text up to the closing quotes. Empty if it is given up.
+std::string ReadQuoted(std::string text, LineReader& reader) {
+  while (!Trimmed(text).ends_with(kQuotes)) {
+    const std::optional<std::string> line = reader.Read();
+    if (!line) throw InputError(R"(the input ends before the closing """)");
+    if (line->empty()) return "";
+    text += DecodeTextFile(*line, "the line");
+  }
+  return std::string(Trimmed(std::string_view(text).substr(0, text.rfind(kQuotes)), "\n"));
+}
+
+// A path, or a paste of several lines, is none.
+std::string_view CommandOf(std::string_view text) {
+  const std::string_view word = text.substr(0, text.find(' '));
+  return word.starts_with('/') && IsWord(word.substr(1), "?") && text.find('\n') == std::string_view::npos ? word : "";
+}
 
 // Returns whether every turn was answered.
 bool Converse(LineReader& reader, Conversation& conversation) {
@@ -113,21 +158,29 @@ bool Converse(LineReader& reader, Conversation& conversation) {
   while (const std::optional<std::string> line = reader.Read()) {
     try {
       std::string text = DecodeTextFile(*line, "the line");
+      const bool is_quoted = text.starts_with(kQuotes);
+      if (is_quoted) text = ReadQuoted(text.substr(kQuotes.size()), reader);
       text.erase(text.find_last_not_of(" \t\n") + 1);
-      if (text == "/exit") break;
-      if (text == "/clear") {
+      const std::string_view command = is_quoted ? "" : CommandOf(text);
+      if (command.empty()) {
+        if (!text.empty()) conversation.Say(text);
+      } else if (command == "/image") {
+        conversation.AddImage(std::string(Trimmed(std::string_view(text).substr(command.size()))));
+      } else if (text == "/clear") {
         conversation.Clear();
-      } else if (constexpr std::string_view kImage = "/image "; (text + ' ').starts_with(kImage)) {
-        conversation.AddImage(text.erase(0, text.find_first_not_of(' ', kImage.size())));
-      } else if (!text.empty()) {
-        conversation.Say(text);
+      } else if (text == "/help" || text == "/?") {
+        WriteStderr(kHelp);
+      } else if (text == "/exit" || text == "/bye") {
+        break;
+      } else {
+        throw InputError(
+            fmt::format(R"({} is no command; /help lists them, and """ around it makes it text)", AbridgeJson(text)));
       }
     } catch (const Error& error) {
       const bool is_too_long = error.code() == "context_length_exceeded" || error.code() == "out_of_memory";
       const bool is_bad_turn = error.code() == "invalid_request" || error.code() == "invalid_image";
       if (!is_too_long && !is_bad_turn && error.code() != "truncated") throw;
-      Log(LogLevel::kError,
-          fmt::format("{}; this turn is dropped{}", error.what(), is_too_long ? " (/clear makes room)" : ""));
+      Log(LogLevel::kError, fmt::format("{}; this turn is dropped", error.what()));
       answered_all = false;
     }
   }
@@ -159,7 +212,7 @@ int Chat(const ChatCommandOptions& options) {
   if (options.engine.stats) PrintLoadStats(*runtime.backend, load_time.seconds());
 
   LineReader reader;
-  if (reader.interactive()) Log(LogLevel::kInfo, "Ctrl-C stops an answer, /clear starts again, Ctrl-D or /exit leaves");
+  if (reader.interactive()) Log(LogLevel::kInfo, "Ctrl-C stops an answer, Ctrl-D or /exit leaves, /help says more");
   return Converse(reader, conversation) || reader.interactive() ? kExitDone : kExitSomeFailed;
 }
 
@@ -170,7 +223,7 @@ void AddChat(Command program) {
   Command command = program.AddCommand("chat", "Hold a conversation", kNotes, [options] { return Chat(*options); });
   AddEngineFlags(command, options->engine);
   AddRequestFlags(command, options->request);
-  for (const char* name : {"--raw", "--logprobs"}) command.Remove(name);
+  for (const char* name : {"--raw", "--logprobs", "--tools", "--tool-choice"}) command.Remove(name);
 }
 
 }  // namespace rote

@@ -23,7 +23,7 @@ namespace {
 
 constexpr const char* kNotes = R"(
 SUITE is a request file whose rows have "expect", with any of equals, contains, not_contains, matches, json_schema,
-token_ids and finish_reason. Decoding is greedy unless a flag or a row turns sampling on. Recorded tokens must match
+tool_calls, token_ids and finish_reason. Decoding is greedy unless a flag or a row turns sampling on. Recorded tokens must match
 exactly on the build and device that recorded them, and elsewhere within --tolerance.
 
 Examples:

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "kernels/error.h"
+#include "model/support/near_miss.h"
 #include "tools/cli/build_name.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/log.h"
@@ -37,6 +38,31 @@ std::vector<std::string> ArgumentsToParse(std::span<const char* const> arguments
     only_text_follows |= argument == "--";
   }
   return {parsed.rbegin(), parsed.rend()};
+}
+
+// `rote` and `rote help COMMAND` ask for help too.
+void RespellHelp(std::vector<std::string>& reversed) {
+  if (!reversed.empty() && reversed.back() != "help") return;
+  if (!reversed.empty()) reversed.pop_back();
+  reversed.insert(reversed.begin(), "--help");
+}
+
+// For the first argument that is unknown, and near a command or a flag.
+std::string Suggestion(const CLI::App& program) {
+  const CLI::App& app = program.get_subcommands().empty() ? program : *program.get_subcommands().front();
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  for (const CLI::Option* flag : app.get_options()) {
+    for (const std::string& name : flag->get_lnames()) names.push_back("--" + name);
+  }
+  for (const std::string& argument : app.remaining()) {
+    const std::string given = argument.substr(0, argument.find('='));
+    for (const std::string& name : names) {
+      const bool is_its_start = given.size() >= std::string_view("--abc").size() && name.starts_with(given);
+      if (is_its_start || IsNearMiss(given, name, 3)) return fmt::format("; did you mean {}?", name);
+    }
+  }
+  return "";
 }
 
 }  // namespace
@@ -102,7 +128,9 @@ int RunCommandLine(std::span<const char* const> arguments, const char* summary, 
   int exit_code = kExitDone;
   add_commands(Command(app, exit_code));
   try {
-    app.parse(ArgumentsToParse(arguments));
+    std::vector<std::string> reversed = ArgumentsToParse(arguments);
+    RespellHelp(reversed);
+    app.parse(reversed);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
   } catch (const CLI::Success& request) {
     std::ostringstream help_or_version;
@@ -110,7 +138,8 @@ int RunCommandLine(std::span<const char* const> arguments, const char* summary, 
     WriteStdout(help_or_version.str());
   } catch (const CLI::ParseError& error) {
     const std::string command = app.get_subcommands().empty() ? "" : " " + app.get_subcommands().front()->get_name();
-    throw InputError(fmt::format("{}; see `rote{} --help`", error.what(), command));
+    const std::string suggestion = Suggestion(app);
+    throw InputError(error.what() + (suggestion.empty() ? fmt::format("; see `rote{} --help`", command) : suggestion));
   }
   return exit_code;
 }

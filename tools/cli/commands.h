@@ -20,6 +20,8 @@ void AddTokenize(Command program);
 void AddBench(Command program);
 void AddInfo(Command program);
 void AddPull(Command program);
+void AddList(Command program);
+void AddRemove(Command program);
 
 }  // namespace rote
 

@@ -76,6 +76,9 @@ void AddValue(const GivenFlag& given, Json& value) {
 // So that a fault shows before the model loads, and not in every row.
 void CheckConstraint(const RequestFields& defaults) {
   if (defaults.schema && defaults.choices) throw InputError("--schema and --choice exclude each other; remove one");
+  if (defaults.regex && (defaults.schema || defaults.choices)) {
+    throw InputError("--regex excludes --schema and --choice; remove one");
+  }
   const Json* source = defaults.constraint();
   if (source == nullptr) return;
   if (defaults.stop) throw InputError("--stop could cut a constrained answer short; remove it");

@@ -27,6 +27,7 @@ struct ModelChoice {
   std::string name{kDefaultModel};
   Source source = Source::kDefault;
   std::optional<std::string> mmproj = {};
+  std::optional<std::string> adapter = {};
 };
 
 struct EngineFlags {

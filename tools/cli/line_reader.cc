@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <histedit.h>
 #include <langinfo.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -49,11 +50,12 @@ LineReader::LineReader() : history_(nullptr, history_end), editor_(nullptr, el_e
   el_set(editor_.get(), EL_PROMPT, Prompt);
   el_set(editor_.get(), EL_EDITOR, "emacs");
   el_set(editor_.get(), EL_SIGNAL, 1);
+  el_set(editor_.get(), EL_BIND, "^I", "ed-insert", nullptr);
   el_source(editor_.get(), nullptr);
 }
 
 std::optional<std::string> LineReader::Read() {
-  if (interactive()) return Edit();
+  if (interactive()) return EditPaste();
   std::string line;
   for (int byte = 0; byte != '\n' && (byte = getchar_unlocked()) != EOF;) {
     if (line.size() == kMaxInputBytes) {
@@ -63,6 +65,26 @@ std::optional<std::string> LineReader::Read() {
   }
   if (line.empty()) return std::nullopt;
   return line.ends_with('\n') ? line : line + '\n';
+}
+
+// Nobody types this soon after Enter. The terminal passes on an unfinished line only in the editor's mode.
+bool LineReader::HasMoreKeys() {
+  constexpr int kMilliseconds = 15;
+  el_set(editor_.get(), EL_PREP_TERM, 1);
+  pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+  const bool has_more = poll(&input, 1, kMilliseconds) > 0;
+  if (!has_more) el_set(editor_.get(), EL_PREP_TERM, 0);
+  return has_more;
+}
+
+std::optional<std::string> LineReader::EditPaste() {
+  std::optional<std::string> text = Edit();
+  while (text && !text->empty() && HasMoreKeys()) {
+    const std::optional<std::string> line = Edit();
+    if (!line) break;
+    *text = line->empty() ? "" : *text + *line;
+  }
+  return text;
 }
 
 std::optional<std::string> LineReader::Edit() {

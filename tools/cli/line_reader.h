@@ -17,11 +17,14 @@ class LineReader {
 
   [[nodiscard]] bool interactive() const { return editor_ != nullptr; }
 
-  // With its line break, if it has one; none at the end of the input. Ctrl-C on a terminal gives an empty line.
+  // With its line break; none at the end of the input. On a terminal, Ctrl-C gives an empty text, and lines that are
+  // pasted come as one.
   std::optional<std::string> Read();
 
  private:
   std::optional<std::string> Edit();
+  std::optional<std::string> EditPaste();
+  bool HasMoreKeys();
 
   std::unique_ptr<struct history, void (*)(struct history*)> history_;
   std::unique_ptr<editline, void (*)(editline*)> editor_;

@@ -23,7 +23,7 @@ Exit codes: 0 done; 1 done, but a part failed; 2 bad flags or input; 3 the model
 
 void AddCommands(rote::Command program) {
   for (const auto add : {rote::AddRun, rote::AddChat, rote::AddBatch, rote::AddCheck, rote::AddScore, rote::AddTokenize,
-                         rote::AddBench, rote::AddInfo, rote::AddPull}) {
+                         rote::AddBench, rote::AddInfo, rote::AddPull, rote::AddList, rote::AddRemove}) {
     add(program);
   }
 }

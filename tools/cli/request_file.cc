@@ -30,8 +30,13 @@ void AddRequestFile(Command command, const char* name, RequestFile& file) {
   RowOptions& rows = file.rows;
   command.AddText(name, "", "The requests", file.path).IsRequiredOnce();
   command.AddText("--column", "NAME", "The column or key that holds the prompt", rows.column);
-  command.AddText("--prompt-template", "TEXT", "Build prompts from columns or keys, as in 'Summarise: {text}'",
-                  rows.prompt_template);
+  const Flag inline_template =
+      command.AddText("--prompt-template", "TEXT", "Build prompts from columns or keys, as in 'Summarise: {text}'",
+                      rows.prompt_template);
+  command
+      .AddValue("--prompt-template-file", "FILE", "The same, from a file",
+                [&rows](const std::string& path) { rows.prompt_template = ReadFlagFile(path); })
+      .Excludes(inline_template);
   command.AddValue("--row-keys", "data|settings", "What a JSON row's other keys are, with either of those two flags",
                    [&rows](const std::string& text) {
                      if (text != "data" && text != "settings") {

@@ -114,6 +114,9 @@ void FinishOutput(const Request& request, const Result& result, const Model& mod
   if (fingerprint) {
     WriteStdout(DumpJson(ResultJson(request, result, model.tokenizer.get(), RequestHash(request, fingerprint->Get()))) +
                 "\n");
+  } else if (!result.tool_calls.empty()) {
+    if (!result.text->empty()) WriteStdout("\n");
+    for (const Json& call : ToolCallsJson(result.tool_calls)) WriteStdout(DumpJson(call) + "\n");
   } else if (!result.error || (result.text ? !result.text->empty() : !result.tokens.empty())) {
     WriteStdout(result.text ? "\n" : fmt::format("{}\n", fmt::join(result.tokens, ",")));
   }

@@ -10,6 +10,7 @@
 #include "engine/draft_model.h"
 #include "engine/request/prompt.h"
 #include "engine/request/thinking_settings.h"
+#include "engine/request/tool_settings.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "model/support/file.h"
@@ -93,7 +94,7 @@ void AnnounceRuntime(const Runtime& runtime) {
 }
 
 void AnnounceIfDefault(const ModelChoice& model) {
-  if (model.source != ModelChoice::Source::kDefault) return;
+  if (model.source != ModelChoice::Source::kDefault || model.adapter) return;
   Log(LogLevel::kInfo, fmt::format("using the default model, {}; -m chooses another", model.name));
 }
 
@@ -104,9 +105,10 @@ void AnnounceIfRaw(const Model& model, const RequestFields& defaults) {
 
 void CheckDefaults(const Model& model, const RequestFields& defaults) {
   CheckThinking(defaults, model);
-  if (!defaults.think && !defaults.reasoning_effort) return;
+  if (!defaults.think && !defaults.reasoning_effort && !defaults.offers_tools()) return;
   if (model.chat_template == nullptr) return RefuseTemplateSettings(defaults, "the model has none");
   TemplateArguments(defaults, *model.chat_template);
+  if (defaults.offers_tools()) CheckTools(defaults, FindCallSyntax(*model.chat_template));
 }
 
 int FingerprintThreads(const EngineFlags& flags) {

@@ -41,7 +41,7 @@ void AnnounceRuntime(const Runtime& runtime);
 void AnnounceIfDefault(const ModelChoice& model);
 void AnnounceIfRaw(const Model& model, const RequestFields& defaults);
 
-// Refuses flags about thinking that the model cannot honour, before every request would fail for them.
+// Refuses flags about thinking and tools that the model cannot honour, before every request would fail for them.
 void CheckDefaults(const Model& model, const RequestFields& defaults);
 
 int FingerprintThreads(const EngineFlags& flags);

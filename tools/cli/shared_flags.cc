@@ -8,21 +8,30 @@
 
 #include "model/support/ascii.h"
 #include "model/support/file.h"
+#include "tools/cli/streams.h"
 
 namespace rote {
 
+std::string ReadFlagFile(const std::string& path) {
+  std::string text = ReadTextInput(path);
+  if (Trimmed(text).empty()) throw InputError(fmt::format("{} is empty", path));
+  if (text.ends_with('\n')) text.pop_back();
+  return text;
+}
+
 void AddModelFlag(Command command, ModelChoice& model) {
   const std::string help =
-      fmt::format("A folder, a .gguf file or org/name[@revision][:file.gguf] (default: $ROTE_MODEL{}{})",
+      fmt::format("A folder, a GGUF file, org/name[@revision][:Q4_K_M] or its URL (default: $ROTE_MODEL{}{})",
                   model.name.empty() ? "" : ", else ", model.name);
   if (const std::string name = EnvironmentVariable("ROTE_MODEL"); !name.empty()) {
     model = {name, ModelChoice::Source::kEnvironment};
   }
   command.AddValue("-m,--model", "MODEL", help, [&model](const std::string& text) {
     if (text.empty()) throw InputError("--model is empty; expected a folder or org/name");
-    model = {text, ModelChoice::Source::kFlag, model.mmproj};
+    model = {text, ModelChoice::Source::kFlag, model.mmproj, model.adapter};
   });
   command.AddText("--mmproj", "FILE", "A GGUF model's image encoder (default: a lone one beside it)", model.mmproj);
+  command.AddText("--adapter", "DIR", "A LoRA adapter, merged while loading", model.adapter);
 }
 
 void AddEncodingFlag(Command command, std::string& encoding) {
@@ -82,7 +91,12 @@ void AddRequestFlags(Command command, const char* group, SettingFlag::Group flag
     if (flag.type == SettingFlag::Type::kSwitch) {
       command.AddSwitch(names, flag.help, [take] { take(""); });
     } else {
-      command.AddValue(names, flag.placeholder, flag.help, take);
+      const Flag added = command.AddValue(names, flag.placeholder, flag.help, take);
+      if (setting.key != "system") continue;
+      command
+          .AddValue("--system-file", "FILE", "The same, from a file",
+                    [take](const std::string& path) { take(ReadFlagFile(path)); })
+          .Excludes(added);
     }
   }
 }

@@ -15,6 +15,9 @@ Flag AddCount(Command command, const char* name, int max, std::string_view help,
                           [name, max, &count](const std::string& text) { count = ParseInteger(text, 1, max, name); });
 }
 
+// The text of a file that stands for a flag's value, less the line break at its end.
+std::string ReadFlagFile(const std::string& path);
+
 void AddModelFlag(Command command, ModelChoice& model);
 void AddEncodingFlag(Command command, std::string& encoding);
 // With the model's flag.

@@ -15,8 +15,8 @@ import safetensors.torch
 import torch
 import transformers
 
-from tools.reference.judge import DATA
 from tools.reference.converter import convert, find_converter
+from tools.reference.judge import DATA
 from tools.reference.random_checkpoint import random_hybrid_tensor
 
 SOURCE = DATA / "models/tiny-qwen3_5_text"

@@ -1,4 +1,4 @@
-#include "engine/check/regex.h"
+#include "model/support/regex.h"
 
 #include <fmt/core.h>
 

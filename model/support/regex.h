@@ -1,5 +1,5 @@
-#ifndef ROTE_ENGINE_CHECK_REGEX_H_
-#define ROTE_ENGINE_CHECK_REGEX_H_
+#ifndef ROTE_MODEL_SUPPORT_REGEX_H_
+#define ROTE_MODEL_SUPPORT_REGEX_H_
 
 #include <memory>
 #include <string_view>
@@ -22,4 +22,4 @@ class Regex {
 
 }  // namespace rote
 
-#endif  // ROTE_ENGINE_CHECK_REGEX_H_
+#endif  // ROTE_MODEL_SUPPORT_REGEX_H_
