@@ -123,8 +123,9 @@ Engine::Engine(LoadedModel& loaded, const EngineOptions& options, const JobSize&
       scheduler_(limits_, CacheGroups(loaded, cache(), LongestPiece(WithWholeSpans(limits_, loaded.model()))),
                  States(cache())) {
   if (!options.speculates) return;
-  if (executor_.draft_head() != nullptr)
+  if (executor_.draft_head() != nullptr) {
     draft_model_ = std::make_unique<HeadDrafter>(executor_, loaded.model().spec.vocab);
+  }
   const Speculator::Settings settings{.queues_work = executor_.queues_work(),
                                       .spare_rows = limits_.generated_rows - limits_.sequences,
                                       .fixed_drafts = options.fixed_drafts};

@@ -80,8 +80,9 @@ std::filesystem::path TemplateFolder(const ModelLocation& location) {
 
 void NoteSettingsFiles(const std::filesystem::path& folder, const std::string& label, Model& model) {
   for (const char* name : kSettingsFiles) {
-    if (const auto stamp = FileStamp::Of(folder / name))
+    if (const auto stamp = FileStamp::Of(folder / name)) {
       model.settings_files.push_back({label + name, folder / name, *stamp});
+    }
   }
 }
 
@@ -195,6 +196,7 @@ ImageSupport LoadImageSupport(const ModelLocation& location) {
 
 void RefuseUnlessSupported(const ModelLocation& location) {
   if (location.gguf.empty()) {
+    if (FileExists(location.folder / kAdapterFile)) CheckAdapterConfig(location.folder);
     OpenFolderSettings(location);
     return;
   }

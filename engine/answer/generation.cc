@@ -246,8 +246,9 @@ void Generation::PassMark(bool ends_thought) {
   if (matcher_ && skips_line_breaks_) matcher_ = Matcher(matcher_->constraint(), Matcher::Padding::kLineBreaks);
   const std::string recipient = thinking_.TakeRecipient();
   if (recipient.empty()) return;
-  if (matcher_)
+  if (matcher_) {
     result_.error = ModelError("the model called a tool in place of an answer within the schema or choices");
+  }
   AddToAnswer(recipient);
 }
 
@@ -286,8 +287,9 @@ std::optional<Error> Generation::FindUnfinished(FinishReason reason) const {
                              was_thinking ? "the model was still thinking" : "the constrained answer was unfinished",
                              length_limit(), was_thinking ? ", or set a lower --thinking-budget" : ""));
   }
-  if (was_thinking)
+  if (was_thinking) {
     return Error("truncated", "the model stopped while thinking; try a --thinking-budget or another seed");
+  }
   // The text itself is checked, so that no fault in a mask or a tokenizer can pass for a result.
   if (!matcher_ || matcher_->constraint()->Accepts(*result_.text)) return std::nullopt;
   return ModelError("the model's vocabulary has no tokens that finish an answer within the schema or choices");

@@ -15,7 +15,7 @@ Thinking::Thinking(const Request& request, const Tokenizer& tokenizer, const Thi
     if (marks.has_channels()) return token == marks.start;
     return token == marks.open || token == marks.close || tokenizer.IsSpecial(token);
   };
-  const auto border = std::find_if(request.prompt.rbegin(), request.prompt.rend(), is_border);
+  const auto border = std::ranges::find_if(request.prompt.rbegin(), request.prompt.rend(), is_border);
   const std::span tail(border.base(), request.prompt.end());
   const std::string text = Decode(tokenizer, tail, {.continues_text = true});
   if (border != request.prompt.rend() && marks.has_channels()) {
@@ -124,7 +124,8 @@ void Thinking::AddText(std::string_view text) {
 void Thinking::EndText(std::string_view text) {
   std::string rest = std::exchange(title_, std::nullopt).value_or("");
   if (rest == Trimmed(marks_->title)) rest.clear();
-  if (!(rest += text).empty()) AddText(rest);
+  rest += text;
+  if (!rest.empty()) AddText(rest);
   if (std::exchange(has_text_, false) && on_text_) on_text_("\n");
   held_.clear();
 }

@@ -32,8 +32,9 @@ using Cells = std::vector<std::pair<Column, std::string>>;
 std::string Spell(std::string text, char separator) {
   const bool is_number = text.starts_with('-') && text.find_first_not_of("0123456789.eE+-") == std::string::npos &&
                          ParseWhole<double>(text);
-  if (!text.empty() && std::string_view("=+-@\t\r").find(text[0]) != std::string_view::npos && !is_number)
+  if (!text.empty() && std::string_view("=+-@\t\r").find(text[0]) != std::string_view::npos && !is_number) {
     text.insert(0, "'");
+  }
   if (text.find_first_of(std::string{separator, ';', '"', '\n', '\r'}) == std::string::npos) return text;
   return '"' + ReplaceAll(text, "\"", "\"\"") + '"';
 }
@@ -43,8 +44,9 @@ std::string TextOf(const JsonText& value) { return value.is_null() || value.text
 Cells CellsOf(const Row& row, const JsonObject& record, const RequestFields& defaults) {
   Cells cells;
   std::map<std::string, int> repeats;
-  for (const auto& [name, value] : row.columns)
+  for (const auto& [name, value] : row.columns) {
     cells.push_back({{Group::kInput, name, repeats[name]++}, TextOf(value)});
+  }
   if (record.Has("sample")) cells.push_back({{Group::kSample, "sample"}, record["sample"].text()});
   const JsonObject error = JsonObject::Of(record["error"]);
   const bool has_failed = error.Has("code");
@@ -98,7 +100,7 @@ void WriteResultSheet(RowReader& rows, const std::filesystem::path& records, con
   std::vector<Column> columns;
   std::map<Column, size_t> places;
   const auto note = [&](const Column& column) {
-    if (columns.size() < kMostColumns && places.emplace(column, 0).second) columns.push_back(column);
+    if (columns.size() < kMostColumns && places.emplace(column, columns.size()).second) columns.push_back(column);
   };
   for (const char* name : {"answer", "finish_reason", "error"}) note({Group::kResult, name});
   if (const Json* schema = settings.defaults.constraint(); schema != nullptr && schema->contains("properties")) {
@@ -111,7 +113,7 @@ void WriteResultSheet(RowReader& rows, const std::filesystem::path& records, con
     throw InputError(
         fmt::format("a sheet would have {} columns or more; the results are in {}", kMostColumns, records.string()));
   }
-  std::ranges::stable_sort(columns, {}, &Column::group);
+  std::ranges::sort(columns, {}, [&](const Column& column) { return std::pair(column.group, places.at(column)); });
 
   const auto write_line = [&](const std::vector<std::string>& texts) {
     std::string line;

@@ -67,8 +67,9 @@ void TaskMaker::FinishOldest(const Taker& take) {
     task.error = error;
   }
   for (const std::string& key : other_keys) {
-    if (!task.error)
+    if (!task.error) {
       WarnOnce(fmt::format("the key {} is not a setting, so it is copied to metadata", AbridgeJson(key)));
+    }
   }
 
   const int records = task.endpoint ? 1 : samples.value_or(1);

@@ -21,8 +21,9 @@ using Fault = std::optional<std::string>;
 
 // As the standard has it, 1.0 is an integer.
 uint8_t TypeOf(const Json& value) {
-  if (value.is_number())
+  if (value.is_number()) {
     return std::trunc(value.get<ExactNumber>()) == value.get<ExactNumber>() ? Schema::kInteger : Schema::kFraction;
+  }
   if (value.is_boolean()) return value == true ? Schema::kTrue : Schema::kFalse;
   if (value.is_structured()) return value.is_array() ? Schema::kArray : Schema::kObject;
   return value.is_string() ? Schema::kString : Schema::kNull;
@@ -30,7 +31,7 @@ uint8_t TypeOf(const Json& value) {
 
 // A decimal such as 0.01 is not exact in binary.
 bool IsMultiple(ExactNumber number, ExactNumber step) {
-  const ExactNumber slack = step == std::trunc(step) ? 0 : 0x1p-50L * std::abs(number);
+  const ExactNumber slack = step == std::trunc(step) ? 0 : 0x1p-50 * std::abs(number);
   return std::abs(std::remainder(number, step)) <= slack;
 }
 
@@ -40,8 +41,9 @@ struct JsonSchema::Compiled {
   explicit Compiled(Json schema) : json(std::move(schema)), schemas(ReadSchemas(json, SchemaUse::kCheck)) {
     for (const Schema& any : schemas) {
       if (any.pattern) patterns.try_emplace(*any.pattern, *any.pattern);
-      if (!any.format.empty() && !formats.contains(any.format))
+      if (!any.format.empty() && !formats.contains(any.format)) {
         formats.emplace(any.format, CompilePattern(any.format, Matching::kWhole));
+      }
     }
   }
 
@@ -91,10 +93,12 @@ class JsonSchema::Validator {
   }
 
   [[nodiscard]] Fault CheckString(const Schema& schema, const std::string& text) const {
-    if (!schema.length.Has(text.size() - std::ranges::count_if(text, IsContinuation)))
+    if (!schema.length.Has(text.size() - std::ranges::count_if(text, IsContinuation))) {
       return "is too short or too long";
-    if (!schema.format.empty() && !compiled_->formats.at(schema.format).Accepts(text))
+    }
+    if (!schema.format.empty() && !compiled_->formats.at(schema.format).Accepts(text)) {
       return "does not have the format";
+    }
     if (!schema.pattern || compiled_->patterns.at(*schema.pattern).IsFoundIn(text)) return std::nullopt;
     return fmt::format("does not match the pattern {}", *schema.pattern);
   }
@@ -113,8 +117,9 @@ class JsonSchema::Validator {
 
   Fault CheckParts(const Schema& schema, const Json& value, const std::string& place) {
     Schemas others = schema.all_of;
-    if (schema.condition != nullptr)
+    if (schema.condition != nullptr) {
       AddSchema(Check(*schema.condition, value, place) ? schema.if_unmet : schema.if_met, others);
+    }
     for (const Schema* other : others) {
       if (Fault fault = Check(*other, value, place)) return fault;
     }

@@ -19,7 +19,8 @@ Automaton::Automaton(const Key& start, const Describe& describe, std::string_vie
   while (states_.size() < keys.size()) {
     State state;
     state.accepts = describe(*keys[states_.size()], [&](CodeRange codes, const Key& to) {
-      if ((work += 1 + to.size()) > kMaxWork) {
+      work += 1 + to.size();
+      if (work > kMaxWork) {
         throw InputError(fmt::format("{} would take too long to compile; simplify it", subject));
       }
       const auto [entry, is_new] = numbers.try_emplace(to, keys.size());

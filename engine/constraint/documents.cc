@@ -165,8 +165,9 @@ class Compiler {
                                                                                  : kNoText;
     }
     const auto [entry, is_new] = numbers_.try_emplace({interval, step > 0 ? step : int64_t{integer}});
-    if (is_new)
+    if (is_new) {
       entry->second = step > 1 ? MultiplesIn(pool_, interval, step) : NumberIn(pool_, interval, integer || step > 0);
+    }
     return entry->second;
   }
 
@@ -248,8 +249,9 @@ class Compiler {
     for (size_t index = 0; index < options->any_of.size(); ++index) {
       Schemas one = of_item;
       one.push_back(options->any_of[index]);
-      if (seen.insert(nlohmann::json::parse(DumpJson((*options->values)[index]))).second)
+      if (seen.insert(nlohmann::json::parse(DumpJson((*options->values)[index]))).second) {
         items.push_back(Value(one, room));
+      }
     }
     std::erase(items, kNoText);
     return Enclosed("[", pool_.Distinct(std::move(items), comma_, count), "]", count.min == 0);
@@ -289,8 +291,9 @@ class Compiler {
   // At least one and so many of the properties that are not among `names`. Only as many as there must be surely differ.
   Expression OtherProperties(const Schemas& schemas, std::span<const std::string_view> names, Counts count, int room) {
     Schemas of_names = OfNames(schemas);
-    if (!TakesOtherProperties(schemas) || FindEnum(of_names) != nullptr || count.min > count.max || count.max == 0)
+    if (!TakesOtherProperties(schemas) || FindEnum(of_names) != nullptr || count.min > count.max || count.max == 0) {
       return kNoText;
+    }
     const Expression value = pool_.Sequence({colon_, PropertyValue(schemas, std::nullopt, room)});
     if (value == kNoText) return kNoText;
     // With a pattern each name has one spelling.
@@ -321,8 +324,9 @@ class Compiler {
     if (const Schema* options = TakesOtherProperties(schemas) ? FindEnum(OfNames(schemas)) : nullptr) {
       for (const Json& name : *options->values) {
         Spend(1);
-        if (name.is_string() && seen.insert(name.get_ref<const std::string&>()).second)
+        if (name.is_string() && seen.insert(name.get_ref<const std::string&>()).second) {
           names.push_back(name.get_ref<const std::string&>());
+        }
       }
     }
     if (names.size() <= kMaxProperties) return names;

@@ -39,8 +39,9 @@ Expression Expressions::Paths(std::vector<Junction> junctions, Counts steps) {
   constexpr size_t kMaxWork = 1'000'000;
   size_t size = 0;
   for (const Junction& junction : junctions) size += 1 + junction.steps.size();
-  if (size * steps.min > kMaxWork)
+  if (size * steps.min > kMaxWork) {
     throw InputError("a pattern or format with so high a minLength would take too long to compile");
+  }
   work_ += size * (1 + steps.min);
 
   const auto first = static_cast<uint32_t>(path_starts_.size());
@@ -51,8 +52,9 @@ Expression Expressions::Paths(std::vector<Junction> junctions, Counts steps) {
   for (uint32_t least = 1; least <= steps.min; ++least) {
     for (PathStart& start : std::span(path_starts_).subspan(first)) {
       uint32_t fewest = kUnbounded;
-      for (const auto& step : start.junction.steps)
+      for (const auto& step : start.junction.steps) {
         fewest = std::min(fewest, path_starts_[step.to].fewest_steps[least - 1]);
+      }
       start.fewest_steps.push_back(fewest == kUnbounded ? fewest : fewest + 1);
     }
   }
@@ -114,8 +116,9 @@ Expression Expressions::Unfold(const Node& node, uint8_t byte) {
   std::vector<Expression> options;
   if (node.kind == Kind::kPaths) {
     for (const auto [text, to] : path_starts_[node.a].junction.steps) {
-      if (StartsWith(text, byte))
+      if (StartsWith(text, byte)) {
         options.push_back(Sequence({After(text, byte), PathsFrom(to, OneFewer({node.min, node.max}))}));
+      }
     }
     return AnyOf(options);
   }

@@ -108,7 +108,7 @@ Expression AnyNumber(Expressions& pool) {
 // each bound's, and the remainder.
 Expression PositiveMultiples(Expressions& pool, ExactNumber low, ExactNumber high, int64_t step) {
   constexpr uint32_t kMaxDigits = 18;
-  constexpr ExactNumber kEnd = 1e18L;
+  constexpr ExactNumber kEnd = 1e18;
   if (low > high || low >= kEnd) return kNoText;
   const std::string lowest = std::to_string(static_cast<int64_t>(low));
   const std::string highest = high < kEnd ? std::to_string(static_cast<int64_t>(high)) : "";
@@ -136,9 +136,9 @@ Expression MultiplesIn(Expressions& pool, const Interval& interval, int64_t step
   const ExactNumber low = interval.low.exclusive ? std::floor(interval.low.value) + 1 : std::ceil(interval.low.value);
   const ExactNumber high =
       interval.high.exclusive ? std::ceil(interval.high.value) - 1 : std::floor(interval.high.value);
-  return pool.AnyOf({pool.Sequence({pool.Text("-"), PositiveMultiples(pool, std::max(-high, 1.0L), -low, step)}),
-                     interval.Has(0) ? pool.Text("0") : kNoText,
-                     PositiveMultiples(pool, std::max(low, 1.0L), high, step)});
+  return pool.AnyOf(
+      {pool.Sequence({pool.Text("-"), PositiveMultiples(pool, std::max<ExactNumber>(-high, 1), -low, step)}),
+       interval.Has(0) ? pool.Text("0") : kNoText, PositiveMultiples(pool, std::max<ExactNumber>(low, 1), high, step)});
 }
 
 void Interval::Intersect(const Interval& other) {

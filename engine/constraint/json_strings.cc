@@ -66,8 +66,9 @@ Expression ShortestSpellings(Expressions& pool, CodeRange codes) {
   }
   for (size_t i = 0; i < kEscapeLetters.size(); ++i) {
     const char32_t code = static_cast<uint8_t>(kEscapedCharacters[i]);
-    if (code != '/' && codes.first <= code && code <= codes.last)
+    if (code != '/' && codes.first <= code && code <= codes.last) {
       options.push_back(pool.Text(std::string{'\\', kEscapeLetters[i]}));
+    }
   }
   return pool.AnyOf(options);
 }

@@ -21,8 +21,8 @@ class Places {
  public:
   Places(std::string_view source, Matching matching)
       : subject_("the pattern " + AbridgeJson(source)), matching_(matching) {
-    const Pattern any = {.kind = Pattern::Kind::kRepeat,
-                         .parts = {{.kind = Pattern::Kind::kCharacter, .codes = {{0, kLastCode}}}}};
+    const PatternTree any = {.kind = PatternTree::Kind::kRepeat,
+                             .parts = {{.kind = PatternTree::Kind::kCharacter, .codes = {{0, kLastCode}}}}};
     pattern_.parts = {ParsePattern(source)};
     if (matching == Matching::kAnywhere) pattern_.parts = {any, pattern_.parts[0]};
     start_ = Add(pattern_, New({}));
@@ -48,13 +48,14 @@ class Places {
   static constexpr int kDone = 0;
 
   struct Place {
-    const Pattern* test = nullptr;  // A character or an anchor. Without one, the way on is free.
+    const PatternTree* test = nullptr;  // A character or an anchor. Without one, the way on is free.
     std::vector<int> next = {};
   };
 
   void Spend(size_t steps) {
     constexpr size_t kMaxSteps = 2'000'000;
-    if ((steps_ += steps) > kMaxSteps) throw InputError(subject_ + " would take too long to compile; simplify it");
+    steps_ += steps;
+    if (steps_ > kMaxSteps) throw InputError(subject_ + " would take too long to compile; simplify it");
   }
 
   int New(Place place) {
@@ -64,18 +65,18 @@ class Places {
   }
 
   // Returns the place from which the pattern leads to `next`.
-  int Add(const Pattern& pattern, int next) {
+  int Add(const PatternTree& pattern, int next) {
     Spend(1);
-    if (pattern.kind == Pattern::Kind::kSequence) {
-      for (const Pattern& part : std::views::reverse(pattern.parts)) next = Add(part, next);
+    if (pattern.kind == PatternTree::Kind::kSequence) {
+      for (const PatternTree& part : std::views::reverse(pattern.parts)) next = Add(part, next);
       return next;
     }
-    if (pattern.kind == Pattern::Kind::kAnyOf) {
+    if (pattern.kind == PatternTree::Kind::kAnyOf) {
       Place fork;
-      for (const Pattern& part : pattern.parts) fork.next.push_back(Add(part, next));
+      for (const PatternTree& part : pattern.parts) fork.next.push_back(Add(part, next));
       return New(std::move(fork));
     }
-    if (pattern.kind != Pattern::Kind::kRepeat) return New({&pattern, {next}});
+    if (pattern.kind != PatternTree::Kind::kRepeat) return New({&pattern, {next}});
     const auto [min, max] = pattern.counts;
     int start = next;
     if (max == kUnbounded) {
@@ -83,8 +84,9 @@ class Places {
       const int again = Add(pattern.parts[0], start);
       places_[start].next = {again, next};
     }
-    for (uint32_t count = min; max != kUnbounded && count < max; ++count)
+    for (uint32_t count = min; max != kUnbounded && count < max; ++count) {
       start = New({nullptr, {Add(pattern.parts[0], start), next}});
+    }
     for (uint32_t count = 0; count < min; ++count) start = Add(pattern.parts[0], start);
     return start;
   }
@@ -96,8 +98,8 @@ class Places {
       const int index = open.back();
       open.pop_back();
       const auto& [test, next] = places_[index];
-      const bool passes = test == nullptr || (test->kind == Pattern::Kind::kStart && at_start) ||
-                          (test->kind == Pattern::Kind::kEnd && at_end);
+      const bool passes = test == nullptr || (test->kind == PatternTree::Kind::kStart && at_start) ||
+                          (test->kind == PatternTree::Kind::kEnd && at_end);
       if (reached.insert(index).second && passes) open.insert(open.end(), next.begin(), next.end());
     }
     return reached;
@@ -120,7 +122,8 @@ class Places {
       const auto targets = std::views::keys(counts);
       if (!counts.empty()) add({first, code - 1}, {targets.begin(), targets.end()});
       for (const auto& [target, change] : of_code) {
-        if ((counts[target] += change) == 0) counts.erase(target);
+        counts[target] += change;
+        if (counts[target] == 0) counts.erase(target);
       }
       first = code;
     }
@@ -128,7 +131,7 @@ class Places {
 
   std::string subject_;
   Matching matching_;
-  Pattern pattern_;
+  PatternTree pattern_;
   std::vector<Place> places_;
   int start_ = 0;
   size_t steps_ = 0;

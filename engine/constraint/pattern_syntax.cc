@@ -67,8 +67,8 @@ class Parser {
  public:
   explicit Parser(std::string_view source) : source_(source), rest_(source) {}
 
-  Pattern ParseAll() {
-    Pattern pattern = ParseAlternatives(0);
+  PatternTree ParseAll() {
+    PatternTree pattern = ParseAlternatives(0);
     if (!rest_.empty()) Refuse("a ) that closes nothing");
     return pattern;
   }
@@ -92,15 +92,15 @@ class Parser {
     return next.code;
   }
 
-  Pattern ParseAlternatives(int depth) {
+  PatternTree ParseAlternatives(int depth) {
     if (depth > kMaxJsonDepth) Refuse("too deep a nest of groups");
-    Pattern any{Pattern::Kind::kAnyOf};
+    PatternTree any{PatternTree::Kind::kAnyOf};
     do {
-      Pattern& sequence = any.parts.emplace_back();
+      PatternTree& sequence = any.parts.emplace_back();
       while (!rest_.empty() && rest_[0] != '|' && rest_[0] != ')') {
-        Pattern part = ParseAtom(depth);
+        PatternTree part = ParseAtom(depth);
         if (const std::optional<Counts> counts = TakeCounts()) {
-          part = {Pattern::Kind::kRepeat, {std::move(part)}, *counts};
+          part = {PatternTree::Kind::kRepeat, {std::move(part)}, *counts};
           Take("?");  // Laziness changes no text's fate.
         }
         sequence.parts.push_back(std::move(part));
@@ -124,27 +124,27 @@ class Parser {
     return Counts{*min, *max};
   }
 
-  Pattern ParseAtom(int depth) {
-    if (Take("^") || Take("\\A")) return {Pattern::Kind::kStart};
-    if (Take("$") || Take("\\z") || Take("\\Z")) return {Pattern::Kind::kEnd};
+  PatternTree ParseAtom(int depth) {
+    if (Take("^") || Take("\\A")) return {PatternTree::Kind::kStart};
+    if (Take("$") || Take("\\z") || Take("\\Z")) return {PatternTree::Kind::kEnd};
     if (TakeCounts()) Refuse("a possessive count, or one with nothing to repeat");
     if (Take("(")) return ParseGroup(depth);
     const Class line_ends = {{{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}};
-    return {.kind = Pattern::Kind::kCharacter,
+    return {.kind = PatternTree::Kind::kCharacter,
             .codes = (Take(".")   ? line_ends.Negated()
                       : Take("[") ? ParseBrackets()
                                   : ParseCharacter())
                          .sure};
   }
 
-  Pattern ParseGroup(int depth) {
+  PatternTree ParseGroup(int depth) {
     if (Take("?=") || Take("?!") || Take("?<=") || Take("?<!")) Refuse("a lookahead or lookbehind");
     if (Take("?<") || Take("?P<")) {
       while (TakeCode() != '>') continue;
     } else if (!Take("?:") && Take("?")) {
       Refuse("a flag or a special group");
     }
-    Pattern group = ParseAlternatives(depth + 1);
+    PatternTree group = ParseAlternatives(depth + 1);
     if (!Take(")")) Refuse("a ( that is never closed");
     return group;
   }
@@ -181,8 +181,8 @@ class Parser {
 
   char32_t TakeHex(size_t digits) {
     uint32_t code = 0;
-    if (rest_.size() < digits ||
-        std::from_chars(rest_.data(), rest_.data() + digits, code, 16).ptr != rest_.data() + digits) {
+    const std::string_view hex = rest_.substr(0, digits);
+    if (hex.size() < digits || std::from_chars(hex.begin(), hex.end(), code, 16).ptr != hex.end()) {
       Refuse("an escape without its hexadecimal digits");
     }
     rest_.remove_prefix(digits);
@@ -195,6 +195,6 @@ class Parser {
 
 }  // namespace
 
-Pattern ParsePattern(std::string_view source) { return Parser(source).ParseAll(); }
+PatternTree ParsePattern(std::string_view source) { return Parser(source).ParseAll(); }
 
 }  // namespace rote

@@ -9,18 +9,18 @@
 namespace rote {
 
 // A regular expression, parsed.
-struct Pattern {
+struct PatternTree {
   enum class Kind : uint8_t { kSequence, kAnyOf, kRepeat, kCharacter, kStart, kEnd };
 
   Kind kind = Kind::kSequence;
-  std::vector<Pattern> parts = {};
+  std::vector<PatternTree> parts = {};
   Counts counts = {};
   std::vector<CodeRange> codes = {};
 };
 
 // Takes the syntax that JavaScript, Python and PCRE2 share. Where their classes differ, it has the characters that all
 // of them match. Throws InputError that names what it cannot take.
-Pattern ParsePattern(std::string_view source);
+PatternTree ParsePattern(std::string_view source);
 
 }  // namespace rote
 

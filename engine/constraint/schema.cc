@@ -227,12 +227,14 @@ class SchemaReader {
     std::string_view meant;
     for (const std::span<const std::string_view> list :
          {std::span<const std::string_view>(kUnsupported), {kSupported}}) {
-      for (const std::string_view known : list)
+      for (const std::string_view known : list) {
         meant = IsNearMiss(keyword.key, known, kShortestWithTypos) ? known : meant;
+      }
     }
     for (const auto& [synonym, known] : kSynonyms) meant = keyword.key == synonym ? known : meant;
-    if (!meant.empty())
+    if (!meant.empty()) {
       throw InputError(fmt::format("the schema has the unknown {}; did you mean {}?", where(), meant));
+    }
   }
 
   // Each of these returns whether it knows the keyword.

@@ -166,8 +166,9 @@ void Speculator::Choose(std::span<Draft> drafts, bool has_all_tokens) {
     GuessFromModel(drafts, depth);
   }
   if (is_timed) BestCut(drafts, sizes);
-  for (int index = 0; Draft & draft : drafts)
+  for (int index = 0; Draft & draft : drafts) {
     draft.tokens.resize(fixed > 0 ? std::max(draft.most, draft.in_flight) : draft.in_flight + sizes[index++]);
+  }
 }
 
 }  // namespace rote

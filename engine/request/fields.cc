@@ -53,8 +53,9 @@ RequestFields WithDefaults(RequestFields own, const RequestFields& defaults) {
     if (!own.continuation || !setting.shapes_answer()) setting.field.inherit(inherited, own);
   }
   if (own.logprobs == -1) own.logprobs.reset();
-  if (own.requires_call() && !own.offers_tools())
+  if (own.requires_call() && !own.offers_tools()) {
     throw InputError("tool_choice asks for a call, but there are no tools");
+  }
   CheckBesideConstraint(own);
   return own;
 }

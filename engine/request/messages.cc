@@ -54,7 +54,7 @@ void RefuseMediaKeys(const Json& holder, size_t index) {
 void RefuseAudioAndVideo(const Json& part, size_t index) {
   if (!part.contains("type")) return;
   for (const std::string_view kind : {"audio", "audio_url", "input_audio", "video", "video_url"}) {
-    if (part["type"] != kind && !(part.contains(kind) && !part[kind].is_null())) continue;
+    if (part["type"] != kind && (!part.contains(kind) || part[kind].is_null())) continue;
     throw InputError(fmt::format("messages[{}] has a part with {}; rote takes only text and images", index, kind));
   }
 }
@@ -69,8 +69,9 @@ Json WithoutUnsetFields(const Json& message) {
   // A result's own tool_calls may come back as they are.
   if (const auto calls = kept.find("tool_calls"); calls != kept.end() && calls->second.is_array()) {
     for (Json& call : calls->second) {
-      if (call.size() == 2 && call.contains("name") && call.contains("arguments"))
+      if (call.size() == 2 && call.contains("name") && call.contains("arguments")) {
         call = {{"type", "function"}, {"function", call}};
+      }
     }
   }
   return kept;

@@ -52,8 +52,9 @@ Json TemplateArguments(const RequestFields& fields, const ChatTemplate& chat_tem
     SetVariable("reasoning_effort", *fields.reasoning_effort, "reasoning_effort", arguments);
   }
   if (ShapesThinking(fields)) arguments.emplace(kUsualSwitch, fields.reasoning_effort != "none");
-  if (fields.constraint() != nullptr || fields.continuation || fields.requires_call())
+  if (fields.constraint() != nullptr || fields.continuation || fields.requires_call()) {
     arguments.emplace(kUsualSwitch, false);
+  }
   return arguments;
 }
 
@@ -98,7 +99,7 @@ void SkipThinking(const RequestFields& fields, const Model& model, Request& requ
     return;
   }
   const auto is_text = [&](int32_t token) { return !Trimmed(model.tokenizer->TokenBytes(token)).empty(); };
-  const auto last = std::find_if(prompt.rbegin(), prompt.rend(), is_text);
+  const auto last = std::ranges::find_if(prompt.rbegin(), prompt.rend(), is_text);
   if (MayThinkFirst(fields) || last == prompt.rend() || *last != marks.open) return;
   prompt.push_back(marks.close);
   std::ranges::copy(EncodeAnswer(*model.tokenizer, "\n\n", /*continues_text=*/true), std::back_inserter(prompt));

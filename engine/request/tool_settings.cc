@@ -10,8 +10,9 @@
 namespace rote {
 
 const CallSyntax& CheckTools(const RequestFields& fields, const CallSyntax* syntax) {
-  if (syntax == nullptr)
+  if (syntax == nullptr) {
     throw InputError("tools is set, but the model's chat template writes calls in no way that rote knows");
+  }
   for (const Json& tool : *fields.tools) {
     if (tool["function"].value("strict", Json()) != true) continue;
     throw InputError(fmt::format("the tool {} is strict, but rote does not constrain arguments; remove strict",

@@ -214,8 +214,9 @@ void RowParser::ReadCells(const Sheet& sheet, const SheetRow& cells, Row& row) c
   if (const std::string_view id = Trimmed(cell("id")); !id.empty()) row.id = JsonText(id);
   for (size_t i = 0; options_.keeps_columns && i < cells.cells.size(); ++i) {
     const bool has_name = i < sheet.header().size();
-    if (has_name || !cells.cells[i].empty())
+    if (has_name || !cells.cells[i].empty()) {
       row.columns.push_back({has_name ? sheet.header()[i] : "", JsonText(cells.cells[i])});
+    }
   }
   const JsonObject by_name = CellsByName(sheet.header(), cells.cells);
   row.metadata = by_name.Joined();

@@ -267,7 +267,7 @@ void Scheduler::PlanGenerated(StepPlan& plan) {
     return parted < other->prefixes.size() &&
            (parted == one->prefixes.size() || one->prefixes[parted] < other->prefixes[parted]);
   };
-  if (makes_bundles) std::ranges::stable_sort(pieces, sorts_before, &Due::sequence);
+  if (makes_bundles) std::ranges::sort(pieces, sorts_before, &Due::sequence);
 
   std::vector<GeneratedRow> rows;
   std::span<const Prefix> last_prefixes;

@@ -33,8 +33,9 @@ void NormaliseRow(const float* input, int width, Joining joining, float* output)
   for (int i = 0; i < width; i += kLanes) {
     const int count = width - i;
     Vector result = LoadUpTo(input + i, count);
-    if (norm.scale != nullptr)
+    if (norm.scale != nullptr) {
       result = hn::Mul(hn::Mul(hn::Sub(result, mean), factor), LoadUpTo(norm.scale + i, count));
+    }
     if (norm.shift != nullptr) result = hn::Add(result, LoadUpTo(norm.shift + i, count));
     if (joining.kept != 0) result = hn::MulAdd(LoadUpTo(output + i, count), hn::Set(kFloats, joining.kept), result);
     StoreUpTo(result, output + i, count);

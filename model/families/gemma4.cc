@@ -35,8 +35,9 @@ void ReadHeadShapes(const Config& config, ModelSpec& spec) {
     if (index >= spec.layers.size()) config.Refuse("per_layer_config", "its keys must be the numbers of layers");
     const Config own = by_layer.Object(key);
     for (const std::string& name : own.Keys()) {
-      if (name != "head_dim" && name != "num_key_value_heads")
+      if (name != "head_dim" && name != "num_key_value_heads") {
         own.Refuse(name, "rote lets only a layer's heads differ");
+      }
     }
     HeadShape& heads = spec.layers[index].attention.heads;
     reshape(own, "head_dim", heads.head_dim, "num_key_value_heads", heads);
@@ -146,7 +147,7 @@ void Respell(GgufKeys& keys, Json& config) {
                         {"num_key_value_heads", kv_heads[layer]}};
     config["per_layer_config"][std::to_string(layer)] = heads;
   }
-  const auto first_global = std::find(pattern.begin(), pattern.end(), 0) - pattern.begin();
+  const auto first_global = std::ranges::find(pattern, 0) - pattern.begin();
   config["attention_k_eq_v"] = !keys.file().Has(fmt::format("blk.{}.attn_v.weight", first_global));
   const std::vector<int64_t> widths = keys.TakeSizes("feed_forward_length", layers);
   config["use_double_wide_mlp"] = widths.back() != widths.front();

@@ -83,9 +83,10 @@ void RespellExperts(GgufKeys& keys, Json& config) {
 void RespellRopeSections(GgufKeys& keys, Json& config) {
   for (const Json& section : keys.Take("rope.dimension_sections")) {
     Json& sections = config["rope_scaling"]["mrope_section"];
-    if (sections.size() < 3)
+    if (sections.size() < 3) {
       sections.push_back(section.is_number() ? Json(static_cast<int>(std::clamp(section.get<double>(), -1.0, 1e6)))
                                              : section);
+    }
   }
 }
 

@@ -237,8 +237,9 @@ GenerationDefaults ReadGenerationDefaults(const GgufFile& file) {
   GenerationDefaults defaults;
   ReadSampling(Config(std::move(config), file.path().string() + ", under general.sampling"), defaults.settings);
   constexpr std::string_view kSuppressedKey = "tokenizer.ggml.suppress_tokens";
-  for (const double token : file.ValueOr(kSuppressedKey, GgufFile::Numbers())) {
-    if (!(token >= 0 && token < 1e9) || token != std::floor(token)) file.Refuse(kSuppressedKey, "expected token ids");
+  const auto* suppressed = file.Find<GgufFile::Numbers>(kSuppressedKey);
+  for (const double token : suppressed != nullptr ? std::span(*suppressed) : std::span<const double>()) {
+    if (token < 0 || token >= 1e9 || token != std::floor(token)) file.Refuse(kSuppressedKey, "expected token ids");
     defaults.suppressed_tokens.push_back(static_cast<int32_t>(token));
   }
   return defaults;

@@ -18,8 +18,9 @@ namespace fs = std::filesystem;
 // A snapshot's links take no room, but without links it holds the files itself.
 uint64_t BytesIn(const fs::path& folder) {
   uint64_t bytes = 0;
-  for (const auto& [name, size] : ListFolder(folder, /*recursive=*/true))
+  for (const auto& [name, size] : ListFolder(folder, /*recursive=*/true)) {
     bytes += fs::is_symlink(folder / name) ? 0 : size;
+  }
   return bytes;
 }
 
@@ -86,8 +87,9 @@ uint64_t RemoveCachedModel(const std::string& name) {
                                           : ChooseGguf(files, parsed->tag, parsed->repository + ":"));
   }
   const uint64_t freed = before - BytesIn(cache.folder());
-  if (cache.Files().empty() && ListFolder(cache.folder() / "blobs", /*recursive=*/false).empty())
+  if (cache.Files().empty() && ListFolder(cache.folder() / "blobs", /*recursive=*/false).empty()) {
     fs::remove_all(cache.folder());
+  }
   return freed;
 }
 

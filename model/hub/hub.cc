@@ -325,8 +325,9 @@ bool IsGgufFile(const fs::path& path) {
 ModelLocation LocateModel(const std::string& name, ModelFiles files, const DownloadProgress& progress,
                           const ModelJudge& judge) {
   if (std::error_code ignored; fs::is_directory(name, ignored)) return LocateInFolder(name);
-  if ((name.ends_with(".gguf") && FileExists(name)) || IsGgufFile(name))
+  if ((name.ends_with(".gguf") && FileExists(name)) || IsGgufFile(name)) {
     return {fs::path(name).parent_path(), "", name};
+  }
   if (FileExists(name)) {
     throw ModelError(
         fmt::format("{} is a file, and not GGUF; name the folder that holds config.json, or a .gguf file", name));

@@ -158,8 +158,9 @@ void HubCache::MoveRevision(const std::string& revision, const std::string& comm
   if (earlier && FileExists(Snapshot(*earlier))) {
     for (const fs::path& file : fs::recursive_directory_iterator(Snapshot(*earlier))) {
       const fs::path model = file.lexically_relative(Snapshot(*earlier));
-      if (model == "config.json" || model == "adapter_config.json" || model.extension() == ".gguf")
+      if (model == "config.json" || model == "adapter_config.json" || model.extension() == ".gguf") {
         Pin(revision, model, *earlier);
+      }
     }
   }
   WriteAtomically(folder_ / "refs" / revision, commit);
@@ -171,8 +172,9 @@ void HubCache::Pin(const std::string& revision, const std::string& model, const 
 
 std::vector<ListedFile> HubCache::Files() const {
   std::map<std::string, uint64_t> sizes;
-  for (const auto& [name, size] : ListFolder(folder_ / "snapshots", /*recursive=*/true))
+  for (const auto& [name, size] : ListFolder(folder_ / "snapshots", /*recursive=*/true)) {
     sizes[name.substr(name.find('/') + 1)] = size;
+  }
   std::vector<ListedFile> files;
   files.reserve(sizes.size());
   for (const auto& [name, size] : sizes) files.push_back({name, size});

@@ -179,8 +179,9 @@ std::vector<ListedFile> HubClient::List(const std::string& revision) {
   std::vector<ListedFile> files;
   try {
     const Json answer = ParseJson(body);
-    for (const Json& file : answer.at("siblings"))
+    for (const Json& file : answer.at("siblings")) {
       files.push_back({file.at("rfilename"), file.value("size", uint64_t{0})});
+    }
   } catch (const std::exception&) {
     throw SystemError(fmt::format("{} gave no list of files; name one, as in {}:file.gguf", request.url, repository_));
   }

@@ -92,8 +92,9 @@ std::vector<ListedFile> ListFolder(const fs::path& folder, bool recursive) {
   std::error_code ignored;
   for (fs::recursive_directory_iterator entry(folder, ignored); entry != end(entry); entry.increment(ignored)) {
     if (!recursive) entry.disable_recursion_pending();
-    if (entry->is_regular_file(ignored))
+    if (entry->is_regular_file(ignored)) {
       files.push_back({entry->path().lexically_relative(folder), entry->file_size(ignored)});
+    }
   }
   return files;
 }

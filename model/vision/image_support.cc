@@ -19,8 +19,9 @@ std::vector<fs::path> ListMmprojFiles(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator("." / folder, ignored)) {
     const std::string name = AsciiLowerCase(entry.path().filename().string());
-    if (name.ends_with(".gguf") && name.find("mmproj") != std::string::npos)
+    if (name.ends_with(".gguf") && name.find("mmproj") != std::string::npos) {
       files.push_back(folder / entry.path().filename());
+    }
   }
   return files;
 }

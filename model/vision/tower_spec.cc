@@ -60,8 +60,9 @@ std::vector<LayerWeights> LoadTowerLayers(const TowerSpec& spec, const TowerLaye
     const std::string prefix = fmt::format("{}{}.", names.prefix, index);
     std::vector<WeightStore::Part> qkv;
     qkv.reserve(names.qkv.size());
-    for (const std::string& name : names.qkv)
+    for (const std::string& name : names.qkv) {
       qkv.push_back({prefix + name, names.qkv.size() == 1 ? 3 * hidden : hidden});
+    }
     LayerWeights& layer = layers.emplace_back();
     layer.mixer_norm = LoadLayerNorm(spec, prefix + names.attention_norm, hidden, store);
     layer.qkv = store.LoadLinear(qkv, hidden, /*has_bias=*/true);

@@ -45,8 +45,9 @@ class MergedCheckpoint final : public Checkpoint {
     for (const std::string& name : adapter.Names()) Note(adapter.Tensor(name), config);
     if (changes_.empty()) config.Refuse("peft_type", "the adapter has no tensors");
     for (const auto& [name, change] : changes_) {
-      if ((change.down == nullptr) != (change.up == nullptr))
+      if ((change.down == nullptr) != (change.up == nullptr)) {
         (change.up != nullptr ? change.up : change.down)->Refuse("lacks its other half");
+      }
     }
     // A change to one tied table leaves the other as it was.
     if (changes_.contains(tied_.embedding) || changes_.contains(tied_.head)) {
@@ -67,8 +68,9 @@ class MergedCheckpoint final : public Checkpoint {
     TensorOutline outline = base_->Outline(change.source, shape);
     if (change.whole != nullptr) change.whole->ExpectShape(shape);
     if (change.down == nullptr) return outline;
-    if (IsQuantised(outline.matrix.dtype))
+    if (IsQuantised(outline.matrix.dtype)) {
       change.down->Refuse("adapts a quantised matrix; use the unquantised model, with --quantize if need be");
+    }
     if (shape.size() != 2 || change.down->shape.size() != 2) change.down->Refuse("adapts what is no plain matrix");
     change.down->ExpectShape({change.down->shape[0], shape[change.is_table ? 0 : 1]});
     change.up->ExpectShape({shape[change.is_table ? 1 : 0], change.down->shape[0]});
@@ -177,8 +179,9 @@ void CheckAdapterConfig(const std::filesystem::path& folder) {
   for (const char* key :
        {"alora_invocation_tokens", "arrow_config", "ensure_weight_tying", "fan_in_fan_out", "layer_replication",
         "lora_bias", "target_parameters", "trainable_token_indices", "use_bdlora", "use_dora", "use_qalora"}) {
-    if (config.IsActive(key))
+    if (config.IsActive(key)) {
       config.Refuse(key, "rote applies only plain LoRA; merge this one with PEFT's merge_and_unload");
+    }
   }
   // The others change the base's weights too.
   const std::string start = config.IsString("init_lora_weights") ? config.String("init_lora_weights") : "gaussian";

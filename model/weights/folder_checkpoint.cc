@@ -82,8 +82,9 @@ class FolderCheckpoint final : public Checkpoint {
           "is a quantised stack of matrices; rote needs quantised experts stored one by one, or as MXFP4 blocks");
     }
     const StoredTensor* codes = CodesOf(name);
-    if (codes == nullptr || shape.size() != (name.ends_with(".weight") ? 2 : 3) || (!config_ && codes->name == name))
+    if (codes == nullptr || shape.size() != (name.ends_with(".weight") ? 2 : 3) || (!config_ && codes->name == name)) {
       return std::nullopt;
+    }
     if (!config_) codes->Refuse("is quantised, but config.json has no quantization_config");
     const std::vector<int> sizes(shape.begin(), shape.end());
     if (sizes.size() == 3) return QuantisedMatrix(file_, *config_, name, sizes[0], sizes[1], sizes[2]);

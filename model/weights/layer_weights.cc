@@ -96,15 +96,17 @@ class LayerLoader {
                                     {.pair_distance = attention.heads.head_dim / 2});
     const int head_dim = attention.heads.head_dim;
     const std::vector<Rows> order = HeadOrder(spec_, attention, 1, head_dim);
-    if (attention.head_norms)
+    if (attention.head_norms) {
       weights.query_norm = LoadNorm(spec_, {prefix_ + names_.query_norm, head_dim, order}, store_);
+    }
     if (attention.reads_layer) {
       for (const std::string& name : {names_.key, names_.value, names_.key_norm}) store_.PassOver(prefix_ + name + ".");
     } else if (attention.head_norms) {
       weights.key_norm = LoadNorm(spec_, {prefix_ + names_.key_norm, head_dim, order}, store_);
     }
-    if (attention.value_norms)
+    if (attention.value_norms) {
       weights.value_norm = {store_.KeepFloats(std::vector(head_dim, 1.0F)), spec_.norm_epsilon};
+    }
     if (attention.has_sinks) weights.sinks = store_.LoadVector({{prefix_ + names_.sinks, attention.heads.heads}}, "");
     weights.mixer_output = store_.LoadLinear({{prefix_ + names_.attention_output, spec_.hidden}},
                                              attention.heads.query_width(), attention.output_bias);

@@ -100,8 +100,9 @@ HostMatrix WeightStore::FindMatrix(const Part& part, int inputs, std::optional<Q
   if (part.is_transposed) std::swap(shape[0], shape[1]);
   if (part.matrices > 0) shape.insert(shape.begin(), part.matrices);
   const auto with_all_rows = [&](HostMatrix matrix) {
-    if (part.is_transposed && IsQuantised(matrix.dtype))
+    if (part.is_transposed && IsQuantised(matrix.dtype)) {
       throw ModelError(fmt::format("rote needs {} unquantised", name));
+    }
     matrix.rows = std::max(part.matrices, 1) * part.outputs;
     matrix.cols = inputs;
     return matrix;
@@ -125,8 +126,9 @@ const Weight* WeightStore::LoadMatrix(const std::vector<Part>& parts, int inputs
     last_type_ = quantisation ? quantisation->dtype : stored.dtype;
     for (const Rows& rows : OrderOf(part)) outlines.emplace_back(stored).rows = rows.count;
     if (backend_ == nullptr) continue;
-    if (part.is_transposed)
+    if (part.is_transposed) {
       stored = stored.dtype == DType::kF32 ? Transposed<float>(stored) : Transposed<uint16_t>(stored);
+    }
     if (IsQuantised(stored.dtype) && first_quantised == nullptr) {
       first_quantised = &part;
       column_order = stored.column_order;

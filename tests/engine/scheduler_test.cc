@@ -190,8 +190,9 @@ class Simulation {
       if (random_.OneIn(3)) continue;
       std::vector<int32_t> drafts = random_.Extend({}, random_.Between(0, std::min(room.most, 18)));
       size_t next = job.output.size() + room.in_flight;
-      for (int32_t& draft : drafts)
+      for (int32_t& draft : drafts) {
         draft = next++ < job.answer.size() && !random_.OneIn(6) ? job.answer[next - 1] : draft;
+      }
       scheduler_.Draft(room.sequence, drafts);
       job.drafted_to = std::max(job.drafted_to, job.length() + room.in_flight + static_cast<int>(drafts.size()));
     }
@@ -432,8 +433,9 @@ class Simulation {
         }
       }
       tokens_end += piece.count;
-      if (piece.drafted > 0)
+      if (piece.drafted > 0) {
         Verify(piece, {tokens_end - piece.drafted, tokens_end}, {sample - 1, sample + piece.drafted});
+      }
       sample += piece.drafted;
     }
   }

@@ -24,23 +24,25 @@ struct Style {
   Strings closing;
 };
 
-const std::vector<Style> kStyles = {
-    {"TheModelOpensTags", ThinkingStyle::kTags, {"?"}, {"<think>"}, {"</think>"}},
-    {"ThePromptOpensTags", ThinkingStyle::kTags, {"?", "<think>", "\n"}, {}, {"</think>"}},
-    {"TheModelOpensAThought", ThinkingStyle::kThoughtChannel, {"?"}, {"<|channel>", "thought\n"}, {"<channel|>"}},
-    {"ThePromptOpensAThought", ThinkingStyle::kThoughtChannel, {"<|channel>", "thought", "\n"}, {}, {"<channel|>"}},
-    {"Channels",
-     ThinkingStyle::kChannels,
-     {"<|start|>", "user", "<|message|>", "?", "<|end|>", "<|start|>", "assistant"},
-     {"<|channel|>", "analysis", "<|message|>"},
-     {"<|end|>", "<|start|>", "assistant", "<|channel|>", "final", "<|message|>"}},
-};
+std::vector<Style> Styles() {
+  return {
+      {"TheModelOpensTags", ThinkingStyle::kTags, {"?"}, {"<think>"}, {"</think>"}},
+      {"ThePromptOpensTags", ThinkingStyle::kTags, {"?", "<think>", "\n"}, {}, {"</think>"}},
+      {"TheModelOpensAThought", ThinkingStyle::kThoughtChannel, {"?"}, {"<|channel>", "thought\n"}, {"<channel|>"}},
+      {"ThePromptOpensAThought", ThinkingStyle::kThoughtChannel, {"<|channel>", "thought", "\n"}, {}, {"<channel|>"}},
+      {"Channels",
+       ThinkingStyle::kChannels,
+       {"<|start|>", "user", "<|message|>", "?", "<|end|>", "<|start|>", "assistant"},
+       {"<|channel|>", "analysis", "<|message|>"},
+       {"<|end|>", "<|start|>", "assistant", "<|channel|>", "final", "<|message|>"}},
+  };
+}
 
 class ThinkingTest : public testing::TestWithParam<Style> {
  protected:
   void SetUp() override {
     for (const char letter : std::string_view("\nasitnfl")) tokenizer.Id({letter});
-    for (const Style& style : kStyles) {
+    for (const Style& style : Styles()) {
       for (const Strings& pieces : {style.opening, style.closing}) Cut(pieces);
     }
     marks = FindThinkingMarks(GetParam().style, tokenizer).value_or(ThinkingMarks());
@@ -172,7 +174,7 @@ TEST_P(ThinkingTest, EndingAmidTheThinkingIsAnError) {
   for (const Result& result : {ended, Ramble()}) EXPECT_EQ(result.error.value_or(Error("", "")).code(), "truncated");
 }
 
-INSTANTIATE_TEST_SUITE_P(, ThinkingTest, testing::ValuesIn(kStyles),
+INSTANTIATE_TEST_SUITE_P(, ThinkingTest, testing::ValuesIn(Styles()),
                          [](const auto& style) { return style.param.name; });
 
 class ChannelsTest : public ThinkingTest {};
@@ -233,7 +235,7 @@ TEST_P(ChannelsTest, AModelThatWritesNoChannelStillMeetsItsBudget) {
   EXPECT_EQ(generation.TakeResult().text, "xx");
 }
 
-INSTANTIATE_TEST_SUITE_P(, ChannelsTest, testing::Values(kStyles.back()),
+INSTANTIATE_TEST_SUITE_P(, ChannelsTest, testing::Values(Styles().back()),
                          [](const auto& style) { return style.param.name; });
 
 }  // namespace

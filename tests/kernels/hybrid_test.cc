@@ -176,8 +176,9 @@ class RandomExperts {
     if (has_everything) added = other_norm_.Reference(std::vector<float>(added.begin(), added.end()));
     const double size = std::sqrt(std::inner_product(added.begin(), added.end(), added.begin(), 0.0) / hidden);
     std::vector<Expected> expected(hidden);
-    for (int i = 0; i < hidden; ++i)
+    for (int i = 0; i < hidden; ++i) {
       expected[i] = {joining_.kept * row[i] + added[i], share * size + kFloatSlack * std::abs(row[i])};
+    }
     return expected;
   }
 

@@ -89,8 +89,9 @@ void AddBench(Command program) {
   AddCount(command, "--drafts", Speculator::kMostDrafts,
            "Drafts that each decode step verifies; a step still counts as one token", options->drafts);
   AddEngineFlags(command, options->engine);
-  for (const char* name : {"--max-batch", "--no-prefix-cache", "--speculate", "--draft", "--stats"})
+  for (const char* name : {"--max-batch", "--no-prefix-cache", "--speculate", "--draft", "--stats"}) {
     command.Remove(name);
+  }
 }
 
 }  // namespace rote

@@ -31,8 +31,9 @@ int List() {
   const std::vector<ListedFile> models = ListCachedModels();
   size_t width = 0;
   for (const ListedFile& model : models) width = std::max(width, model.name.size());
-  for (const auto& [name, size] : models)
+  for (const auto& [name, size] : models) {
     WriteStdout(fmt::format("{:{}}  {:>10}\n", EscapeControls(name), width, FormatBytes(size)));
+  }
   if (models.empty()) Log(LogLevel::kInfo, "no model is cached; `rote pull` downloads one");
   return kExitDone;
 }

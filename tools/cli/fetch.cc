@@ -51,8 +51,9 @@ ModelLocation FetchModel(const ModelChoice& model, ModelFiles files) {
   std::filesystem::path adapter = IsAdapter(location) ? location.folder : "";
   if (model.adapter) {
     const ModelLocation named = follows_adapter ? location : locate(*model.adapter);
-    if (!IsAdapter(named))
+    if (!IsAdapter(named)) {
       throw ModelError(fmt::format("--adapter is \"{}\", which has no {}", *model.adapter, kAdapterFile));
+    }
     if (!follows_adapter && !adapter.empty()) throw InputError("the model is an adapter already; remove --adapter");
     adapter = named.folder;
   }
