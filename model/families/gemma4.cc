@@ -147,7 +147,7 @@ void Respell(GgufKeys& keys, Json& config) {
                         {"num_key_value_heads", kv_heads[layer]}};
     config["per_layer_config"][std::to_string(layer)] = heads;
   }
-  const auto first_global = std::ranges::find(pattern, 0) - pattern.begin();
+  const auto first_global = std::ranges::find(pattern, Json(0)) - pattern.begin();
   config["attention_k_eq_v"] = !keys.file().Has(fmt::format("blk.{}.attn_v.weight", first_global));
   const std::vector<int64_t> widths = keys.TakeSizes("feed_forward_length", layers);
   config["use_double_wide_mlp"] = widths.back() != widths.front();
