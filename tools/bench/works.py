@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("works", nargs="+", choices=WORKS)
     parser.add_argument("--flags", default="", help="more flags for rote, or arguments of vllm.LLM as JSON")
-    parser.add_argument("--once", action="store_true", help="not the fastest of three runs for a small work")
+    parser.add_argument("--once", action="store_true", help="run works of up to 64 rows once, not three times")
     args = parser.parse_args()
     peer = Vllm(args.model, args.works, json.loads(args.flags or "{}")) if args.engine == "vllm" else None
     command = [
