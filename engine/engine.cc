@@ -136,6 +136,7 @@ SequenceId Engine::Submit(const Request& request, Listener listener) {
   if (request.continuation.empty()) {
     Generation generation = StartGeneration(request, loaded_->model(), cache().tokens, std::move(listener.on_text),
                                             std::move(listener.on_reasoning));
+    generation.WatchLogprobs(std::move(listener.on_logprobs));
     return Submit(std::make_unique<Generating>(request, room(), std::move(generation)), request.tiles,
                   std::move(listener.on_done));
   }
@@ -336,6 +337,13 @@ void Engine::Follow(SequenceId id, int position, const Sampled& sampled) {
       scheduler_.Continue(id, position + 2, {}, CourseOf(position + 2, position + 1, active.grows_to));
     }
   }
+}
+
+int64_t Engine::free_pages() const {
+  int64_t pages = 0;
+  const size_t groups = cache().pages.size() + (cache().states > 0 ? 1 : 0);
+  for (size_t group = 0; group < groups; ++group) pages += scheduler_.available(group);
+  return pages;
 }
 
 EngineCounters Engine::counters() const {

@@ -67,6 +67,7 @@ class Engine {
     Generation::TextListener on_text;  // May be null. Gets whole characters, and nothing from a stop string on.
     DoneListener on_done;
     Generation::TextListener on_reasoning = nullptr;  // Gets the thinking, then one line break.
+    Generation::LogprobsListener on_logprobs = nullptr;
   };
 
   // The loaded model must outlive the engine. Throws OutOfMemoryError.
@@ -91,6 +92,8 @@ class Engine {
   [[nodiscard]] AnswerRoom room() const { return {loaded_, longest_request_, cache().tokens}; }
   // Requests that have not started, or were preempted.
   [[nodiscard]] int waiting() const { return scheduler_.waiting(); }
+  // Pages and states that no sequence holds.
+  [[nodiscard]] int64_t free_pages() const;
   [[nodiscard]] EngineCounters counters() const;
 
  private:

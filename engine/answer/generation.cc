@@ -108,11 +108,14 @@ Allowed Generation::NextAllowed(std::span<const int32_t> drafts) {
 
 bool Generation::Accept(int32_t token, const SampleLogprobs* logprobs) {
   if (token == kNonFiniteLogits) return Fail(NonFiniteLogitsError());
-  if (token != thinking_.forced_token() && std::ranges::count(end_tokens_, token) > 0) return End(FinishReason::kStop);
   TokenLogprobs entry{.chosen = {.token = token}};
   if (sample_.top_logprobs >= 0) {
     entry.chosen.logprob = logprobs->chosen;
     entry.top.assign(logprobs->top, logprobs->top + sample_.top_logprobs);
+  }
+  if (token != thinking_.forced_token() && std::ranges::count(end_tokens_, token) > 0) {
+    if (sample_.top_logprobs >= 0) result_.end_token = std::move(entry);
+    return End(FinishReason::kStop);
   }
   Record(std::move(entry));
   AddText(token);
@@ -195,7 +198,9 @@ bool Generation::Fail(Error error) {
 void Generation::Record(TokenLogprobs token) {
   result_.tokens.push_back(token.chosen.token);
   if (sample_.settings.has_penalties()) NoteSeen(token.chosen.token, 1);
-  if (sample_.top_logprobs >= 0) result_.logprobs.push_back(std::move(token));
+  if (sample_.top_logprobs < 0) return;
+  if (on_logprobs_) on_logprobs_(token);
+  result_.logprobs.push_back(std::move(token));
 }
 
 bool Generation::EndIfOver() {

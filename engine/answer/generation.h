@@ -27,6 +27,7 @@ namespace rote {
 class Generation {
  public:
   using TextListener = std::function<void(std::string_view text)>;
+  using LogprobsListener = std::function<void(const TokenLogprobs& token)>;
 
   // `tokenizer` and `on_text` may be null. The answer fails if it needs more than `kv_tokens` of KV.
   Generation(const Request& request, const Tokenizer* tokenizer, std::span<const int32_t> end_tokens, int kv_tokens,
@@ -35,6 +36,9 @@ class Generation {
   // Keeps thinking apart from the text if the chat prompt ends by opening it, or the answer starts by doing so.
   // Needs a tokenizer. `on_reasoning` may be null.
   void SeparateThinking(const Request& request, const ThinkingMarks& marks, TextListener on_reasoning);
+
+  // It gets each entry of the result's logprobs as that is added.
+  void WatchLogprobs(LogprobsListener on_logprobs) { on_logprobs_ = std::move(on_logprobs); }
 
   // Appends the tokens that its biases and penalties apply to.
   SampleRow NextSample(std::vector<SeenToken>& seen, std::span<const int32_t> drafts = {}) const;
@@ -100,6 +104,7 @@ class Generation {
   StopStrings stops_;
   std::optional<CallFilter> calls_;
   TextListener on_text_;
+  LogprobsListener on_logprobs_;
   Thinking thinking_;
   std::string leading_space_;       // Held back while thinking may still open, which drops it.
   bool skips_line_breaks_ = false;  // Those after </think> belong to the mark.

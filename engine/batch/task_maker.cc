@@ -12,13 +12,13 @@
 namespace rote {
 namespace {
 
-// Turns the row's one request into the task's own. Sample 0 has the row's seed, so that more samples keep the first.
+// Turns the row's one request into the task's own.
 void SeedAndHash(Task& task, int samples, std::string_view fingerprint) {
   const uint64_t row_seed = task.requests[0].seed;
-  if (task.sample > 0) task.requests[0].seed = DeriveSeed(row_seed, *task.sample);
+  task.requests[0].seed = SeedOfSample(row_seed, task.sample.value_or(0));
   if (task.endpoint) {
     task.requests.resize(samples, Request(task.requests[0]));
-    for (int choice = 1; choice < samples; ++choice) task.requests[choice].seed = DeriveSeed(row_seed, choice);
+    for (int choice = 1; choice < samples; ++choice) task.requests[choice].seed = SeedOfSample(row_seed, choice);
   }
   task.request_hash = task.RecordHash(RequestHash(task.requests[0], fingerprint));
 }
@@ -86,15 +86,7 @@ void TaskMaker::FinishOldest(const Taker& take) {
 // Takes the row's fields.
 std::future<Request> TaskMaker::StartResolving(Row& row) {
   RequestFields& fields = row.fields;
-  if (row.endpoint && settings_->model->tokenizer == nullptr) {
-    throw InputError("OpenAI's format needs a tokenizer, but the model has none");
-  }
-  if (row.endpoint && fields.continuation) {
-    throw InputError("OpenAI's format has no continuation; use one of rote's own rows");
-  }
-  if (row.endpoint && fields.samples > kMaxChoices) {
-    throw InputError(fmt::format("n is {}; expected an integer from 1 to {}", fields.samples.value_or(1), kMaxChoices));
-  }
+  if (row.endpoint) CheckOpenAiFields(fields, *settings_->model);
   if (!row.model.is_null() && row.model.Unquoted() != settings_->model_name) {
     WarnOnce(
         fmt::format("rows that name the model {} are answered by {}", row.model.Abridged(), settings_->model_name));
@@ -105,14 +97,10 @@ std::future<Request> TaskMaker::StartResolving(Row& row) {
   }
   if (const std::optional<std::string> warning = settings_->images->Apply(row)) WarnOnce(*warning);
 
-  const bool allows_special = fields.allow_special.value_or(settings_->defaults.allow_special == true);
   const bool has_images = HasImages(fields) || settings_->defaults.images;
   return std::async(has_images ? std::launch::async : std::launch::deferred,
-                    [this, allows_special, endpoint = row.endpoint, own = std::move(fields)]() mutable {
-                      Request request = resolver_.Resolve(std::move(own), settings_->defaults);
-                      // A completion has no template, but its clients expect plain text.
-                      if (endpoint == Endpoint::kCompletions) request.keeps_special = allows_special;
-                      return request;
+                    [this, endpoint = row.endpoint, own = std::move(fields)]() mutable {
+                      return resolver_.Resolve(std::move(own), settings_->defaults, endpoint);
                     });
 }
 

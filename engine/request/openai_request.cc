@@ -11,6 +11,9 @@
 namespace rote {
 namespace {
 
+// A body's choices are all in memory at once.
+constexpr int kMaxChoices = 128;
+
 // They bear on billing, storage or routing, and never on the answer.
 constexpr auto kDescriptiveKeys = std::to_array<std::string_view>({
     "metadata",
@@ -34,23 +37,41 @@ void ReadChatLogprobs(const Json& wanted, const Json& top, RequestFields& fields
   if (!wanted.is_null()) fields.logprobs = wanted == false ? -1 : top.is_null() ? 0 : top.get<int>();
 }
 
-void ReadCompletionPrompt(Json prompt, RequestFields& fields) {
-  if (prompt.is_array() && !prompt.empty() && !prompt[0].is_number()) {
-    if (prompt.size() > 1) throw InputError("the body has several prompts; give each its own row");
-    prompt = Json(prompt[0]);
-  }
+}  // namespace
+
+std::optional<Endpoint> FindEndpoint(std::string_view path) {
+  if (path == "/v1/chat/completions") return Endpoint::kChat;
+  if (path == "/v1/completions") return Endpoint::kCompletions;
+  return std::nullopt;
+}
+
+Endpoint EndpointOf(const JsonText& url) {
+  if (const std::optional<Endpoint> endpoint = FindEndpoint(url.Unquoted())) return *endpoint;
+  throw InputError(fmt::format("url is {}; expected /v1/chat/completions or /v1/completions", url.Abridged()));
+}
+
+std::vector<Json> TakeCompletionPrompts(JsonObject& body) {
+  Json prompt = body.Take("prompt").Parse();
+  if (prompt.is_array() && !prompt.empty() && !prompt[0].is_number())
+    return std::move(prompt.get_ref<Json::array_t&>());
+  std::vector<Json> prompts;
+  prompts.push_back(std::move(prompt));
+  return prompts;
+}
+
+void SetCompletionPrompt(Json prompt, RequestFields& fields) {
   if (prompt.is_null()) throw InputError("the body has no prompt");
   const RequestSetting& setting = SettingNamed(prompt.is_array() ? "prompt_token_ids" : "prompt");
   setting.Set(std::move(prompt), "prompt", fields);
   fields.raw = true;
 }
 
-}  // namespace
-
-Endpoint EndpointOf(const JsonText& url) {
-  if (url.text() == R"("/v1/chat/completions")") return Endpoint::kChat;
-  if (url.text() == R"("/v1/completions")") return Endpoint::kCompletions;
-  throw InputError(fmt::format("url is {}; expected /v1/chat/completions or /v1/completions", url.Abridged()));
+void CheckOpenAiFields(const RequestFields& fields, const Model& model) {
+  if (model.tokenizer == nullptr) throw InputError("OpenAI's format needs a tokenizer, but the model has none");
+  if (fields.continuation) throw InputError("OpenAI's format has no continuation; use one of rote's own rows");
+  if (fields.samples > kMaxChoices) {
+    throw InputError(fmt::format("n is {}; expected an integer from 1 to {}", fields.samples.value_or(1), kMaxChoices));
+  }
 }
 
 void TakeOpenAiSettings(JsonObject& body, Endpoint endpoint, RequestFields& fields) {
@@ -65,9 +86,7 @@ void TakeOpenAiSettings(JsonObject& body, Endpoint endpoint, RequestFields& fiel
     if (!fields.messages) throw InputError("the body has no messages");
     ReadChatLogprobs(wanted.Parse(), top.Parse(), fields);
   } else {
-    const JsonText prompt = body.Take("prompt");
     TakeSettings(body, fields, /*is_openai=*/true);
-    ReadCompletionPrompt(prompt.Parse(), fields);
   }
   for (const JsonMember& member : body.members()) {
     if (std::ranges::count(kDescriptiveKeys, member.key) > 0) continue;

@@ -2,11 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "engine/request/completion_logprobs.h"
 #include "engine/request/result_json.h"
-#include "model/support/unicode.h"
 
 namespace rote {
 namespace {
@@ -29,22 +28,10 @@ Json ChatLogprobs(const Result& result, const Tokenizer& tokenizer) {
   return {{"content", std::move(content)}, {"refusal", nullptr}};
 }
 
-Json CompletionLogprobs(const Result& result, const Tokenizer& tokenizer) {
-  Json lists = Json::object();
-  for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) lists[key] = Json::array();
-  TextDecoder decoder(tokenizer, {.continues_text = true});
-  int64_t characters = 0;
-  for (const auto& [chosen, likeliest] : result.logprobs) {
-    Json top = Json::object();
-    for (const auto& [token, logprob] : likeliest) top.emplace(TokenText(token, tokenizer), FloatJson(logprob));
-    top.emplace(TokenText(chosen.token, tokenizer), FloatJson(chosen.logprob));
-    lists["tokens"].push_back(TokenText(chosen.token, tokenizer));
-    lists["token_logprobs"].push_back(FloatJson(chosen.logprob));
-    lists["top_logprobs"].push_back(std::move(top));
-    lists["text_offset"].push_back(characters);
-    characters += std::ranges::count_if(decoder.Push(chosen.token), std::not_fn(IsContinuation));
-  }
-  return lists;
+Json ListedLogprobs(const Result& result, const Tokenizer& tokenizer) {
+  CompletionLogprobs logprobs(tokenizer);
+  logprobs.AddAnswer(result.logprobs);
+  return logprobs.Take();
 }
 
 // Mistral's templates take only ids of nine characters. The prompt's length tells a conversation's turns apart.
@@ -67,36 +54,49 @@ std::string OpenAiId(Endpoint endpoint, std::string_view digest) {
 
 Json OpenAiBody(Endpoint endpoint, const Request& request, std::span<const Result> results,
                 const Tokenizer& tokenizer) {
-  const bool is_chat = endpoint == Endpoint::kChat;
   Json choices = Json::array();
   size_t completion_tokens = 0;
   for (const Result& result : results) {
-    Json choice = {{"index", choices.size()}};
-    if (is_chat) {
-      choice["message"] = {{"role", "assistant"}, {"content", *result.text}, {"refusal", nullptr}};
-      if (result.reasoning) choice["message"]["reasoning"] = *result.reasoning;
-      if (!result.tool_calls.empty()) choice["message"]["tool_calls"] = ChatCalls(request, result);
-      if (!result.tool_calls.empty() && result.text->empty()) choice["message"]["content"] = nullptr;
-    } else {
-      choice["text"] = *result.text;
-    }
-    choice["logprobs"] =
-        request.logprobs < 0 ? Json() : (is_chat ? ChatLogprobs : CompletionLogprobs)(result, tokenizer);
-    choice["finish_reason"] = NameOf(result.finish_reason);
-    if (!result.choice_scores.empty()) choice["choice_scores"] = ChoiceScoresJson(result.choice_scores);
-    choices.push_back(std::move(choice));
+    choices.push_back(OpenAiChoice(endpoint, request, result, tokenizer, choices.size()));
     completion_tokens += result.tokens.size();
   }
+  return OpenAiEnvelope(endpoint, std::move(choices), OpenAiUsage(request.prompt.size(), completion_tokens),
+                        request.seed);
+}
+
+Json OpenAiEnvelope(Endpoint endpoint, Json choices, Json usage, uint64_t seed) {
   return {{"id", nullptr},
-          {"object", is_chat ? "chat.completion" : "text_completion"},
+          {"object", endpoint == Endpoint::kChat ? "chat.completion" : "text_completion"},
           {"created", 0},  // Results hold no times.
           {"model", nullptr},
           {"choices", std::move(choices)},
-          {"usage",
-           {{"prompt_tokens", request.prompt.size()},
-            {"completion_tokens", completion_tokens},
-            {"total_tokens", request.prompt.size() + completion_tokens}}},
-          {"seed", request.seed}};
+          {"usage", std::move(usage)},
+          {"seed", seed}};
+}
+
+Json OpenAiChoice(Endpoint endpoint, const Request& request, const Result& result, const Tokenizer& tokenizer,
+                  size_t index) {
+  const bool is_chat = endpoint == Endpoint::kChat;
+  const std::string text = result.text.value_or("");
+  Json choice = {{"index", index}};
+  if (is_chat) {
+    choice["message"] = {{"role", "assistant"}, {"content", text}, {"refusal", nullptr}};
+    if (result.reasoning) choice["message"]["reasoning"] = *result.reasoning;
+    if (!result.tool_calls.empty()) choice["message"]["tool_calls"] = ChatCalls(request, result);
+    if (!result.tool_calls.empty() && text.empty()) choice["message"]["content"] = nullptr;
+  } else {
+    choice["text"] = text;
+  }
+  choice["logprobs"] = request.logprobs < 0 ? Json() : (is_chat ? ChatLogprobs : ListedLogprobs)(result, tokenizer);
+  choice["finish_reason"] = NameOf(result.finish_reason);
+  if (!result.choice_scores.empty()) choice["choice_scores"] = ChoiceScoresJson(result.choice_scores);
+  return choice;
+}
+
+Json OpenAiUsage(size_t prompt_tokens, size_t completion_tokens) {
+  return {{"prompt_tokens", prompt_tokens},
+          {"completion_tokens", completion_tokens},
+          {"total_tokens", prompt_tokens + completion_tokens}};
 }
 
 }  // namespace rote

@@ -83,6 +83,7 @@ struct Result {
   std::optional<std::string> reasoning;  // Absent unless the model thought before its answer.
   std::vector<int32_t> tokens;           // Without the end-of-text token.
   std::vector<TokenLogprobs> logprobs;
+  std::optional<TokenLogprobs> end_token;  // The one that ended it, if log-probabilities are wanted.
   std::vector<ChoiceScore> choice_scores;
   std::vector<ToolCall> tool_calls;
   bool reached_budget = false;  // Its thinking was closed for it.

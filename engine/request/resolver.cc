@@ -106,7 +106,7 @@ void ResolveStops(const RequestFields& fields, const Model& model, Request& requ
 
 }  // namespace
 
-Request RequestResolver::Resolve(RequestFields own, const RequestFields& defaults) {
+Request RequestResolver::Resolve(RequestFields own, const RequestFields& defaults, std::optional<Endpoint> endpoint) {
   const Model& model = *model_;
   const ImageOrigins origins(own, images_);
   RequestFields fields = WithDefaults(std::move(own), defaults);
@@ -122,6 +122,8 @@ Request RequestResolver::Resolve(RequestFields own, const RequestFields& default
   }
   CheckSampling(fields, model.defaults);
   const Seed seed = fields.seed.value_or(Seed());
+  // A completion has no template, but its clients expect plain text.
+  const bool shows_raw = fields.raw == true && endpoint != Endpoint::kCompletions;
   Request request{.sampling = ResolveSampling(fields, model.defaults),
                   .biases = ResolveBiases(fields, model),
                   .seed = seed.is_random ? RandomSeed() : seed.value,
@@ -129,7 +131,7 @@ Request RequestResolver::Resolve(RequestFields own, const RequestFields& default
                   .logprobs = fields.logprobs.value_or(-1),
                   .continues_message = fields.continue_final_message == true,
                   .is_past_thinking = IsPastThinking(fields, model),
-                  .keeps_special = fields.raw == true || fields.allow_special == true};
+                  .keeps_special = shows_raw || fields.allow_special == true};
   ResolveStops(fields, model, request);
   CheckLogprobs(request, model);
   if (const Json* constraint = fields.constraint()) {

@@ -10,6 +10,7 @@
 #include "engine/constraint/constraint.h"
 #include "engine/request/fields.h"
 #include "engine/request/image_loader.h"
+#include "engine/request/openai.h"
 #include "engine/request/request.h"
 #include "model/model.h"
 
@@ -23,7 +24,7 @@ class RequestResolver {
       : model_(&model), context_(context), images_(std::move(images)) {}
 
   // It decodes images and compiles schemas, so it may take a while. May be called from several threads.
-  Request Resolve(RequestFields own, const RequestFields& defaults);
+  Request Resolve(RequestFields own, const RequestFields& defaults, std::optional<Endpoint> endpoint = std::nullopt);
 
  private:
   const Model* model_;

@@ -30,6 +30,8 @@ uint64_t DeriveSeed(uint64_t job_seed, const JsonText& id) {
   return DigestId(id, std::to_string(job_seed))[0] % kSeedLimit;
 }
 
-uint64_t DeriveSeed(uint64_t row_seed, int sample) { return DeriveSeed(row_seed, JsonText(sample)); }
+uint64_t SeedOfSample(uint64_t row_seed, int sample) {
+  return sample == 0 ? row_seed : DeriveSeed(row_seed, JsonText(sample));
+}
 
 }  // namespace rote

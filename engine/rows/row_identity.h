@@ -14,9 +14,10 @@ namespace rote {
 using IdDigest = std::array<uint64_t, 2>;
 IdDigest DigestId(const JsonText& id, std::string_view context = "");
 
-// The seed of a row that has none of its own, and of a row's later samples. It is below kSeedLimit.
+// The seed of a row that has none of its own. It is below kSeedLimit.
 uint64_t DeriveSeed(uint64_t job_seed, const JsonText& id);
-uint64_t DeriveSeed(uint64_t row_seed, int sample);
+// Sample 0 has the row's seed, so that more samples keep the first.
+uint64_t SeedOfSample(uint64_t row_seed, int sample);
 
 }  // namespace rote
 

@@ -145,7 +145,11 @@ void RowParser::ReadOpenAiRow(JsonObject& object, Row& row) const {
     if (row.metadata.is_null()) row.metadata = body.Take("metadata");
     TakeCommandKeys(body, row);
     TakeSettings(object, row.fields);
+    std::vector<Json> prompts;
+    if (row.endpoint == Endpoint::kCompletions) prompts = TakeCompletionPrompts(body);
     TakeOpenAiSettings(body, *row.endpoint, row.fields);
+    if (prompts.size() > 1) throw InputError("the body has several prompts; give each its own row");
+    if (!prompts.empty()) SetCompletionPrompt(std::move(prompts.front()), row.fields);
     object.AddAll(std::move(body));
     row.model = object.Take("model");
   });

@@ -11,6 +11,7 @@ cc_library(
         "//engine/check",
         "//engine/request",
         "//engine/rows",
+        "//engine/server",
         "//kernels/cpu",
         "//kernels/cuda",
         "//model",

@@ -61,12 +61,6 @@ Shard ParseShard(const std::optional<std::string>& text) {
   return {.index = ParseInteger(text->substr(0, slash), 0, count - 1, "I in --shard I/N"), .count = count};
 }
 
-// A folder or a file goes by its own name, so that records do not depend on where it is.
-std::string ModelName(const std::string& given, const ModelLocation& location) {
-  if (!location.revision.empty()) return given;
-  return (location.gguf.empty() ? fs::weakly_canonical(location.folder) : location.gguf).filename().string();
-}
-
 // Results are JSON Lines, which a name with one of these endings would hide from every reader.
 void RefuseOtherFormats(const fs::path& output) {
   constexpr auto kOtherFormats = std::to_array<std::string_view>(
@@ -160,7 +154,7 @@ int Batch(const BatchOptions& options) {
   CheckDefaults(runtime.model, defaults);
   const RowImages images(options.input.rows, access, runtime.model.takes_images(), defaults.images.has_value());
   JobSettings settings{.model = &runtime.model,
-                       .model_name = ModelName(options.engine.model.name, runtime.model.location),
+                       .model_name = runtime.ModelName(),
                        .defaults = defaults,
                        .context = runtime.context,
                        .shard = shard,

@@ -15,6 +15,7 @@ void AddRun(Command program);
 void AddChat(Command program);
 void AddBatch(Command program);
 void AddCheck(Command program);
+void AddServe(Command program);
 void AddScore(Command program);
 void AddTokenize(Command program);
 void AddBench(Command program);

@@ -22,8 +22,9 @@ Exit codes: 0 done; 1 done, but a part failed; 2 bad flags or input; 3 the model
 130, 143 and 141 interrupted, terminated, or the pipe closed.)";
 
 void AddCommands(rote::Command program) {
-  for (const auto add : {rote::AddRun, rote::AddChat, rote::AddBatch, rote::AddCheck, rote::AddScore, rote::AddTokenize,
-                         rote::AddBench, rote::AddInfo, rote::AddPull, rote::AddList, rote::AddRemove}) {
+  for (const auto add :
+       {rote::AddRun, rote::AddChat, rote::AddBatch, rote::AddCheck, rote::AddServe, rote::AddScore, rote::AddTokenize,
+        rote::AddBench, rote::AddInfo, rote::AddPull, rote::AddList, rote::AddRemove}) {
     add(program);
   }
 }

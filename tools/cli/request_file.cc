@@ -20,7 +20,8 @@ std::string DescribeSampling(const RequestFields& defaults, const Model& model) 
     text += fmt::format(", repetition penalty {}, presence penalty {}, frequency penalty {}", used.repetition_penalty,
                         used.presence_penalty, used.frequency_penalty);
   }
-  return fmt::format("{}, seed {}, at most {} tokens", text, defaults.seed.value_or(Seed()).value,
+  const Seed seed = defaults.seed.value_or(Seed());
+  return fmt::format("{}, seed {}, at most {} tokens", text, seed.is_random ? "random" : std::to_string(seed.value),
                      defaults.max_tokens.value_or(0));
 }
 

@@ -54,6 +54,14 @@ void LoadDraft(const std::string& name, const EngineFlags& flags, Runtime& runti
 
 }  // namespace
 
+std::string Runtime::ModelName() const {
+  const ModelLocation& location = model.location;
+  if (!location.revision.empty()) return model_choice.name;
+  return (location.gguf.empty() ? std::filesystem::weakly_canonical(location.folder) : location.gguf)
+      .filename()
+      .string();
+}
+
 Runtime OpenRuntime(const EngineFlags& flags) {
   if (flags.draft == "") throw InputError("--draft is empty; expected a folder, a .gguf file or org/name");
   if (flags.draft && !flags.options.speculates) throw InputError("--draft has no use with --speculate off");

@@ -32,6 +32,9 @@ struct Runtime {
   std::string why_not_gpu;  // Set if `--device auto` took the CPU.
   std::unique_ptr<LoadedDraft> draft;
   EngineOptions options;
+
+  // For answers in OpenAI's format. A folder or a file goes by its own name, so that they do not depend on where it is.
+  [[nodiscard]] std::string ModelName() const;
 };
 
 Runtime OpenRuntime(const EngineFlags& flags);

@@ -96,8 +96,11 @@ std::optional<std::filesystem::path> ImageAccess::Find(std::string_view path) co
 }
 
 ImageFile ReadImageSource(std::string_view source, const ImageAccess& access) {
-  if (source.empty()) throw InvalidImage("\"\"", "give a file's path or a data: URL");
   if (IsDataUrl(source)) return ReadDataUrl(source);
+  if (!access.reads_files) {
+    throw InvalidImage(ShortLine(source, 100), "the server reads no file and fetches no URL; send a data: URL");
+  }
+  if (source.empty()) throw InvalidImage("\"\"", "give a file's path or a data: URL");
   if (IsUrl(source)) {
     throw InvalidImage(ShortLine(source, 100), "rote never fetches a URL; give a file's path or a data: URL");
   }

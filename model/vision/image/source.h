@@ -17,6 +17,7 @@ struct ImageFile {
 struct ImageAccess {
   std::filesystem::path folder;              // Where relative paths start.
   std::vector<std::filesystem::path> roots;  // Resolved. If there are any, a file must lie under one of them.
+  bool reads_files = true;                   // A server does not, for its clients.
 
   // The file that a path leads to, whether or not it exists, if it may be read.
   [[nodiscard]] std::optional<std::filesystem::path> Find(std::string_view path) const;
