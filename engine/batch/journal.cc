@@ -11,6 +11,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "engine/batch/stored_record.h"
 #include "engine/request/fields.h"
 #include "model/support/ascii.h"
 
@@ -30,16 +31,6 @@ constexpr const char* kDroppedSuffix = ".dropped";
 bool LooksTorn(std::string_view line) {
   const auto starts_like = [&](std::string_view start) { return line.starts_with(start) || start.starts_with(line); };
   return starts_like(R"({"id":)") || starts_like(R"({"rote_journal":)") || line.starts_with('\0');
-}
-
-const JsonText& IdOf(const JsonObject& record) { return record[record.Has("custom_id") ? "custom_id" : "id"]; }
-
-bool IsFailure(const JsonObject& record) { return JsonObject::Of(record["error"]).Has("code"); }
-
-bool IsSuccess(const JsonObject& record) {
-  const bool has_answer = record.Has("custom_id") ? JsonObject::Of(record["response"])["body"].is_object()
-                                                  : record["token_ids"].text().starts_with('[');
-  return has_answer && record["request_hash"].is_string() && !IsFailure(record);
 }
 
 // An empty object stands for all that is not one.

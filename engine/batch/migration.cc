@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/answer/generating.h"
+#include "engine/batch/stored_record.h"
 #include "engine/constraint/constraint.h"
 #include "engine/request/result_json.h"
 #include "model/support/ascii.h"
@@ -103,7 +104,7 @@ bool OpenAiRecordIsSound(const JsonObject& record, const Request& request, const
     if (std::ranges::any_of(request.stop, spells_it)) return false;
   }
   if (!model.thinking || request.continues_text) return true;
-  const Json choices = JsonObject::Of(JsonObject::Of(record["response"])["body"])["choices"].Parse();
+  const Json choices = OpenAiChoicesOf(record);
   return !ThoughtUnnoticed(model) && std::ranges::all_of(choices, [](const Json& choice) {
     const Json::json_pointer content("/message/content");
     if (!choice.contains(content) || !choice[content].is_string()) return false;

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/batch/migration.h"
+#include "engine/batch/stored_record.h"
 #include "engine/request/result_json.h"
 
 namespace rote {
@@ -31,7 +32,7 @@ JsonObject OwnRecord(const Task& task, const Tokenizer* tokenizer) {
 
 JsonText Body(const Task& task, Endpoint endpoint, std::string_view digest, const JobSettings& settings) {
   JsonObject body =
-      task.saved ? JsonObject::Of(JsonObject::Of(task.saved->ReadRecord()["response"])["body"])
+      task.saved ? JsonObject::Of(OpenAiBodyOf(task.saved->ReadRecord()))
                  : JsonObject::Of(OpenAiBody(endpoint, task.requests[0], task.results, *settings.model->tokenizer));
   body.Set("id", JsonText(OpenAiId(endpoint, digest)));
   body.Set("model", JsonText(settings.model_name));
@@ -76,7 +77,7 @@ std::vector<std::string> AnswersOf(const Task& task) {
   const JsonObject record = task.saved->ReadRecord();
   if (!task.endpoint) return {record["text"].Unquoted()};
   const Json::json_pointer place(task.endpoint == Endpoint::kChat ? "/message/content" : "/text");
-  for (const Json& choice : JsonObject::Of(JsonObject::Of(record["response"])["body"])["choices"].Parse()) {
+  for (const Json& choice : OpenAiChoicesOf(record)) {
     if (choice.contains(place)) answers.push_back(JsonText(choice[place]).Unquoted());
   }
   return answers;

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "engine/batch/stored_record.h"
 #include "engine/rows/row_identity.h"
 #include "model/support/ascii.h"
 #include "model/support/unicode.h"
@@ -49,7 +50,7 @@ Cells CellsOf(const Row& row, const JsonObject& record, const RequestFields& def
   }
   if (record.Has("sample")) cells.push_back({{Group::kSample, "sample"}, record["sample"].text()});
   const JsonObject error = JsonObject::Of(record["error"]);
-  const bool has_failed = error.Has("code");
+  const bool has_failed = IsFailure(record);
   // What a failed row has so far is no answer.
   cells.push_back(
       {{Group::kResult, "answer"},

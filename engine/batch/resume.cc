@@ -1,24 +1,13 @@
 #include "engine/batch/resume.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <utility>
 
+#include "engine/batch/stored_record.h"
 #include "engine/batch/task_maker.h"
 #include "engine/request/settings.h"
 
 namespace rote {
-namespace {
-
-bool WasCutShort(const JsonObject& record) {
-  const Json choices = JsonObject::Of(JsonObject::Of(record["response"])["body"])["choices"].Parse();
-  const auto is_cut = [](const Json& choice) {
-    return choice.contains("finish_reason") && choice["finish_reason"] == "length";
-  };
-  return record["finish_reason"].Unquoted() == "length" || std::ranges::any_of(choices, is_cut);
-}
-
-}  // namespace
 
 // After an interruption a task may have older records beside today's, and all are claimed.
 void Resumer::Claim(Task& task) {
