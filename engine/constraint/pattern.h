@@ -12,9 +12,6 @@ enum class Matching : uint8_t { kWhole, kAnywhere };
 // The texts that a regular expression matches. Throws InputError.
 Automaton CompilePattern(std::string_view source, Matching matching);
 
-// The pattern that a whole string of this JSON Schema format matches. Empty if rote has none.
-std::string_view PatternOfFormat(std::string_view format);
-
 }  // namespace rote
 
 #endif  // ROTE_ENGINE_CONSTRAINT_PATTERN_H_

@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "engine/constraint/pattern.h"
+#include "engine/constraint/string_formats.h"
 #include "kernels/error.h"
 #include "model/support/near_miss.h"
 
