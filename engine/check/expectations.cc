@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/check/json_schema.h"
+#include "engine/constraint/schema.h"
 #include "engine/request/result_json.h"
 #include "engine/request/settings.h"
 #include "model/support/regex.h"
@@ -89,9 +90,7 @@ Expectation Calls(const Json& expected) {
       overwritten.update(wanted.value("arguments", nlohmann::json::object()));
       return wanted["name"] == call["name"] && overwritten == call["arguments"];
     };
-    // That type compares objects whatever the order of their keys.
-    const auto unordered = [](const Json& value) { return nlohmann::json::parse(DumpJson(value)); };
-    if (std::ranges::equal(expected, got, fits, unordered, unordered)) return std::nullopt;
+    if (std::ranges::equal(expected, got, fits, WithoutKeyOrder, WithoutKeyOrder)) return std::nullopt;
     return fmt::format("expected {}, got {}", DumpJson(expected), DumpJson(got));
   };
 }
@@ -137,8 +136,7 @@ std::vector<Expectation> ParseOne(const std::string& key, const Json& value) {
   }
   throw InputError(
       "there is no such expectation; use equals, contains, not_contains, matches, json_schema, tool_calls, token_ids "
-      "or "
-      "finish_reason");
+      "or finish_reason");
 }
 
 }  // namespace

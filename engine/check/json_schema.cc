@@ -19,16 +19,6 @@ namespace {
 
 using Fault = std::optional<std::string>;
 
-// As the standard has it, 1.0 is an integer.
-uint8_t TypeOf(const Json& value) {
-  if (value.is_number()) {
-    return std::trunc(value.get<ExactNumber>()) == value.get<ExactNumber>() ? Schema::kInteger : Schema::kFraction;
-  }
-  if (value.is_boolean()) return value == true ? Schema::kTrue : Schema::kFalse;
-  if (value.is_structured()) return value.is_array() ? Schema::kArray : Schema::kObject;
-  return value.is_string() ? Schema::kString : Schema::kNull;
-}
-
 // A decimal such as 0.01 is not exact in binary.
 bool IsMultiple(ExactNumber number, ExactNumber step) {
   const ExactNumber slack = step == std::trunc(step) ? 0 : 0x1p-50 * std::abs(number);
@@ -106,8 +96,7 @@ class JsonSchema::Validator {
   Fault CheckArray(const Schema& schema, const Json& array, const std::string& place) {
     if (!schema.item_count.Has(array.size())) return "has too few or too many items";
     if (schema.has_unique_items) {
-      // Unlike Json, this type compares objects whatever the order of their keys.
-      const auto items = nlohmann::json::parse(DumpJson(array));
+      const nlohmann::json items = WithoutKeyOrder(array);
       if (std::set<nlohmann::json>(items.begin(), items.end()).size() < items.size()) return "repeats an item";
     }
     const auto is_wanted = [&](const Json& item) { return !Check(*schema.contains, item, place); };

@@ -243,13 +243,12 @@ class Compiler {
       throw InputError(fmt::format("rote supports uniqueItems only over an enum of up to {} values, unlike that at {}",
                                    Expressions::kMostDistinctItems, AbridgeJson(asking.place)));
     }
-    // As the standard has it, the order of keys does not count.
     std::set<nlohmann::json> seen;
     std::vector<Expression> items;
     for (size_t index = 0; index < options->any_of.size(); ++index) {
       Schemas one = of_item;
       one.push_back(options->any_of[index]);
-      if (seen.insert(nlohmann::json::parse(DumpJson((*options->values)[index]))).second) {
+      if (seen.insert(WithoutKeyOrder((*options->values)[index])).second) {
         items.push_back(Value(one, room));
       }
     }

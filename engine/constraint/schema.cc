@@ -385,26 +385,21 @@ class SchemaReader {
   const Schema* ReadConstant(const Place& place) {
     const Json& value = place.value;
     Schema& schema = New(place);
+    schema.types = TypeOf(value);
     if (value.is_object()) {
-      schema.types = Schema::kObject;
       ReadProperties(place, &SchemaReader::ReadConstant, schema);
       schema.required = schema.property_order;
       schema.additional_properties = &Nothing(place);
     } else if (value.is_array()) {
-      schema.types = Schema::kArray;
       place.ForEachChild([&](const Place& item) { schema.prefix_items.push_back(ReadConstant(item.Inside())); });
       schema.item_count.min = schema.item_count.max = value.size();
     } else if (value.is_number()) {
       const auto number = value.get<ExactNumber>();
       // The parser rounds a longer integer, so it could not be written back.
       place.Expect(value.is_number_integer() || std::abs(number) < 0x1p63, "a number that fits in 64 bits");
-      schema.types = number == std::trunc(number) ? Schema::kInteger : Schema::kFraction;
       schema.constant = &value;
     } else if (value.is_string()) {
-      schema.types = Schema::kString;
       schema.constant = &value;
-    } else {
-      schema.types = value.is_null() ? Schema::kNull : value == true ? Schema::kTrue : Schema::kFalse;
     }
     return &schema;
   }
@@ -453,6 +448,17 @@ class SchemaReader {
 };
 
 }  // namespace
+
+uint8_t TypeOf(const Json& value) {
+  if (value.is_number()) {
+    return std::trunc(value.get<ExactNumber>()) == value.get<ExactNumber>() ? Schema::kInteger : Schema::kFraction;
+  }
+  if (value.is_boolean()) return value == true ? Schema::kTrue : Schema::kFalse;
+  if (value.is_structured()) return value.is_array() ? Schema::kArray : Schema::kObject;
+  return value.is_string() ? Schema::kString : Schema::kNull;
+}
+
+nlohmann::json WithoutKeyOrder(const Json& value) { return nlohmann::json::parse(DumpJson(value)); }
 
 void AddSchema(const Schema* schema, Schemas& schemas) {
   if (schema != nullptr && std::ranges::count(schemas, schema) == 0) schemas.push_back(schema);

@@ -69,6 +69,11 @@ struct Schema {
   std::string place;  // Only beside a keyword that may be refused later.
 };
 
+// One of Schema::Type. As the standard has it, 1.0 is an integer.
+uint8_t TypeOf(const Json& value);
+// For comparing values. Unlike Json, this type takes objects to be equal whatever the order of their keys.
+nlohmann::json WithoutKeyOrder(const Json& value);
+
 // A value must satisfy all of them.
 using Schemas = std::vector<const Schema*>;
 
