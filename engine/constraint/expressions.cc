@@ -210,9 +210,10 @@ Expression Expressions::Derive(Node node, uint8_t byte) {
       return Either(Sequence({first, node.b}), MatchesEmpty(node.a) ? After(node.b, byte) : kNoText);
     case Kind::kEither:
       return Either(first, After(node.b, byte));
-    case Kind::kRepeat:
-      return Sequence(
-          {first, Repeat(node.a, std::max(node.min, 1U) - 1, node.max == kUnbounded ? kUnbounded : node.max - 1)});
+    case Kind::kRepeat: {
+      const Counts left = node.counts().OneFewer();
+      return Sequence({first, Repeat(node.a, left.min, left.max)});
+    }
     case Kind::kWithout:
       return Without(first, After(node.b, byte));
     case Kind::kMarked:

@@ -29,6 +29,8 @@ struct Counts {
   auto operator<=>(const Counts&) const = default;
 
   [[nodiscard]] bool Has(size_t count) const { return count >= min && count <= max; }
+  // What is left once one is taken.
+  [[nodiscard]] Counts OneFewer() const { return {min == 0 ? 0 : min - 1, max == kUnbounded ? kUnbounded : max - 1}; }
 };
 
 // Regular expressions over bytes, matched by derivatives (Brzozowski): what may follow a byte is again an expression.
@@ -117,6 +119,8 @@ class Expressions {
     uint32_t max = 0;
 
     bool operator==(const Node&) const = default;
+
+    [[nodiscard]] Counts counts() const { return {min, max}; }
   };
 
   struct Hash {
@@ -135,8 +139,8 @@ class Expressions {
   // A kPaths node's `a` is one of these, and its counts are the steps that are left.
   struct PathStart {
     Junction junction;
-    std::vector<uint32_t>
-        fewest_steps;  // To acceptance, by the least that there must be. Unbounded if there is no way.
+    // To acceptance, by the least that there must be. Unbounded if there is no way.
+    std::vector<uint32_t> fewest_steps;
   };
   // A kDistinct node's `a` is one of these, and its counts have a bit for each item that was taken.
   struct Items {

@@ -10,10 +10,6 @@
 namespace rote {
 namespace {
 
-Counts OneFewer(Counts counts) {
-  return {std::max(counts.min, 1U) - 1, counts.max == kUnbounded ? kUnbounded : counts.max - 1};
-}
-
 uint64_t Joined(uint32_t low, uint32_t high) { return uint64_t{high} << 32 | low; }
 
 // Breadth first, from the junctions that accept.
@@ -107,7 +103,7 @@ Expressions::Facts Expressions::FactsOfFolded(const Node& node) const {
   const Junction& junction = path_starts_[node.a].junction;
   facts.matches_empty = junction.accepts && node.min == 0;
   for (const auto [text, to] : junction.steps) {
-    if (node.max > 0 && HasPath(to, OneFewer({node.min, node.max}))) facts.first |= facts_[text].first;
+    if (node.max > 0 && HasPath(to, node.counts().OneFewer())) facts.first |= facts_[text].first;
   }
   return facts;
 }
@@ -117,7 +113,7 @@ Expression Expressions::Unfold(const Node& node, uint8_t byte) {
   if (node.kind == Kind::kPaths) {
     for (const auto [text, to] : path_starts_[node.a].junction.steps) {
       if (StartsWith(text, byte)) {
-        options.push_back(Sequence({After(text, byte), PathsFrom(to, OneFewer({node.min, node.max}))}));
+        options.push_back(Sequence({After(text, byte), PathsFrom(to, node.counts().OneFewer())}));
       }
     }
     return AnyOf(options);
