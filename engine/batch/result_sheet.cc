@@ -40,7 +40,7 @@ std::string Spell(std::string text, char separator) {
   return '"' + ReplaceAll(text, "\"", "\"\"") + '"';
 }
 
-std::string TextOf(const JsonText& value) { return value.is_null() || value.text() == "NaN" ? "" : value.Unquoted(); }
+std::string TextOf(const JsonText& value) { return IsMissing(value) ? "" : value.Unquoted(); }
 
 Cells CellsOf(const Row& row, const JsonObject& record, const RequestFields& defaults) {
   Cells cells;

@@ -16,6 +16,9 @@ namespace rote {
 
 inline constexpr const char* kDefaultImageColumn = "image";
 
+// pandas writes NaN for an empty cell.
+inline bool IsMissing(const JsonText& value) { return value.is_null() || value.text() == "NaN"; }
+
 // How a file's rows are to be read.
 struct RowOptions {
   enum class Keys : uint8_t { kUnsaid, kData, kSettings };
@@ -28,6 +31,8 @@ struct RowOptions {
   std::vector<std::string> command_keys;    // Those that the command reads itself.
   int64_t limit = std::numeric_limits<int64_t>::max();  // Later rows are surveyed, but not given.
   bool keeps_columns = false;
+
+  [[nodiscard]] bool names_image_column() const { return image_column && !image_column->empty(); }
 };
 
 // What a row says of images beside its fields. RowImages makes sense of it once the model is known.

@@ -18,7 +18,7 @@ RowImages::RowImages(const RowOptions& options, ImageAccess access, bool model_t
       model_takes_images_(model_takes_images),
       flags_have_images_(flags_have_images) {
   if (model_takes_images) return;
-  if (options.image_column && !column_.empty()) {
+  if (options.names_image_column()) {
     throw InputError("--image-column is given, but this model takes no images");
   }
   if (prompts_are_equal_) throw InputError(fmt::format("{}, as this model takes no images", kConstantTemplateFault));

@@ -32,9 +32,6 @@ void RefuseNul(std::string_view text) {
   if (text.find('\0') != std::string_view::npos) throw InputError("the row has a NUL byte, so it is not text");
 }
 
-// pandas writes NaN for an empty cell.
-bool IsMissing(const JsonText& value) { return value.is_null() || value.text() == "NaN"; }
-
 bool NamesPicture(const JsonText& value) {
   constexpr size_t kEndBytes = 6;
   constexpr std::array kEnds = {".jpg\"", ".jpeg\"", ".png\"", ".webp\"", ".gif\"", ".bmp\"", ".tif\"", ".tiff\""};
@@ -70,6 +67,10 @@ void JoinMetadata(JsonObject keys, JsonText& metadata) {
 
 void MoveKey(std::string_view key, JsonObject& from, JsonObject& to) {
   if (from.Has(key)) to.Add(std::string(key), from.Take(key));
+}
+
+void DropIdAndMetadata(JsonObject& object) {
+  std::erase_if(object.members(), [](const JsonMember& any) { return any.key == "id" || any.key == "metadata"; });
 }
 
 void NoteOtherKeys(const JsonObject& object, Row& row) {
@@ -113,7 +114,7 @@ void RowParser::ReadJson(const std::string& text, Row& row) const {
   if (makes_prompts()) {
     ReadDataRow(object, row);
   } else {
-    std::erase_if(object.members(), [](const JsonMember& any) { return any.key == "id" || any.key == "metadata"; });
+    DropIdAndMetadata(object);
     row.endpoint ? ReadOpenAiRow(object, row) : ReadRequestRow(object, row);
   }
   JoinMetadata(std::move(object), row.metadata);
@@ -177,7 +178,7 @@ void RowParser::ReadDataRow(JsonObject& object, Row& row) const {
     });
     row.text_bytes = std::max(row.text_bytes, row.fields.prompt->size());
   });
-  std::erase_if(object.members(), [](const JsonMember& any) { return any.key == "id" || any.key == "metadata"; });
+  DropIdAndMetadata(object);
 
   // What made the prompt is data, whatever its name. So is a prompt that is replaced.
   JsonObject data;
@@ -247,7 +248,7 @@ void RowParser::ReadCells(const Sheet& sheet, const SheetRow& cells, Row& row) c
 void RowParser::ReadLine(const std::string& text, Row& row) const {
   const JsonText trimmed(Trimmed(text));
   if (options_.keeps_columns) row.columns.push_back({"text", JsonText(text)});
-  if (!options_.image_column.value_or("").empty()) {
+  if (options_.names_image_column()) {
     row.pictures.cell = trimmed;
     row.metadata = JsonText(Json::object({{image_column_, Trimmed(text)}}));
   } else if (!options_.image_column && NamesPicture(trimmed)) {

@@ -54,7 +54,7 @@ void RowReader::CheckOptions() const {
   }
   if (format_ != Format::kText) return;
   std::vector<std::string> names = parser_.prompt_template().names();
-  if (!options.image_column.value_or("").empty()) names.push_back(parser_.image_column());
+  if (options.names_image_column()) names.push_back(parser_.image_column());
   for (const std::string& name : names) {
     if (name == "text" || name == "prompt") continue;
     throw InputError(
@@ -82,7 +82,7 @@ void RowReader::Survey() {
                                     lines.size() > kMostShown ? " and others" : ""));
   }
   if (survey.rows > 0 && !survey.has_image_cells) {
-    if (!parser_.options().image_column.value_or("").empty()) {
+    if (parser_.options().names_image_column()) {
       throw InputError(fmt::format("no row of {} has anything under \"{}\", which --image-column names", name,
                                    parser_.image_column()));
     }
