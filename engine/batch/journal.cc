@@ -63,6 +63,10 @@ std::optional<JournalHeader> HeaderOf(const JsonObject& object) {
 
 }  // namespace
 
+InputError OutputIsInput(std::string_view name) {
+  return InputError(fmt::format("{} is the input, which rote never writes over; choose another output", name));
+}
+
 struct Journal::Line {
   int64_t number = 0;
   RecordPlace place;
@@ -79,9 +83,7 @@ Journal::Journal(const fs::path& output, const fs::path& input, bool overwrite)
     if (fs::is_symlink(path, ignored) ? path != output_ : FileExists(path) && !fs::is_regular_file(path, ignored)) {
       throw InputError(fmt::format("{} is not a regular file; name one, or leave out -o to write to stdout", path));
     }
-    if (fs::equivalent(path, input, ignored)) {
-      throw InputError(fmt::format("{} is the input, which rote never writes over; choose another output", path));
-    }
+    if (fs::equivalent(path, input, ignored)) throw OutputIsInput(path);
   }
   Lock(output_.string() + kJournalSuffix);
 }

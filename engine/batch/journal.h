@@ -26,6 +26,8 @@ struct JournalHeader {
   bool operator==(const JournalHeader&) const = default;
 };
 
+InputError OutputIsInput(std::string_view name);
+
 // A job's output file OUT, and OUT.partial, which takes each record as it finishes. Only the records' places stay in
 // memory. Claim and Put may be called from two threads, one each.
 class Journal {

@@ -9,6 +9,7 @@
 #include "engine/request/message_images.h"
 #include "engine/request/settings.h"
 #include "engine/rows/row_identity.h"
+#include "engine/rows/text_stream.h"
 
 namespace rote {
 namespace {
@@ -65,7 +66,7 @@ void WarnOnce(const std::string& message, Suite& suite) {
 Suite ReadSuite(const std::string& path, RowOptions options, const RequestFields& defaults, bool to_record) {
   options.command_keys = {"expect", "recorded"};
   RowReader reader(path, options);
-  const std::string name = path == "-" ? "stdin" : path;
+  const std::string name = InputName(path);
   Suite suite{.warnings = reader.warnings()};
   std::map<IdDigest, int64_t> lines_of_ids;
   while (std::optional<Row> next = reader.Next()) {

@@ -35,12 +35,14 @@ constexpr auto kOtherFiles = std::to_array<OtherFile>({
 
 }  // namespace
 
+InputError CannotRead(std::string_view name) {
+  return InputError(fmt::format("cannot read {}: {}", name, LastSystemError()));
+}
+
 TextStream::TextStream(const std::string& path, std::string encoding)
-    : name_(path == "-" ? "stdin" : path), encoding_(std::move(encoding)), transcoder_(name_, encoding_) {
+    : name_(InputName(path)), encoding_(std::move(encoding)), transcoder_(name_, encoding_) {
   if (path != "-") {
-    if (file_.emplace(path, O_RDONLY).get() < 0) {
-      throw InputError(fmt::format("cannot read {}: {}", path, LastSystemError()));
-    }
+    if (file_.emplace(path, O_RDONLY).get() < 0) throw CannotRead(path);
     can_rewind_ = lseek(descriptor(), 0, SEEK_CUR) == 0;
   }
   if (const auto stamp = FileStamp::Of(descriptor()); stamp && stamp->is_regular()) stamp_ = stamp;
@@ -60,7 +62,7 @@ std::string_view TextStream::Peek() {
     std::string bytes(kPieceBytes, '\0');
     const ssize_t count = read(descriptor(), bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw InputError(fmt::format("cannot read {}: {}", name_, LastSystemError()));
+    if (count < 0) throw CannotRead(name_);
     RefuseIfChanged();
     bytes.resize(count);
     ended_ = count == 0;

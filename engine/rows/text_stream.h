@@ -21,6 +21,11 @@ inline void ReserveIfLong(std::string& row) {
   if (row.size() > kLongRowBytes) row.reserve(kMaxRowBytes);
 }
 
+// What messages call a file, or "-".
+inline std::string InputName(const std::string& path) { return path == "-" ? "stdin" : path; }
+// With what errno says.
+InputError CannotRead(std::string_view name);
+
 // A row that is too long or too wide to look for its end.
 class OversizedRow : public InputError {
  public:

@@ -20,10 +20,6 @@ int OpenStream(const fs::path& target) {
   return open(target.c_str(), O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC);
 }
 
-SystemError CannotWrite(std::string_view name) {
-  return SystemError(fmt::format("cannot write to {}: {}", name, LastSystemError()));
-}
-
 }  // namespace
 
 bool IsStream(const fs::path& path) {

@@ -7,6 +7,7 @@
 
 #include "engine/answer/scoring.h"
 #include "engine/request/resolver.h"
+#include "engine/rows/text_stream.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output_file.h"
 #include "tools/cli/runtime.h"
@@ -45,7 +46,7 @@ std::string ReadText(const ScoreOptions& options) {
     throw InputError(fmt::format("--logits would overwrite the text in {}; name another file", *options.logits));
   }
   std::string text = ReadTextInput(path, options.encoding);
-  if (text.empty()) throw InputError(fmt::format("{} is empty", path == "-" ? "stdin" : path));
+  if (text.empty()) throw InputError(fmt::format("{} is empty", InputName(path)));
   return text;
 }
 

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "engine/batch/journal.h"
 #include "engine/batch/result_sheet.h"
 #include "model/support/ascii.h"
 #include "model/support/digest.h"
@@ -34,10 +35,7 @@ std::optional<SheetOutput> SheetOutput::Named(const fs::path& path) {
 }
 
 void SheetOutput::RefuseToReplace(const fs::path& input, bool overwrite) const {
-  if (std::error_code ignored; fs::equivalent(path_, input, ignored)) {
-    throw InputError(
-        fmt::format("{} is the input, which rote never writes over; choose another output", path_.string()));
-  }
+  if (std::error_code ignored; fs::equivalent(path_, input, ignored)) throw OutputIsInput(path_.string());
   if (overwrite) return;
   if (!FileExists(DigestPath(path_)) && (FileExists(path_) || FileExists(path_.string() + ".partial"))) {
     throw InputError(

@@ -12,6 +12,7 @@
 #include <cstdio>
 
 #include "engine/rows/encoding.h"
+#include "engine/rows/text_stream.h"
 #include "kernels/error.h"
 #include "model/support/file.h"
 #include "model/support/unicode.h"
@@ -27,10 +28,6 @@ bool WaitToRetry(int descriptor, int16_t event) {
   pollfd request = {.fd = descriptor, .events = event};
   if (poll(&request, 1, -1) < 0) ThrowIfInterrupted();
   return true;
-}
-
-InputError CannotRead(std::string_view name) {
-  return InputError(fmt::format("cannot read {}: {}", name, LastSystemError()));
 }
 
 std::string ReadAll(int descriptor, std::string_view name) {
@@ -81,6 +78,10 @@ std::string EscapeControls(std::string_view text, std::string_view kept) {
   return escaped;
 }
 
+SystemError CannotWrite(std::string_view name) {
+  return SystemError(fmt::format("cannot write to {}: {}", name, LastSystemError()));
+}
+
 void WriteAll(int descriptor, std::string_view bytes, std::string_view name) {
   while (!bytes.empty()) {
     const ssize_t count = write(descriptor, bytes.data(), bytes.size());
@@ -89,7 +90,7 @@ void WriteAll(int descriptor, std::string_view bytes, std::string_view name) {
     } else if (errno == EPIPE) {
       throw Interrupted(SIGPIPE);
     } else if (!WaitToRetry(descriptor, POLLOUT)) {
-      throw SystemError(fmt::format("cannot write to {}: {}", name, LastSystemError()));
+      throw CannotWrite(name);
     }
   }
 }
@@ -111,7 +112,7 @@ std::string ReadInput(const std::string& path) {
 }
 
 std::string ReadTextInput(const std::string& path, std::optional<std::string_view> encoding) {
-  return DecodeTextFile(ReadInput(path), path == "-" ? "stdin" : path, encoding);
+  return DecodeTextFile(ReadInput(path), InputName(path), encoding);
 }
 
 bool StdinHasUnreadData() {

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "kernels/error.h"
+
 namespace rote {
 
 // Of a prompt, a text, a schema's file or a line of chat.
@@ -17,6 +19,9 @@ bool IsTerminal(int descriptor);
 
 // Spells control characters as JSON does (\u001b), except those in `kept`, and bytes that are not UTF-8 as \xe9.
 std::string EscapeControls(std::string_view text, std::string_view kept = "");
+
+// With what errno says.
+SystemError CannotWrite(std::string_view name);
 
 // Throws SystemError that gives `name`, or Interrupted.
 void WriteAll(int descriptor, std::string_view bytes, std::string_view name);
