@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/check/checker.h"
+#include "engine/check/junit.h"
 #include "model/support/ascii.h"
 #include "tools/cli/build_name.h"
 #include "tools/cli/commands.h"

@@ -1,4 +1,4 @@
-#include "engine/check/verdict.h"
+#include "engine/check/junit.h"
 
 #include <fmt/core.h>
 
