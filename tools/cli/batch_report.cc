@@ -45,8 +45,7 @@ void Display::Warn(const std::string& message) {
 }
 
 void Display::Update(const JobCounts& counts, const EngineCounters& tokens, double seconds) {
-  constexpr double kQuietSeconds = 0.5;
-  if (!shows_progress_ || seconds < kQuietSeconds) return;
+  if (!shows_progress_ || seconds < Progress::kQuietSeconds) return;
   const int64_t rows_kept = counts.kept_rows;
   const auto done = static_cast<double>(counts.rows);
   const double total = std::max(static_cast<double>(rows_), done);

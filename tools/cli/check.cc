@@ -155,8 +155,7 @@ int Check(const CheckOptions& options) {
   const std::vector<CaseRun> runs =
       RunCases(suite.cases, defaults, runtime.model, *runtime.backend, settings, [&](size_t answered) {
         ThrowIfInterrupted();
-        constexpr double kQuietSeconds = 0.5;
-        if (run_time.seconds() < kQuietSeconds) return;
+        if (run_time.seconds() < Progress::kQuietSeconds) return;
         progress->Update(static_cast<double>(answered) / static_cast<double>(suite.cases.size()),
                          fmt::format("{} of {} cases", answered, suite.cases.size()));
       });

@@ -10,6 +10,8 @@ namespace rote {
 // Shows long work on stderr: a bar on a terminal, and a line now and then elsewhere.
 class Progress {
  public:
+  static constexpr double kQuietSeconds = 0.5;  // A shorter job is not worth showing.
+
   Progress();
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;

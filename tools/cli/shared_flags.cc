@@ -2,15 +2,28 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <array>
 #include <limits>
 
 #include "model/support/ascii.h"
-#include "model/support/file.h"
 #include "tools/cli/streams.h"
 
 namespace rote {
+namespace {
+
+// For a flag that takes auto or one other word.
+bool IsAuto(const std::string& text, std::string_view other, std::string_view flag) {
+  if (text == "auto" || text == other) return text == "auto";
+  throw InputError(fmt::format("{} is \"{}\"; expected auto or {}", flag, text, other));
+}
+
+DType ParseQuantisation(const std::string& text) {
+  for (const DType type : {DType::kQ8_0, DType::kQ4_0, DType::kFp8}) {
+    if (NameOf(type) == text) return type;
+  }
+  throw InputError(fmt::format("--quantize is \"{}\"; expected q8_0, q4_0 or fp8", text));
+}
+
+}  // namespace
 
 std::string ReadFlagFile(const std::string& path) {
   std::string text = ReadTextInput(path);
@@ -54,29 +67,13 @@ void AddEngineFlags(Command command, EngineFlags& flags) {
   AddCount(command, "--kv-tokens", kAny, "The KV cache's size (default: what the job can use, as far as it fits)",
            options.kv_tokens);
   command.AddSwitch("--no-prefix-cache", "Compute shared prefixes again", [&options] { options.prefix_cache = false; });
-  command.AddValue("--attention", "auto|general", "general takes the unfused path on a GPU",
-                   [&options](const std::string& text) {
-                     if (text != "auto" && text != "general") {
-                       throw InputError(fmt::format("--attention is \"{}\"; expected auto or general", text));
-                     }
-                     options.general_attention = text == "general";
-                   });
+  command.AddValue(
+      "--attention", "auto|general", "general takes the unfused path on a GPU",
+      [&options](const std::string& text) { options.general_attention = !IsAuto(text, "general", "--attention"); });
   command.AddValue("--quantize", "q8_0|q4_0|fp8", "Quantise the weights while loading",
-                   [&flags](const std::string& text) {
-                     constexpr std::array kTypes = {DType::kQ8_0, DType::kQ4_0, DType::kFp8};
-                     const auto* found = std::ranges::find_if(kTypes, [&](DType type) { return NameOf(type) == text; });
-                     if (found == kTypes.end()) {
-                       throw InputError(fmt::format("--quantize is \"{}\"; expected q8_0, q4_0 or fp8", text));
-                     }
-                     flags.quantize = *found;
-                   });
+                   [&flags](const std::string& text) { flags.quantize = ParseQuantisation(text); });
   command.AddValue("--speculate", "auto|off", "auto verifies guessed tokens where that is faster; it changes none",
-                   [&options](const std::string& text) {
-                     if (text != "auto" && text != "off") {
-                       throw InputError(fmt::format("--speculate is \"{}\"; expected auto or off", text));
-                     }
-                     options.speculates = text == "auto";
-                   });
+                   [&options](const std::string& text) { options.speculates = IsAuto(text, "off", "--speculate"); });
   command.AddText("--draft", "MODEL", "A smaller model with the same vocabulary, to guess tokens", flags.draft);
   command.AddSwitch("--stats", "Print times, speeds and memory counters on stderr", flags.stats);
 }
