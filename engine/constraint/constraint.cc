@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/constraint/documents.h"
+#include "engine/constraint/json_strings.h"
 #include "engine/constraint/pattern.h"
 #include "kernels/error.h"
 #include "model/support/digest.h"

@@ -10,6 +10,7 @@
 #include <set>
 #include <string>
 
+#include "engine/constraint/json_strings.h"
 #include "engine/constraint/overlap.h"
 #include "engine/constraint/pattern.h"
 #include "kernels/error.h"

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "engine/constraint/json_numbers.h"
-#include "engine/constraint/json_strings.h"
 #include "model/support/json.h"
 
 namespace rote {

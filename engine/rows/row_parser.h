@@ -2,7 +2,6 @@
 #define ROTE_ENGINE_ROWS_ROW_PARSER_H_
 
 #include <string>
-#include <utility>
 
 #include "engine/rows/prompt_template.h"
 #include "engine/rows/row.h"

@@ -1,8 +1,6 @@
 #ifndef ROTE_TOOLS_CLI_FETCH_H_
 #define ROTE_TOOLS_CLI_FETCH_H_
 
-#include <string>
-
 #include "model/hub/hub.h"
 #include "tools/cli/flags.h"
 

@@ -3,10 +3,10 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "model/decoder.h"
+#include "model/model.h"
 #include "tools/cli/build_name.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/fetch.h"
-#include "tools/cli/runtime.h"
 #include "tools/cli/shared_flags.h"
 #include "tools/cli/streams.h"
 

@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "engine/batch/job.h"
+#include "engine/batch/job_counts.h"
+#include "engine/engine.h"
 #include "tools/cli/streams.h"
 
 namespace rote {
