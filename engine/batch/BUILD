@@ -6,11 +6,17 @@ cc_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//engine",
+        "//engine/answer",
+        "//engine/constraint",
         "//engine/request",
         "//engine/rows",
+        "//kernels:error",
         "//model",
         "//model/support:ascii",
         "//model/support:digest",
         "//model/support:file",
+        "//model/support:json",
+        "//model/support:unicode",
+        "//model/weights:checkpoint",
     ],
 )

@@ -9,6 +9,10 @@ cc_library(
         "//engine",
         "//engine/constraint",
         "//engine/request",
+        "//engine/request:resolved",
         "//engine/rows",
+        "//kernels:error",
+        "//model/support:json",
+        "//model/support:unicode",
     ],
 )

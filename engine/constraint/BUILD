@@ -6,12 +6,15 @@ cc_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//kernels",
+        "//kernels:error",
+        "//kernels:tensor",
         "//kernels/cpu:machine",
         "//kernels/cpu:thread_pool",
         "//model",
         "//model/support:ascii",
         "//model/support:digest",
         "//model/support:json",
+        "//model/support:unicode",
         "//model/tokenizer",
     ],
 )
