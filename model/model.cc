@@ -8,6 +8,7 @@
 #include "kernels/error.h"
 #include "model/families/gguf_spec.h"
 #include "model/support/file.h"
+#include "model/support/folder_files.h"
 #include "model/tokenizer/gguf_vocabulary.h"
 #include "model/weights/adapter.h"
 #include "model/weights/draft_head_weights.h"

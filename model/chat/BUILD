@@ -15,6 +15,7 @@ cc_library(
     implementation_deps = [
         "//kernels:error",
         "//model/jinja",
+        "//model/support:file",
         "//model/tokenizer:setting",
         "//model/weights:checkpoint",
         "//tools/build:fmt",

@@ -1,8 +1,8 @@
 #include "model/chat/template_files.h"
 
-#include "model/support/json.h"
+#include "model/support/file.h"
+#include "model/support/folder_files.h"
 #include "model/tokenizer/setting.h"
-#include "model/weights/safetensors.h"
 
 namespace rote {
 namespace {

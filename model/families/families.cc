@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "model/families/family.h"
+#include "model/support/folder_files.h"
 
 namespace rote {
 namespace {
@@ -67,6 +68,6 @@ ModelSpec SpecFromConfig(const Config& config) {
   config.Refuse("model_type", "rote does not know this architecture, and supports: " + supported);
 }
 
-ModelSpec ReadModelSpec(const std::filesystem::path& folder) { return SpecFromConfig(Config(folder / "config.json")); }
+ModelSpec ReadModelSpec(const std::filesystem::path& folder) { return SpecFromConfig(Config(folder / kConfigFile)); }
 
 }  // namespace rote

@@ -7,6 +7,7 @@
 #include "model/families/families.h"
 #include "model/support/config.h"
 #include "model/support/file.h"
+#include "model/support/folder_files.h"
 
 namespace rote {
 namespace {
@@ -78,7 +79,7 @@ void ReadSampling(const Config& config, SamplingSettings& settings) {
 
 GenerationDefaults ReadGenerationDefaults(const std::filesystem::path& folder) {
   GenerationDefaults defaults;
-  const Config model_config(folder / "config.json");
+  const Config model_config(folder / kConfigFile);
   AddEndTokens(model_config, defaults.end_tokens);
   AddEndTokens(model_config.Object("text_config"), defaults.end_tokens);
   const std::filesystem::path path = folder / "generation_config.json";

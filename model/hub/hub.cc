@@ -14,6 +14,7 @@
 #include "model/hub/hub_client.h"
 #include "model/support/ascii.h"
 #include "model/support/file.h"
+#include "model/support/folder_files.h"
 #include "model/support/unicode.h"
 #include "model/weights/gguf.h"
 #include "model/weights/safetensors.h"
@@ -22,8 +23,6 @@ namespace rote {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kConfigFile = "config.json";
 
 // The variable that forbids downloads, or null.
 const char* OfflineVariable() {
@@ -245,8 +244,8 @@ class HubModel {
     if (needs_weights_ && LacksAdapterWeights(folder)) Fetch(config.commit, kAdapterWeightsFile);
     if (!needs_weights_ || config.name == kAdapterFile || HasWeights(folder)) return;
     judge_(Location(config.commit));
-    if (Fetch(config.commit, std::string(kWeightsFile))) return;
-    if (!Fetch(config.commit, std::string(kShardIndexFile), kMaxFileBytes)) {
+    if (Fetch(config.commit, kWeightsFile)) return;
+    if (!Fetch(config.commit, kShardIndexFile, kMaxFileBytes)) {
       throw ModelError(fmt::format("{} has neither {} nor {}, and rote reads no other weights", name_.repository,
                                    kWeightsFile, kShardIndexFile));
     }

@@ -18,6 +18,7 @@
 #include "model/support/ascii.h"
 #include "model/support/digest.h"
 #include "model/support/file.h"
+#include "model/support/folder_files.h"
 #include "model/support/json.h"
 
 namespace rote {
@@ -158,7 +159,7 @@ void HubCache::MoveRevision(const std::string& revision, const std::string& comm
   if (earlier && FileExists(Snapshot(*earlier))) {
     for (const fs::path& file : fs::recursive_directory_iterator(Snapshot(*earlier))) {
       const fs::path model = file.lexically_relative(Snapshot(*earlier));
-      if (model == "config.json" || model == "adapter_config.json" || model.extension() == ".gguf") {
+      if (model == kConfigFile || model == kAdapterFile || model.extension() == ".gguf") {
         Pin(revision, model, *earlier);
       }
     }

@@ -21,7 +21,10 @@ cc_library(
 cc_library(
     name = "file",
     srcs = ["file.cc"],
-    hdrs = ["file.h"],
+    hdrs = [
+        "file.h",
+        "folder_files.h",
+    ],
     deps = ["//kernels:error"],
 )
 

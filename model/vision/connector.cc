@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "model/support/file.h"
+#include "model/support/folder_files.h"
 #include "model/vision/connectors.h"
 
 namespace rote {
@@ -14,8 +15,8 @@ Resample ReadFilter(const Config& processor, int fallback) {
 }
 
 std::unique_ptr<Connector> Connector::Load(const std::filesystem::path& folder) {
-  if (!FileExists(folder / "config.json")) return nullptr;
-  const Config config(folder / "config.json");
+  if (!FileExists(folder / kConfigFile)) return nullptr;
+  const Config config(folder / kConfigFile);
   const std::string model_type = config.String("model_type", "");
   const bool is_gemma3 = model_type == "gemma3";
   const bool is_qwen = model_type == "qwen3_5" || model_type == "qwen3_5_moe" || model_type == "qwen3_vl";

@@ -7,6 +7,7 @@
 #include "kernels/error.h"
 #include "model/support/ascii.h"
 #include "model/support/file.h"
+#include "model/support/folder_files.h"
 #include "model/vision/connectors.h"
 
 namespace rote {
@@ -51,8 +52,8 @@ ImageSupport OpenMmproj(const fs::path& path, const ModelLocation& location, con
 
 ImageSupport ImageSupport::OfFolder(const fs::path& folder) {
   ImageSupport support{.connector = Connector::Load(folder)};
-  if (support.connector != nullptr || !FileExists(folder / "config.json")) return support;
-  const Config config(folder / "config.json");
+  if (support.connector != nullptr || !FileExists(folder / kConfigFile)) return support;
+  const Config config(folder / kConfigFile);
   if (config.String("model_type", "").starts_with("gemma4")) {
     support.advice = "rote runs only the text of Gemma 4";
   } else if (config.Has("vision_config")) {

@@ -34,6 +34,8 @@ cc_library(
     copts = ["-O3"],  # -O2 leaves the merge's loop scalar.
     deps = [
         ":checkpoint",
+        "//model/support:config",
+        "//model/support:file",
         "//model/support:regex",
         "//model/support:unicode",
     ],

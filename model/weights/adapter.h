@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "model/support/folder_files.h"
 #include "model/weights/safetensors.h"
 
 // LoRA adapters, as PEFT saves them. Faults throw ModelError.

@@ -8,7 +8,8 @@
 
 #include "model/support/ascii.h"
 #include "model/support/config.h"
-#include "model/weights/safetensors.h"
+#include "model/support/file.h"
+#include "model/support/folder_files.h"
 
 namespace rote {
 namespace {
@@ -131,8 +132,8 @@ QuantisationConfig ReadMethod(const Config& config) {
 }  // namespace
 
 std::optional<QuantisationConfig> ReadQuantisationConfig(const std::filesystem::path& folder) {
-  if (FileExists(folder / "config.json")) {
-    const Config config(folder / "config.json");
+  if (FileExists(folder / kConfigFile)) {
+    const Config config(folder / kConfigFile);
     for (const Config& holder : {config, config.Object("text_config")}) {
       for (const char* key : {"quantization_config", "compression_config"}) {
         if (holder.IsActive(key)) return ReadMethod(holder.Object(key));

@@ -11,6 +11,7 @@
 
 #include "kernels/error.h"
 #include "model/support/file.h"
+#include "model/support/folder_files.h"
 #include "model/support/json.h"
 
 // A file is a 64-bit length, a JSON header of that length, and the tensors' bytes with no gaps.
