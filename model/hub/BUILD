@@ -12,11 +12,13 @@ cc_library(
         "hub_client.cc",
         "hub_client.h",
         "hub_name.cc",
+        "listing.cc",
     ],
     hdrs = [
         "cached_models.h",
         "hub.h",
         "hub_name.h",
+        "listing.h",
     ],
     deps = [
         "//kernels:error",

@@ -7,6 +7,7 @@
 
 #include "kernels/error.h"
 #include "model/hub/hub_cache.h"
+#include "model/hub/hub_name.h"
 #include "model/support/unicode.h"
 #include "model/weights/gguf.h"
 
@@ -53,13 +54,11 @@ std::vector<ListedFile> ListCachedModels() {
     if (!name) continue;
     const std::vector<ListedFile> files = HubCache(name->repository).Files();
     uint64_t others = BytesIn(folder);
-    const std::vector<ListedFile> ggufs = GgufModelsIn(files);
-    for (const auto& [file, size] : ggufs) {
+    for (const auto& [file, size] : GgufModelsIn(files)) {
       models.push_back({name->repository + ":" + file, size});
       others -= std::min(size, others);
     }
-    const auto is_weights = [](const ListedFile& file) { return file.name.ends_with(".safetensors"); };
-    if (ggufs.empty() || std::ranges::any_of(files, is_weights)) models.push_back({name->repository, others});
+    if (!HasOnlyGguf(files)) models.push_back({name->repository, others});
   }
   std::ranges::sort(models, {}, &ListedFile::name);
   return models;

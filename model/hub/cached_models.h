@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "model/hub/hub_name.h"
+#include "model/hub/listing.h"
 
 namespace rote {
 

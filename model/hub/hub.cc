@@ -12,6 +12,8 @@
 #include "kernels/error.h"
 #include "model/hub/hub_cache.h"
 #include "model/hub/hub_client.h"
+#include "model/hub/hub_name.h"
+#include "model/hub/listing.h"
 #include "model/support/ascii.h"
 #include "model/support/file.h"
 #include "model/support/folder_files.h"
@@ -308,8 +310,7 @@ class HubModel {
 // Beside GGUF files there is often a config.json too.
 ModelLocation LocateInFolder(const fs::path& folder) {
   const std::vector<ListedFile> files = ListFolder(folder, /*recursive=*/false);
-  const auto is_safetensors = [](const ListedFile& file) { return file.name.ends_with(".safetensors"); };
-  if (GgufModelsIn(files).empty() || std::ranges::any_of(files, is_safetensors)) return {folder, ""};
+  if (!HasOnlyGguf(files)) return {folder, ""};
   return {folder, "", folder / ChooseGguf(files, "", (folder / "").string())};
 }
 

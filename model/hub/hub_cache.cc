@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "kernels/error.h"
+#include "model/hub/hub_name.h"
 #include "model/support/ascii.h"
 #include "model/support/digest.h"
 #include "model/support/file.h"

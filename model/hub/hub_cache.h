@@ -8,6 +8,7 @@
 
 #include "model/hub/hub.h"
 #include "model/hub/hub_client.h"
+#include "model/hub/listing.h"
 
 namespace rote {
 

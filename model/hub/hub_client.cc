@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "kernels/error.h"
+#include "model/hub/hub_name.h"
 #include "model/support/ascii.h"
 #include "model/support/digest.h"
 #include "model/support/file.h"

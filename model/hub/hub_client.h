@@ -8,7 +8,7 @@
 
 #include "model/hub/http.h"
 #include "model/hub/hub.h"
-#include "model/hub/hub_name.h"
+#include "model/hub/listing.h"
 
 namespace rote {
 
