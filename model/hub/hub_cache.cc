@@ -43,9 +43,7 @@ std::optional<fs::path> HubHome() {
 void WriteAtomically(const fs::path& path, std::string_view text) {
   fs::create_directories(path.parent_path());
   const fs::path temporary = fmt::format("{}.{}.tmp", path.string(), getpid());
-  if (!(std::ofstream(temporary) << text << std::flush)) {
-    throw SystemError(fmt::format("cannot write {}: {}", path.string(), LastSystemError()));
-  }
+  if (!(std::ofstream(temporary) << text << std::flush)) throw UnwritableFile(path);
   fs::rename(temporary, path);
 }
 
@@ -90,7 +88,7 @@ std::unique_ptr<FileDescriptor> Lock(const fs::path& path, const std::function<v
   fs::create_directories(path.parent_path());
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
     auto file = std::make_unique<FileDescriptor>(path, O_RDWR | O_CREAT);
-    if (file->get() < 0) throw SystemError(fmt::format("cannot write {}: {}", path.string(), LastSystemError()));
+    if (file->get() < 0) throw UnwritableFile(path);
     // Some file systems have no locks. There, the hash check is what keeps a mixed-up file out.
     const bool is_busy = flock(file->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     // Some versions of huggingface_hub delete a lock file as they release it.

@@ -80,7 +80,7 @@ class PartialFile {
 
  private:
   void Check(bool succeeded) const {
-    if (!succeeded) throw SystemError(fmt::format("cannot write {}: {}", path_.string(), LastSystemError()));
+    if (!succeeded) throw UnwritableFile(path_);
   }
 
   std::filesystem::path path_;
@@ -141,8 +141,7 @@ HubClient::HubClient(std::string repository, const std::filesystem::path& token_
 
 HubClient::Answer HubClient::Find(const std::string& revision, const std::string& name) {
   const HttpRequest request = {.url = Url(revision, name)};
-  HttpResponse response = FollowRedirects(request);
-  for (Backoff backoff; retries_ && backoff.Wait(response);) response = FollowRedirects(request);
+  const HttpResponse response = SendWithRetries(request);
 
   const std::string error_code = response.Header("x-error-code");  // Mirrors may leave it out.
   if (response.status == 404 && (error_code.empty() || error_code == "EntryNotFound")) {
@@ -174,8 +173,7 @@ std::vector<ListedFile> HubClient::List(const std::string& revision) {
     if (offset + piece.size() > kMaxFileBytes) throw SystemError(fmt::format("{} sent too long a list", request.url));
     body.replace(offset, std::string::npos, piece);
   };
-  HttpResponse response = FollowRedirects(request);
-  for (Backoff backoff; retries_ && backoff.Wait(response);) response = FollowRedirects(request);
+  const HttpResponse response = SendWithRetries(request);
   if (!response.failure.empty() || response.status != 200) Fail(response, revision, "the list of files");
   std::vector<ListedFile> files;
   try {
@@ -221,6 +219,12 @@ std::string HubClient::Url(const std::string& revision, const std::string& name)
   std::string url = fmt::format("{}/{}/resolve/{}", endpoint_, repository_, PercentEncode(revision));
   for (const std::filesystem::path& part : std::filesystem::path(name)) url += "/" + PercentEncode(part.string());
   return url;
+}
+
+HttpResponse HubClient::SendWithRetries(const HttpRequest& request) {
+  HttpResponse response = FollowRedirects(request);
+  for (Backoff backoff; retries_ && backoff.Wait(response);) response = FollowRedirects(request);
+  return response;
 }
 
 HttpResponse HubClient::FollowRedirects(HttpRequest request) {

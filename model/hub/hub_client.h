@@ -41,6 +41,7 @@ class HubClient {
 
  private:
   [[nodiscard]] std::string Url(const std::string& revision, const std::string& name) const;
+  HttpResponse SendWithRetries(const HttpRequest& request);
   HttpResponse FollowRedirects(HttpRequest request);
   [[noreturn]] void Fail(const HttpResponse& response, const std::string& revision, const std::string& name) const;
 

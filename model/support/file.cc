@@ -59,6 +59,10 @@ std::filesystem::path ResolvePath(const std::filesystem::path& path) {
 
 std::string LastSystemError() { return std::generic_category().message(errno); }
 
+SystemError UnwritableFile(const std::filesystem::path& path) {
+  return SystemError(fmt::format("cannot write {}: {}", path.string(), LastSystemError()));
+}
+
 SystemError ChangedFile(const std::filesystem::path& path) {
   return SystemError(fmt::format("{} changed while rote was using it; run the command again", path.string()));
 }

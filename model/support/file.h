@@ -52,6 +52,9 @@ class TruncatedFile : public ModelError {
   using ModelError::ModelError;
 };
 
+// "cannot write PATH: ", and what errno says.
+SystemError UnwritableFile(const std::filesystem::path& path);
+
 SystemError ChangedFile(const std::filesystem::path& path);
 
 // What shows, later, whether a file has been written to.
