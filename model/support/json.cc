@@ -46,16 +46,10 @@ class Builder {
   };
 
   static Json ObjectOf(Container& container) {
-    auto& [keys, values] = container;
-    const std::vector<size_t> first_places = FirstPlaces(keys);
-    for (size_t i = 0; i < keys.size(); ++i) {
-      if (first_places[i] != i) values[first_places[i]] = std::move(values[i]);
-    }
     Json::object_t members;
-    members.reserve(keys.size());
-    for (size_t i = 0; i < keys.size(); ++i) {
-      if (first_places[i] == i) members.emplace_back(std::move(keys[i]), std::move(values[i]));
-    }
+    members.reserve(container.keys.size());
+    MoveMembers(container.keys, container.values,
+                [&](std::string&& key, Json&& value) { members.emplace_back(std::move(key), std::move(value)); });
     return members;
   }
 
@@ -160,11 +154,15 @@ Json FloatJson(float value) {
   return shortest;
 }
 
+Json ParseModelJsonObject(std::string_view text) {
+  Json value = ParseJson(text, {.non_finite = true});
+  if (!value.is_object()) throw InputError("expected a JSON object");
+  return value;
+}
+
 Json ReadModelJsonObject(const std::filesystem::path& path, size_t max_bytes) {
   try {
-    Json value = ParseJson(ReadWholeFile(path, max_bytes), {.non_finite = true});
-    if (!value.is_object()) throw InputError("expected a JSON object");
-    return value;
+    return ParseModelJsonObject(ReadWholeFile(path, max_bytes));
   } catch (const InputError& error) {
     throw ModelError(fmt::format("{}: {}", path.string(), error.what()));
   }

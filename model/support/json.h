@@ -43,7 +43,9 @@ std::string AbridgeJson(const Json& value);
 // Prints with the fewest digits that read back as this float, where a plain conversion would print 17.
 Json FloatJson(float value);
 
-// For a model's own files: throws ModelError that names the file.
+// The text of a model's own file, which Python may have written. Throws InputError.
+Json ParseModelJsonObject(std::string_view text);
+// The same from a file: throws ModelError that names the file.
 Json ReadModelJsonObject(const std::filesystem::path& path, size_t max_bytes = kMaxFileBytes);
 
 }  // namespace rote

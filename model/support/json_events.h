@@ -18,6 +18,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "kernels/error.h"
@@ -35,8 +36,20 @@ inline const char* DescribeJsonFault(rapidjson::ParseErrorCode code) {
   return "A string is not closed on its line, or has a bare tab or a wrong escape.";  // It has one code for them all.
 }
 
-// For each key, where it first appears. As in Python, a repeated key keeps its first place and its last value.
+// For each key, where it first appears.
 std::vector<size_t> FirstPlaces(std::span<const std::string> keys);
+
+// Moves each member into add(key, value). As in Python, a repeated key keeps its first place and its last value.
+template <typename Value, typename Add>
+void MoveMembers(std::vector<std::string>& keys, std::vector<Value>& values, const Add& add) {
+  const std::vector<size_t> first_places = FirstPlaces(keys);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (first_places[i] != i) values[first_places[i]] = std::move(values[i]);
+  }
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (first_places[i] == i) add(std::move(keys[i]), std::move(values[i]));
+  }
+}
 
 // Holds text to the rules, and gives a sink its parts in order: Open(bracket), Key(text), String(text), Literal(text)
 // for a number, true, false or null, and Close(bracket). Faults throw InputError.

@@ -72,13 +72,9 @@ class MemberCutter {
   // Those that are whole.
   void MoveMembersTo(JsonObject& object) {
     keys_.resize(values_.size());
-    const std::vector<size_t> first_places = FirstPlaces(keys_);
-    for (size_t i = 0; i < keys_.size(); ++i) {
-      if (first_places[i] != i) values_[first_places[i]] = std::move(values_[i]);
-    }
-    for (size_t i = 0; i < keys_.size(); ++i) {
-      if (first_places[i] == i) object.Add(std::move(keys_[i]), JsonText::Verbatim(std::move(values_[i])));
-    }
+    MoveMembers(keys_, values_, [&](std::string&& key, std::string&& value) {
+      object.Add(std::move(key), JsonText::Verbatim(std::move(value)));
+    });
   }
 
  private:

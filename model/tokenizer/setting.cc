@@ -11,9 +11,7 @@ namespace rote {
 
 Setting Setting::Parse(std::string_view text) {
   CheckAtMost(text.size(), kMaxSettingsBytes, "the file", "bytes of settings");
-  Setting document(std::make_shared<const Json>(ParseJson(text, {.non_finite = true})), "");
-  if (!document.is_object()) throw ModelError("expected a JSON object");
-  return document;
+  return {std::make_shared<const Json>(ParseModelJsonObject(text)), ""};
 }
 
 Setting Setting::Child(const Json* value, std::string_view key) const {

@@ -27,9 +27,7 @@ constexpr size_t kMaxShards = 1024;
 
 Json ParseObject(const std::filesystem::path& path, std::string_view text) {
   try {
-    Json value = ParseJson(text, {.non_finite = true});
-    if (!value.is_object()) throw InputError("expected a JSON object");
-    return value;
+    return ParseModelJsonObject(text);
   } catch (const InputError& error) {
     throw DamagedFile(path, error.what());
   }
