@@ -174,20 +174,17 @@ class MergedCheckpoint final : public Checkpoint {
 }  // namespace
 
 void CheckAdapterConfig(const std::filesystem::path& folder) {
+  constexpr std::string_view kAdvice = "rote applies only plain LoRA; merge this one with PEFT's merge_and_unload";
   const Config config(folder / kAdapterFile);
   if (config.String("peft_type") != "LORA") config.Refuse("peft_type", "rote applies only LORA adapters");
   for (const char* key :
        {"alora_invocation_tokens", "arrow_config", "ensure_weight_tying", "fan_in_fan_out", "layer_replication",
         "lora_bias", "target_parameters", "trainable_token_indices", "use_bdlora", "use_dora", "use_qalora"}) {
-    if (config.IsActive(key)) {
-      config.Refuse(key, "rote applies only plain LoRA; merge this one with PEFT's merge_and_unload");
-    }
+    if (config.IsActive(key)) config.Refuse(key, kAdvice);
   }
   // The others change the base's weights too.
   const std::string start = config.IsString("init_lora_weights") ? config.String("init_lora_weights") : "gaussian";
-  if (start != "gaussian" && start != "eva" && start != "orthogonal") {
-    config.Refuse("init_lora_weights", "rote applies only plain LoRA; merge this one with PEFT's merge_and_unload");
-  }
+  if (start != "gaussian" && start != "eva" && start != "orthogonal") config.Refuse("init_lora_weights", kAdvice);
 }
 
 std::unique_ptr<Checkpoint> MergeAdapter(std::unique_ptr<Checkpoint> base, const Safetensors& adapter,

@@ -1,6 +1,6 @@
 #include "model/weights/quantised_matrix.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
@@ -85,9 +85,7 @@ QuantisedMatrix::QuantisedMatrix(const Safetensors& file, const QuantisationConf
       codes_(FindCodes(file, module)),
       stored_bytes_(codes_->bytes.size()) {
   matrix_.data = codes_->bytes.data();
-  if (cols % kGroupElements != 0) {
-    codes_->Refuse(fmt::format("has rows of {} weights; rote needs a multiple of {}", cols, kGroupElements));
-  }
+  ExpectWholeGroups();
   const bool is_plain = codes_->name.ends_with(".weight");
   if (codes_->name.ends_with(".qweight")) {
     FindTransposedInt4();
@@ -112,12 +110,9 @@ QuantisedMatrix::QuantisedMatrix(const Safetensors& file, const QuantisationConf
       codes_(&file.Tensor(name + "_blocks")),
       stored_bytes_(codes_->bytes.size()),
       scales_(&file.Tensor(name + "_scales")) {
-  if (cols % kGroupElements != 0) {
-    codes_->Refuse(fmt::format("has rows of {} weights; rote needs a multiple of {}", cols, kGroupElements));
-  }
-  for (const StoredTensor* tensor : {codes_, scales_}) {
-    if (tensor->dtype != "U8") tensor->Refuse(fmt::format("has type {}; expected U8", AbridgeJson(tensor->dtype)));
-  }
+  ExpectWholeGroups();
+  codes_->ExpectType({"U8"});
+  scales_->ExpectType({"U8"});
   codes_->ExpectShape({matrices, rows, groups(), kGroupElements / 2});
   scales_->ExpectShape({matrices, rows, groups()});
   matrix_.data = codes_->bytes.data();
@@ -129,11 +124,20 @@ const StoredTensor* QuantisedMatrix::Take(const char* suffix, std::initializer_l
   const std::string name = fmt::format("{}.{}", module_, suffix);
   if (!is_needed && !file_->Has(name)) return nullptr;
   const StoredTensor& tensor = file_->Tensor(name);
-  if (std::ranges::count(types, tensor.dtype) == 0) {
-    tensor.Refuse(fmt::format("has type {}; expected {}", AbridgeJson(tensor.dtype), fmt::join(types, " or ")));
-  }
+  tensor.ExpectType(types);
   stored_bytes_ += tensor.bytes.size();
   return &tensor;
+}
+
+void QuantisedMatrix::ExpectWholeGroups() const {
+  if (matrix_.cols % kGroupElements == 0) return;
+  codes_->Refuse(fmt::format("has rows of {} weights; rote needs a multiple of {}", matrix_.cols, kGroupElements));
+}
+
+void QuantisedMatrix::ExpectScaleSpanMultiple(int columns) const {
+  if (matrix_.scale_span % columns == 0) return;
+  scales_->Refuse(
+      fmt::format("has a scale for every {} columns; rote needs a multiple of {}", matrix_.scale_span, columns));
 }
 
 void QuantisedMatrix::FindFp8() {
@@ -145,10 +149,7 @@ void QuantisedMatrix::FindFp8() {
   const std::vector<int64_t>& shape = scales_->shape;
   if (shape.size() > 2) scales_->ExpectShape({matrix_.rows, 1});
   FindBlocks(shape.empty() ? 1 : shape[0], shape.size() < 2 ? 1 : shape[1]);
-  if (groups() > 1 && matrix_.scale_span % kPieceColumns != 0) {
-    scales_->Refuse(fmt::format("has a scale for every {} columns; rote needs a multiple of {}", matrix_.scale_span,
-                                kPieceColumns));
-  }
+  if (groups() > 1) ExpectScaleSpanMultiple(kPieceColumns);
 }
 
 void QuantisedMatrix::FindFp4() {
@@ -184,7 +185,7 @@ void QuantisedMatrix::FindTransposedInt4() {
   if (packing_ == Packing::kNone) {
     codes_->Refuse("is AWQ's or GPTQ's, but config.json names neither as its quant_method");
   }
-  if (codes_->dtype != "I32") codes_->Refuse(fmt::format("has type {}; expected I32", AbridgeJson(codes_->dtype)));
+  codes_->ExpectType({"I32"});
   matrix_.dtype = DType::kInt4;
   const int words = CeilDiv(matrix_.rows, 8);
   codes_->ExpectShape(packing_ == Packing::kAwq ? std::vector<int64_t>{matrix_.cols, words}
@@ -212,10 +213,7 @@ void QuantisedMatrix::FindBlocks(int64_t scale_rows, int64_t scale_cols) {
   };
   block_height_ = side(matrix_.rows, scale_rows, config_->block_heights, "rows");
   matrix_.scale_span = side(matrix_.cols, scale_cols, config_->block_widths, "columns");
-  if (matrix_.scale_span % kGroupElements != 0) {
-    scales_->Refuse(fmt::format("has a scale for every {} columns; rote needs a multiple of {}", matrix_.scale_span,
-                                kGroupElements));
-  }
+  ExpectScaleSpanMultiple(kGroupElements);
 }
 
 TensorOutline QuantisedMatrix::Outline() const {

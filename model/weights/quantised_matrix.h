@@ -32,6 +32,8 @@ class QuantisedMatrix {
 
  private:
   const StoredTensor* Take(const char* suffix, std::initializer_list<std::string_view> types, bool is_needed = true);
+  void ExpectWholeGroups() const;
+  void ExpectScaleSpanMultiple(int columns) const;
   void FindFp8();
   void FindFp4();
   void FindInt4();

@@ -1,6 +1,6 @@
 #include "model/weights/safetensors.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
@@ -136,6 +136,11 @@ std::optional<DType> StoredTensor::float_type() const {
 
 void StoredTensor::Refuse(std::string_view reason) const {
   throw ModelError(fmt::format("{}: tensor {} {}", file->path().string(), name, reason));
+}
+
+void StoredTensor::ExpectType(std::initializer_list<std::string_view> wanted) const {
+  if (std::ranges::count(wanted, dtype) > 0) return;
+  Refuse(fmt::format("has type {}; expected {}", AbridgeJson(dtype), fmt::join(wanted, " or ")));
 }
 
 void StoredTensor::ExpectShape(const std::vector<int64_t>& wanted) const {

@@ -2,6 +2,7 @@
 #define ROTE_MODEL_WEIGHTS_SAFETENSORS_H_
 
 #include <filesystem>
+#include <initializer_list>
 #include <list>
 #include <map>
 #include <optional>
@@ -29,6 +30,7 @@ struct StoredTensor {
 
   // These throw ModelError that names the file and the tensor.
   [[noreturn]] void Refuse(std::string_view reason) const;
+  void ExpectType(std::initializer_list<std::string_view> wanted) const;
   void ExpectShape(const std::vector<int64_t>& wanted) const;
 };
 
