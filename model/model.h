@@ -8,6 +8,7 @@
 
 #include "model/chat/chat_template.h"
 #include "model/families/families.h"
+#include "model/families/generation.h"
 #include "model/hub/hub.h"
 #include "model/spec.h"
 #include "model/thinking_marks.h"

@@ -28,15 +28,9 @@ void RequireLanguageModel(const Config& config) {
   }
 }
 
-}  // namespace
-
-std::span<const Family* const> Families() { return kFamilies; }
-
 // A window that the context cannot outgrow is none.
 void GroupCaches(ModelSpec& spec) {
   std::vector<CacheGroupSpec>& groups = spec.cache_groups;
-  groups.clear();
-  spec.state_floats = 0;
   for (LayerSpec& layer : spec.layers) {
     if (layer.delta_net) {
       spec.state_floats += layer.delta_net->state_floats();
@@ -50,6 +44,10 @@ void GroupCaches(ModelSpec& spec) {
     if (!attention.reads_layer) groups[attention.cache_group].elements_per_token += 2 * attention.heads.kv_width();
   }
 }
+
+}  // namespace
+
+std::span<const Family* const> Families() { return kFamilies; }
 
 ModelSpec SpecFromConfig(const Config& config) {
   const std::string model_type = config.String("model_type");

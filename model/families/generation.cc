@@ -1,11 +1,11 @@
+#include "model/families/generation.h"
+
 #include <algorithm>
 #include <array>
 #include <limits>
 #include <optional>
 #include <string_view>
 
-#include "model/families/families.h"
-#include "model/support/config.h"
 #include "model/support/file.h"
 #include "model/support/folder_files.h"
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "kernels/error.h"
+#include "model/families/families.h"
 #include "model/families/family.h"
 
 // The metadata is respelt as a config.json, so that the family functions serve both formats. Where GGUF has no key for

@@ -1,7 +1,8 @@
 #ifndef ROTE_MODEL_FAMILIES_GGUF_SPEC_H_
 #define ROTE_MODEL_FAMILIES_GGUF_SPEC_H_
 
-#include "model/families/families.h"
+#include "model/families/generation.h"
+#include "model/spec.h"
 #include "model/weights/gguf.h"
 
 namespace rote {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "model/families/generation.h"
 #include "model/support/json.h"
 #include "tests/model/support/scratch_folder.h"
 
