@@ -98,6 +98,14 @@ void RefuseUnsupportedKinds(const Config& config) {
   if (config.IsActive("per_layer_config")) config.Refuse("per_layer_config", "rote needs layers of one shape");
 }
 
+ModelSpec ReadTextConfig(const Config& config, ModelSpec (*read)(const Config& text), bool tied_by_default) {
+  const Config text = config.Object("text_config");
+  RefuseUnsupportedKinds(text);
+  ModelSpec spec = read(text);
+  spec.tied_embeddings = config.Bool("tie_word_embeddings", tied_by_default);
+  return spec;
+}
+
 int ReadWindow(const Config& config, std::optional<int> fallback) {
   if (config.IsNull("sliding_window") || !(fallback || config.Has("sliding_window"))) return 0;
   return config.Int("sliding_window", {1, 1 << 30}, fallback);

@@ -54,6 +54,9 @@ ExpertShape ReadExpertShape(const Config& config, const ModelSpec& spec, const E
 // Refuses encoders and the like, whatever the family.
 void RefuseUnsupportedKinds(const Config& config);
 
+// The language model of a multimodal config. Whether its tables are tied is said outside `text_config`.
+ModelSpec ReadTextConfig(const Config& config, ModelSpec (*read)(const Config& text), bool tied_by_default);
+
 // `sliding_window`, or 0 if that is null.
 int ReadWindow(const Config& config, std::optional<int> fallback);
 

@@ -58,10 +58,8 @@ ModelSpec Gemma3Text(const Config& config) {
 
 // The language model of a multimodal checkpoint, whose logits transformers does not cap.
 ModelSpec Gemma3(const Config& config) {
-  RefuseUnsupportedKinds(config.Object("text_config"));
-  ModelSpec spec = Gemma3Text(config.Object("text_config"));
+  ModelSpec spec = ReadTextConfig(config, Gemma3Text, /*tied_by_default=*/true);
   spec.logit_soft_cap = 0;
-  spec.tied_embeddings = config.Bool("tie_word_embeddings", true);
   return spec;
 }
 

@@ -7,9 +7,7 @@ namespace {
 ModelSpec Idefics3(const Config& config) {
   const Config text = config.Object("text_config");
   if (text.String("model_type", "llama") != "llama") text.Refuse("model_type", "rote supports llama here");
-  RefuseUnsupportedKinds(text);
-  ModelSpec spec = kLlama.read(text);
-  spec.tied_embeddings = config.Bool("tie_word_embeddings", false);
+  ModelSpec spec = ReadTextConfig(config, kLlama.read, /*tied_by_default=*/false);
   for (std::string* name : {&spec.names.embedding, &spec.names.final_norm, &spec.names.layer_prefix}) {
     name->insert(name->find('.'), ".text_model");
   }

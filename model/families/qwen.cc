@@ -62,10 +62,7 @@ ModelSpec Qwen3Moe(const Config& config) {
   return spec;
 }
 
-// The text half. The rest is in model/vision.
-ModelSpec Qwen3Vl(const Config& whole) {
-  const Config config = whole.Object("text_config");
-  RefuseUnsupportedKinds(config);
+ModelSpec Qwen3VlText(const Config& config) {
   ModelSpec spec = ReadCommonSpec(config, {.vocab = 151936,
                                            .hidden = 4096,
                                            .ffn = 22016,
@@ -74,13 +71,15 @@ ModelSpec Qwen3Vl(const Config& whole) {
                                            .kv_heads = 32,
                                            .head_dim = 128,
                                            .context = 128000});
-  spec.tied_embeddings = whole.Bool("tie_word_embeddings", false);
   spec.ropes = {ReadRope(config, spec, 5e5)};
   ReadRopeAxes(config, {24, 20, 20}, spec.ropes.front());
   ReadAttentionBias(config, spec);
   for (LayerSpec& layer : spec.layers) layer.attention.head_norms = true;
   return spec;
 }
+
+// The text half. The rest is in model/vision.
+ModelSpec Qwen3Vl(const Config& config) { return ReadTextConfig(config, Qwen3VlText, /*tied_by_default=*/false); }
 
 void RespellQwen3Vl(GgufKeys& keys, Json& config) {
   keys.Take("n_deepstack_layers");  // The image encoder's file says so too.

@@ -79,10 +79,7 @@ ModelSpec WithExperts(const Config& config) {
 
 template <ModelSpec (*kRead)(const Config&)>
 ModelSpec Multimodal(const Config& config) {
-  RefuseUnsupportedKinds(config.Object("text_config"));
-  ModelSpec spec = kRead(config.Object("text_config"));
-  spec.tied_embeddings = config.Bool("tie_word_embeddings", false);
-  return spec;
+  return ReadTextConfig(config, kRead, /*tied_by_default=*/false);
 }
 
 void Respell(GgufKeys& keys, Json& config) {
