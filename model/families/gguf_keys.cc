@@ -8,6 +8,13 @@
 #include "model/families/common.h"
 
 namespace rote {
+namespace {
+
+bool IsSize(const Json& value) {
+  return value.is_number() && value >= 1 && value < 1e18 && value == std::floor(value.get<double>());
+}
+
+}  // namespace
 
 Json GgufKeys::Take(std::string_view key) {
   const auto found = file_->metadata().find(*taken_.insert(prefix_ + std::string(key)).first);
@@ -30,19 +37,14 @@ double GgufKeys::TakeSize(std::string_view key, std::optional<double> fallback) 
   const Json value = Take(key);
   if (value.is_null() && fallback) return *fallback;
   const Json size = value.is_array() && !value.empty() && value == Json(value.size(), value[0]) ? value[0] : value;
-  if (!size.is_number() || !(size >= 1 && size < 1e18) || size != std::floor(size.get<double>())) {
-    Refuse(key, "expected a positive integer");
-  }
+  if (!IsSize(size)) Refuse(key, "expected a positive integer");
   return size.get<double>();
 }
 
 std::vector<int64_t> GgufKeys::TakeSizes(std::string_view key, size_t layers) {
   const Json value = Take(key);
   const Json sizes = value.is_array() ? value : Json(layers, value);
-  const auto is_size = [](const Json& size) {
-    return size.is_number() && size >= 1 && size < 1e18 && size == std::floor(size.get<double>());
-  };
-  if (sizes.size() != layers || !std::ranges::all_of(sizes, is_size)) {
+  if (sizes.size() != layers || !std::ranges::all_of(sizes, IsSize)) {
     Refuse(key, "expected a positive integer, or one for each layer");
   }
   return sizes;
