@@ -17,7 +17,7 @@ class Gemma3Connector final : public Connector {
   Gemma3Connector(const Config& config, const Config& processor) : filter_(ReadFilter(processor, 2)) {
     TowerSpec& tower =
         spec_.tower = {.hidden = 768, .ffn = 3072, .layers = 12, .heads = {.heads = 12}, .patch_side = 16};
-    ReadSiglipSpec(config.Object("vision_config"), processor, tower, spec_.tile_side = 224);
+    ReadSiglipSpec(config.Object("vision_config"), processor, spec_);
     spec_.placeholder = "<start_of_image>";
     spec_.image_token = config.Int(config.Has("image_token_id") ? "image_token_id" : "image_token_index",
                                    {0, std::numeric_limits<int>::max()}, 262144);

@@ -63,7 +63,7 @@ class Idefics3Connector final : public Connector {
       : filter_(ReadFilter(processor, 1)), splits_(processor.Bool("do_image_splitting", true)) {
     TowerSpec& tower =
         spec_.tower = {.hidden = 1152, .ffn = 3072, .layers = 12, .heads = {.heads = 16}, .patch_side = 32};
-    ReadSiglipSpec(config.Object("vision_config"), processor, tower, spec_.tile_side = 224);
+    ReadSiglipSpec(config.Object("vision_config"), processor, spec_);
     tower.square_side = config.Int("scale_factor", {1, 128}, 2);
     if (tower.table_side % tower.square_side != 0) {
       config.Refuse("scale_factor", fmt::format("it must divide a tile's side of {} patches", tower.table_side));

@@ -2,11 +2,13 @@
 
 namespace rote {
 
-void ReadSiglipSpec(const Config& vision_config, const Config& processor, TowerSpec& spec, int& tile_side) {
+void ReadSiglipSpec(const Config& vision_config, const Config& processor, VisionSpec& vision) {
+  TowerSpec& spec = vision.tower;
   ReadTowerLayers(vision_config, "num_hidden_layers", "num_attention_heads", spec);
-  tile_side = vision_config.Int("image_size", {8, 1 << 12}, tile_side);
-  spec.patch_side = vision_config.Int("patch_size", {CeilDiv(tile_side, 128), tile_side}, spec.patch_side);
-  spec.table_side = tile_side / spec.patch_side;
+  vision.tile_side = vision_config.Int("image_size", {8, 1 << 12}, 224);
+  spec.patch_side =
+      vision_config.Int("patch_size", {CeilDiv(vision.tile_side, 128), vision.tile_side}, spec.patch_side);
+  spec.table_side = vision.tile_side / spec.patch_side;
   spec.norm_epsilon = static_cast<float>(vision_config.Number("layer_norm_eps", {0, 1}, spec.norm_epsilon));
   ReadLevels(processor, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}, spec);
 }
