@@ -128,8 +128,7 @@ Model OpenGguf(const ModelLocation& location) {
     if (model.chat_template == nullptr && location.gguf.filename().string().starts_with("sha256-")) {
       model.chat_template = std::make_unique<UnusableTemplate>(
           "this blob of Ollama's lacks a chat template, which Ollama keeps apart in a form of its own; use --raw, or "
-          "the "
-          "model's GGUF file from the hub");
+          "the model's GGUF file from the hub");
     }
     model.defaults.end_tokens = ReadGgufEndTokens(*file);
   }

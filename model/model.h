@@ -3,7 +3,7 @@
 
 #include <memory>
 #include <optional>
-#include <utility>
+#include <string>
 #include <vector>
 
 #include "model/chat/chat_template.h"

@@ -1,7 +1,6 @@
 #include "model/thinking_marks.h"
 
 #include <algorithm>
-#include <string>
 #include <utility>
 
 namespace rote {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <string>
-#include <string_view>
 
 #include "model/families/family.h"
 #include "model/support/folder_files.h"

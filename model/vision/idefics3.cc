@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <utility>
 
 #include "kernels/error.h"
 #include "model/vision/connectors.h"

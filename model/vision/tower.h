@@ -1,7 +1,6 @@
 #ifndef ROTE_MODEL_VISION_TOWER_H_
 #define ROTE_MODEL_VISION_TOWER_H_
 
-#include <optional>
 #include <span>
 #include <utility>
 #include <vector>

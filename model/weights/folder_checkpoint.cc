@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "model/weights/checkpoint.h"
 #include "model/weights/quantised_matrix.h"
