@@ -34,10 +34,10 @@ class UnusableTemplate final : public ChatTemplate {
   std::string problem_;
 };
 
-template <typename Files>
-std::unique_ptr<ChatTemplate> LoadTemplateOrStandIn(const Files& files) {
+template <typename... Files>
+std::unique_ptr<ChatTemplate> LoadTemplateOrStandIn(const Files&... files) {
   try {
-    return ChatTemplate::Load(files);
+    return ChatTemplate::Load(files...);
   } catch (const ModelError& error) {
     return std::make_unique<UnusableTemplate>(error.what());
   }
@@ -114,7 +114,9 @@ Model OpenFolderSettings(const ModelLocation& location) {
   model.defaults = ReadGenerationDefaults(folder);
   model.images = LoadImageSupport(location);
   model.tokenizer = Tokenizer::Load(TokenizerFolder(location));
-  if (model.tokenizer != nullptr) model.chat_template = LoadTemplateOrStandIn(TemplateFolder(location));
+  if (model.tokenizer != nullptr) {
+    model.chat_template = LoadTemplateOrStandIn(TemplateFolder(location), TokenizerFolder(location));
+  }
   return model;
 }
 
@@ -178,7 +180,7 @@ std::unique_ptr<Tokenizer> LoadTokenizer(const ModelLocation& location) {
 }
 
 std::unique_ptr<ChatTemplate> LoadChatTemplate(const ModelLocation& location) {
-  return location.gguf.empty() ? ChatTemplate::Load(TemplateFolder(location))
+  return location.gguf.empty() ? ChatTemplate::Load(TemplateFolder(location), TokenizerFolder(location))
                                : ChatTemplate::Load(GgufFile(location.gguf));
 }
 

@@ -262,8 +262,9 @@ std::unique_ptr<ChatTemplate> LoadFrom(const TemplateFiles& files) {
 
 }  // namespace
 
-std::unique_ptr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& folder) {
-  return LoadFrom(TemplateFiles::Read(folder));
+std::unique_ptr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& folder,
+                                                 const std::filesystem::path& tokenizer_folder) {
+  return LoadFrom(TemplateFiles::Read(folder, tokenizer_folder));
 }
 std::unique_ptr<ChatTemplate> ChatTemplate::Load(const GgufFile& file) { return LoadFrom(TemplateFiles::Read(file)); }
 

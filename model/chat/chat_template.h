@@ -26,7 +26,9 @@ struct ChatOptions {
 class ChatTemplate {
  public:
   // Null if the model has no template. Throws ModelError if it has one that cannot be parsed.
-  static std::unique_ptr<ChatTemplate> Load(const std::filesystem::path& folder);
+  // A folder that names no special tokens takes those of `tokenizer_folder`, if that is given.
+  static std::unique_ptr<ChatTemplate> Load(const std::filesystem::path& folder,
+                                            const std::filesystem::path& tokenizer_folder = {});
   static std::unique_ptr<ChatTemplate> Load(const GgufFile& file);
 
   virtual ~ChatTemplate() = default;

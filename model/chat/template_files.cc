@@ -31,7 +31,7 @@ void AddSpecialTokens(const Setting& config, TemplateFiles& files) {
 
 }  // namespace
 
-TemplateFiles TemplateFiles::Read(const std::filesystem::path& folder) {
+TemplateFiles TemplateFiles::Read(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder) {
   TemplateFiles files;
   for (const auto& [name, file] :
        {std::pair{"default", folder / "chat_template.jinja"}, std::pair{"tool_use", folder / kToolTemplateFile}}) {
@@ -40,8 +40,11 @@ TemplateFiles TemplateFiles::Read(const std::filesystem::path& folder) {
   if (const std::filesystem::path file = folder / "chat_template.json"; files.templates.empty()) {
     ReadSettingsIfPresent(file, [&](const Setting& json) { AddTemplates(json["chat_template"], file, files); });
   }
+  const bool names_tokens =
+      IsPresent(folder / "tokenizer_config.json") || IsPresent(folder / "special_tokens_map.json");
+  const std::filesystem::path& config_folder = names_tokens || tokenizer_folder.empty() ? folder : tokenizer_folder;
   bool has_new_config = false;
-  const std::filesystem::path config_file = folder / "tokenizer_config.json";
+  const std::filesystem::path config_file = config_folder / "tokenizer_config.json";
   ReadSettingsIfPresent(config_file, [&](const Setting& config) {
     if (files.templates.empty()) AddTemplates(config["chat_template"], config_file, files);
     if (!files.templates.empty()) AddSpecialTokens(config, files);
@@ -49,7 +52,8 @@ TemplateFiles TemplateFiles::Read(const std::filesystem::path& folder) {
   });
   // As in transformers, the older file wins, but only beside a config of its own age.
   if (has_new_config || files.templates.empty()) return files;
-  ReadSettingsIfPresent(folder / "special_tokens_map.json", [&](const Setting& map) { AddSpecialTokens(map, files); });
+  ReadSettingsIfPresent(config_folder / "special_tokens_map.json",
+                        [&](const Setting& map) { AddSpecialTokens(map, files); });
   return files;
 }
 

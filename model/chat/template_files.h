@@ -16,7 +16,7 @@ struct TemplateSource {
 
 struct TemplateFiles {
   // Both throw ModelError.
-  static TemplateFiles Read(const std::filesystem::path& folder);
+  static TemplateFiles Read(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder);
   static TemplateFiles Read(const GgufFile& file);
 
   std::map<std::string, TemplateSource> templates;    // By name. A lone template is called "default".

@@ -381,6 +381,20 @@ TEST(Loading, ReadsSpecialTokens) {
   EXPECT_EQ(RenderFiles(files), ",E,,,");
 }
 
+// As beside an adapter that has no tokenizer of its own.
+TEST(Loading, GivesALoneTemplateTheTokenizersSpecialTokens) {
+  const std::filesystem::path model = std::filesystem::path(testing::TempDir()) / "lone_template_test";
+  const std::filesystem::path adapter = model / "adapter";
+  std::filesystem::remove_all(model);
+  std::filesystem::create_directories(adapter);
+  std::ofstream(model / "tokenizer_config.json") << R"({"bos_token": "<s>", "chat_template": "the model's"})";
+  std::ofstream(adapter / "chat_template.jinja") << "{{ bos_token }}{{ messages[0].content }}";
+  const auto render = [&] { return ChatTemplate::Load(adapter, model)->Render(Say("Hi"), Json(), kOptions).text; };
+  EXPECT_EQ(render(), "<s>Hi");
+  std::ofstream(adapter / "tokenizer_config.json") << R"({"bos_token": "<own>"})";
+  EXPECT_EQ(render(), "<own>Hi");
+}
+
 TEST(Loading, NamesADamagedFile) {
   for (const char* config : {"{", "[]", R"({"chat_template": 1})", R"({"chat_template": [{"name": "default"}]})",
                              R"({"chat_template": "{{"})", R"({"chat_template": [{"name": "rag", "template": ""}]})",
