@@ -126,7 +126,7 @@ class QwenConnector final : public Connector {
 
     // Rounding up adds at most a row and a column to a small picture, and a narrow one keeps one row.
     const double square = tower.square_pixels() * tower.square_pixels();
-    const auto longest_side = [&](int pixels) { return std::sqrt(kLongestShape * pixels / square); };
+    const auto longest_side = [&](double pixels) { return std::sqrt(kLongestShape * pixels / square); };
     const double most = std::max({most_pixels_ / square, longest_side(most_pixels_),
                                   least_pixels_ / square + 2 * longest_side(least_pixels_) + 1});
     spec_.most_tile_tokens = static_cast<int>(std::ceil(most));
