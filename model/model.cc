@@ -34,10 +34,9 @@ class UnusableTemplate final : public ChatTemplate {
   std::string problem_;
 };
 
-template <typename... Files>
-std::unique_ptr<ChatTemplate> LoadTemplateOrStandIn(const Files&... files) {
+std::unique_ptr<ChatTemplate> TemplateOrStandIn(const auto& load) {
   try {
-    return ChatTemplate::Load(files...);
+    return load();
   } catch (const ModelError& error) {
     return std::make_unique<UnusableTemplate>(error.what());
   }
@@ -66,17 +65,16 @@ void RefuseMmprojForFolder(const ModelLocation& location) {
 }
 
 // A fine-tune may have saved its own tokenizer and template beside its adapter.
-std::filesystem::path FolderWithAny(const ModelLocation& location, std::initializer_list<const char*> names) {
-  const auto is_there = [&](const char* name) { return FileExists(location.adapter / name); };
-  return !location.adapter.empty() && std::ranges::any_of(names, is_there) ? location.adapter : location.folder;
-}
-
 std::filesystem::path TokenizerFolder(const ModelLocation& location) {
-  return FolderWithAny(location, {"tokenizer.json", "tokenizer.model"});
+  const bool has_own = !location.adapter.empty() && (FileExists(location.adapter / "tokenizer.json") ||
+                                                     FileExists(location.adapter / "tokenizer.model"));
+  return has_own ? location.adapter : location.folder;
 }
 
-std::filesystem::path TemplateFolder(const ModelLocation& location) {
-  return FolderWithAny(location, {"tokenizer.json", "tokenizer.model", "chat_template.jinja"});
+std::unique_ptr<ChatTemplate> LoadFolderTemplate(const ModelLocation& location) {
+  std::unique_ptr<ChatTemplate> own;
+  if (!location.adapter.empty()) own = ChatTemplate::Load(location.adapter, TokenizerFolder(location));
+  return own != nullptr ? std::move(own) : ChatTemplate::Load(location.folder, TokenizerFolder(location));
 }
 
 void NoteSettingsFiles(const std::filesystem::path& folder, const std::string& label, Model& model) {
@@ -114,9 +112,7 @@ Model OpenFolderSettings(const ModelLocation& location) {
   model.defaults = ReadGenerationDefaults(folder);
   model.images = LoadImageSupport(location);
   model.tokenizer = Tokenizer::Load(TokenizerFolder(location));
-  if (model.tokenizer != nullptr) {
-    model.chat_template = LoadTemplateOrStandIn(TemplateFolder(location), TokenizerFolder(location));
-  }
+  if (model.tokenizer != nullptr) model.chat_template = TemplateOrStandIn([&] { return LoadFolderTemplate(location); });
   return model;
 }
 
@@ -126,7 +122,7 @@ Model OpenGguf(const ModelLocation& location) {
   Model model{.location = location, .spec = ReadModelSpec(*file), .defaults = ReadGenerationDefaults(*file)};
   model.tokenizer = LoadGgufTokenizer(*file);
   if (model.tokenizer != nullptr) {
-    model.chat_template = LoadTemplateOrStandIn(*file);
+    model.chat_template = TemplateOrStandIn([&] { return ChatTemplate::Load(*file); });
     if (model.chat_template == nullptr && location.gguf.filename().string().starts_with("sha256-")) {
       model.chat_template = std::make_unique<UnusableTemplate>(
           "this blob of Ollama's lacks a chat template, which Ollama keeps apart in a form of its own; use --raw, or "
@@ -180,8 +176,7 @@ std::unique_ptr<Tokenizer> LoadTokenizer(const ModelLocation& location) {
 }
 
 std::unique_ptr<ChatTemplate> LoadChatTemplate(const ModelLocation& location) {
-  return location.gguf.empty() ? ChatTemplate::Load(TemplateFolder(location), TokenizerFolder(location))
-                               : ChatTemplate::Load(GgufFile(location.gguf));
+  return location.gguf.empty() ? LoadFolderTemplate(location) : ChatTemplate::Load(GgufFile(location.gguf));
 }
 
 ImageSupport LoadImageSupport(const ModelLocation& location) {

@@ -227,7 +227,7 @@ void RowParser::ReadCells(const Sheet& sheet, const SheetRow& cells, Row& row) c
   row.metadata = by_name.Joined();
   if (const std::string_view image = Trimmed(cell(image_column_)); !image.empty()) row.pictures.cell = JsonText(image);
   row.pictures.may_be_data = !options_.image_column;
-  const std::optional<size_t> image_column = sheet.FindColumn(image_column_);
+  const std::optional<size_t> image_column = image_column_.empty() ? std::nullopt : sheet.FindColumn(image_column_);
   NoteStrayPicture(by_name, image_column ? sheet.header()[*image_column] : "", /*has_settings=*/false, row);
 
   Attempt(row, [&] {

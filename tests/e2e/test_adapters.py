@@ -59,3 +59,15 @@ def test_an_adapter_of_another_model_is_refused(rote, tiny_llama, tiny_llama_odd
     tensors = safetensors.numpy.load_file(adapter / WEIGHTS)
     safetensors.numpy.save_file({k.replace("layers.1", "layers.9"): v for k, v in tensors.items()}, adapter / WEIGHTS)
     assert "layers.9" in refusal(tiny_llama)
+
+
+def test_an_adapters_template_replaces_the_models_only_if_it_has_one(rote, tiny_llama, adapter):
+    def prompt_tokens(*flags):
+        return rote("run", "--json", "-n", 1, "-m", tiny_llama, *flags, "Hi").json()["usage"]["prompt_tokens"]
+
+    config = adapter / "tokenizer_config.json"
+    config.write_text('{"chat_template": "{{ messages[0].content }}"}')
+    assert prompt_tokens("--adapter", adapter) == prompt_tokens("--raw") < prompt_tokens()
+    config.write_text("{}")
+    shutil.copyfile(tiny_llama / "tokenizer.json", adapter / "tokenizer.json")
+    assert prompt_tokens("--adapter", adapter) == prompt_tokens()

@@ -119,3 +119,7 @@ def test_a_suite_has_the_same_bounds(batch):
     case = {"prompt": "What?", "images": ["../private/secret.png"], "expect": {"not_contains": "zzz"}}
     assert "--image-root" in batch("a.jsonl", lines([case]), command="check", code=1).stdout
     batch("a.jsonl", lines([case]), "--image-root", "../private", command="check")
+
+
+def test_no_image_column_is_not_a_column_without_a_name(batch):
+    assert batch("a.csv", "prompt,,\nWhat?,a,b\n", "--image-column", "").json()["metadata"]["column 3"] == "b"

@@ -92,8 +92,7 @@ struct Output {
       return;
     }
     if (std::error_code ignored; fs::is_regular_file(input, ignored) && fs::equivalent(input, path, ignored)) {
-      throw InputError(fmt::format("{} is the input, which rote never writes over; choose another output",
-                                   is_stdout ? "stdout" : path));
+      throw OutputIsInput(is_stdout ? "stdout" : path);
     }
     if (!is_stdout) named_stream.emplace(path);
   }

@@ -10,7 +10,7 @@ inline constexpr int kExitSomeFailed = 1;
 inline constexpr int kExitBadInput = 2;
 inline constexpr int kExitFailed = 3;
 
-// Each command is in the file of its name, with its flags.
+// Each command is in the file of its name, with its flags; list and rm share cache.cc.
 void AddRun(Command program);
 void AddChat(Command program);
 void AddBatch(Command program);
