@@ -4,6 +4,7 @@ ROTE_BIN names the executable, ROTE_TEST_DEVICE the device that models run on, a
 model's folder. The tests need only pytest and numpy, and no network.
 """
 
+import contextlib
 import os
 import resource
 import shutil
@@ -14,10 +15,11 @@ from pathlib import Path
 
 import pytest
 from jobs import Job
+from servers import Server
 
 ROOT = Path(__file__).resolve().parents[2]
 MODELS = ROOT / "tests/data/models"
-COMMANDS_WITH_DEVICE = {"run", "chat", "batch", "bench", "check", "score"}
+COMMANDS_WITH_DEVICE = {"run", "chat", "batch", "bench", "check", "score", "serve"}
 TIMEOUT_SECONDS = 600
 MEMORY_CAP_BYTES = 2 * 10**9
 
@@ -42,7 +44,11 @@ class Rote:
     def __init__(self, executable, device, home):
         self.executable = executable
         self.device = device
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "ROTE_MODEL"))}
+        self.env = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("HF_", "ROTE_MODEL", "ROTE_API_KEY"))
+        }
         self.env |= {"HF_HOME": str(home), "HF_HUB_OFFLINE": "1"}
 
     def command(self, *args):
@@ -141,3 +147,11 @@ def outside():
 @pytest.fixture
 def make_job(rote, tiny_llama, tmp_path):
     return lambda rows, *flags, model=tiny_llama: Job(rote, model, tmp_path, rows, *flags)
+
+
+@pytest.fixture
+def serve(rote, tiny_llama):
+    with contextlib.ExitStack() as servers:
+        yield lambda *flags, model=tiny_llama, **options: servers.enter_context(
+            contextlib.closing(Server(rote, model, *flags, **options))
+        )

@@ -23,6 +23,7 @@ cc_library(
 
 # Each NAME_fuzzer.cc, and the libraries that it calls.
 TARGETS = {
+    "api_call": ["//engine/server"],
     "batch_rows": ["//engine/rows"],
     "gguf": ["//model"],
     "jinja": ["//model/chat"],

@@ -12,7 +12,7 @@ def fuzz_target(name, deps):
     native.cc_test(
         name = name + "_test",
         size = "small",
-        data = native.glob(["inputs/%s/*" % name]),
+        data = native.glob(["inputs/%s/*" % name]) + ["//tests/data/models"],
         env = {"ROTE_FUZZ_INPUTS": "tests/fuzz/inputs/" + name},
         deps = [name, ":replay"],
     )
