@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -49,10 +50,15 @@ def test_install_replaces_nothing_else(script, tmp_path):
     assert [script("install", *flags).returncode for flags in (["--prefix"], ["--prefix", ""], ["here"])] == [2] * 3
 
 
-def test_the_archive_runs_anywhere_and_has_a_licence_for_each_library(script, rote, tiny_llama, tmp_path):
+@pytest.fixture
+def release(script, tmp_path):
     outcome = script("release", tmp_path)
     assert outcome.returncode == 0, outcome
-    with tarfile.open(outcome.stdout.strip()) as archive:
+    return Path(outcome.stdout.strip())
+
+
+def test_the_archive_runs_anywhere_and_has_a_licence_for_each_library(release, rote, tiny_llama, tmp_path):
+    with tarfile.open(release) as archive:
         archive.extractall(tmp_path / "some where", filter="data")
     (root,) = (tmp_path / "some where").iterdir()
     expect_to_stand_alone(root / "bin/rote", rote, tiny_llama)
@@ -60,6 +66,23 @@ def test_the_archive_runs_anywhere_and_has_a_licence_for_each_library(script, ro
     assert libraries and all((root / "licences" / name).stat().st_size > 200 for name in libraries)
     assert (root / "licences/cuda-runtime").exists() == ("no CUDA support" not in rote("info").stdout)
     assert "Apache License" in (root / "LICENSE").read_text()
+
+
+def test_the_wheel_runs_in_a_new_environment(release, rote, tiny_llama, tmp_path):
+    def run(*command):
+        return subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path, env={}).stdout
+
+    (wheel,) = release.parent.glob("*.whl")
+    python = tmp_path / "env/bin/python"
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-index", wheel)
+    expected = rote("run", "-m", tiny_llama, "-n", 8, "Hi").stdout
+    assert run(python.with_name("rote"), "run", "-m", tiny_llama, "--device", "cpu", "-n", "8", "Hi") == expected
+    program = "import rote, sys; print(rote.Engine(sys.argv[1], device='cpu', max_tokens=8).run('Hi')['text'])"
+    assert run(python, "-c", program, tiny_llama) == expected
+    (package,) = tmp_path.glob("env/lib/*/site-packages/rote")
+    expect_to_stand_alone(package / "bin/rote", rote, tiny_llama)
+    assert (package / "py.typed").exists() and any(package.parent.glob("rote-*/licenses/cpp-httplib"))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,78 @@
+"""From Python's keywords and rows to rote's flags and requests."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .child import Record, as_json
+
+SEED_LIMIT = 2**53
+KEY_OF_FLAG = {"choice": "choices", "image": "images", "samples": "n", "template_arg": "template_args"}
+FLAG_OF_KEY = {key: flag for flag, key in KEY_OF_FLAG.items()}
+
+
+def as_keys(keywords: Mapping[str, Any]) -> Record:
+    """Either name of a setting will do, and a path stands for its file, as with a flag."""
+    keys = {KEY_OF_FLAG.get(name, name): value for name, value in keywords.items() if value is not None}
+    for name in keys.keys() & {"schema", "tools"}:
+        if isinstance(keys[name], str | os.PathLike):
+            keys[name] = json.loads(Path(keys[name]).read_bytes())
+    if "images" in keys:
+        keys["images"] = [
+            image if isinstance(image, bytes) or str(image).startswith("data:") else Path(image).read_bytes()
+            for image in as_list(keys["images"])
+        ]
+    return keys
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def as_flags(keywords: Mapping[str, Any], scratch: Path) -> list[str]:
+    flags = []
+    for key, value in keywords.items():
+        flag = "--" + FLAG_OF_KEY.get(key, key).replace("_", "-")
+        if flag in ("--schema", "--tools") and isinstance(value, dict | list):
+            (scratch / key).write_text(json.dumps(value))
+            value = scratch / key
+        elif flag == "--template-arg" and isinstance(value, dict):
+            value = [f"{name}={json.dumps(item)}" for name, item in value.items()]
+        elif flag in ("--think", "--speculate") and isinstance(value, bool):
+            value = "off" if not value else "on" if flag == "--think" else "auto"
+        if value is not None and value is not False:
+            flags += [flag if item is True else f"{flag}={item}" for item in as_list(value)]
+    return flags
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or (not hasattr(value, "__len__") and bool(value != value))  # NaN, and pandas's NaT.
+
+
+def as_text(value: Any) -> str:
+    text = json.dumps(value, default=as_json, ensure_ascii=False, separators=(",", ":"))
+    return str(json.loads(text)) if text.startswith('"') else text
+
+
+def fill(template: str, row: Mapping[str, Any]) -> str:
+    """As --prompt-template does. Raises KeyError for a value that is missing."""
+
+    def replace(match: re.Match[str]) -> str:
+        if match[0] in ("{", "}"):
+            raise ValueError(f"prompt_template has a stray {match[0]}; write {{name}} for a key, or double the brace")
+        if match[1] is None:
+            return match[0][0]
+        if is_missing(value := row.get(match[1].strip())) or isinstance(value, bytes):
+            raise KeyError(match[1].strip())
+        return as_text(value)
+
+    return re.sub(r"\{\{|\}\}|\{([^{}]+)\}|[{}]", replace, template)
+
+
+def derive_seed(job_seed: int, row_id: Any) -> int:
+    """What `rote batch` gives that row of a file. The child cannot, as it numbers the rows of all calls as one."""
+    return int.from_bytes(hashlib.sha256(f"{job_seed}:{as_text(row_id)}".encode()).digest()[:8], "big") % SEED_LIMIT
