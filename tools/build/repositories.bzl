@@ -1,4 +1,4 @@
-"""Repository rules for what is already on this machine: the CUDA Toolkit and Highway."""
+"""Repository rules for what is already on this machine: CUDA, Highway and cpp-httplib."""
 
 _CUDA_BUILD = """
 package(default_visibility = ["//visibility:public"])
@@ -9,7 +9,7 @@ config_setting(name = "found", values = {{"cpu": "{cpu}"}})
 cc_library(
     name = "runtime",
     srcs = glob(["libcudart_static.a"], allow_empty = True),
-    linkopts = ["-ldl", "-lrt", "-pthread"],
+    linkopts = ["-ldl", "-lrt", "-pthread"] + {linkopts},
 )
 """
 
@@ -53,9 +53,15 @@ def _cuda_repository(ctx):
             # buildifier: disable=print
             print("%s is older than CUDA 12; building for the CPU only" % nvcc)
             nvcc = None
+    linkopts = []
     if nvcc:
-        ctx.symlink(_find_runtime(nvcc.dirname.dirname), "libcudart_static.a")
-    ctx.file("BUILD", _CUDA_BUILD.format(cpu = "k8" if nvcc else "none"))
+        runtime = _find_runtime(nvcc.dirname.dirname)
+        ctx.symlink(runtime, "libcudart_static.a")
+
+        # The loader does not know of conda's cuBLAS. It lies beside the runtime, apart from conda's other libraries.
+        if nvcc.dirname.dirname.get_child("conda-meta").exists:
+            linkopts = ["'-Wl,-rpath,%s'" % runtime.realpath.dirname]
+    ctx.file("BUILD", _CUDA_BUILD.format(cpu = "k8" if nvcc else "none", linkopts = linkopts))
     ctx.file("toolkit.bzl", "NVCC = %r\nARCHITECTURES = %r\n" % ((str(nvcc), _architectures(ctx, nvcc)) if nvcc else ("", [])))
 
 cuda_repository = repository_rule(
@@ -74,14 +80,31 @@ cc_library(
 )
 """
 
-def _highway_repository(ctx):
+def _link_from_toolchain(ctx, path, name):
+    """The prefix holds other libraries' headers too, which must not shadow the system's."""
     prefix = ctx.getenv("ROTE_TOOLCHAIN")
     if not prefix:
         fail("ROTE_TOOLCHAIN is not set; build through tools/bazel")
+    ctx.symlink(prefix + "/" + path, name)
 
-    # The prefix holds other libraries' headers too, which must not shadow the system's.
-    ctx.symlink(prefix + "/include/hwy", "include/hwy")
-    ctx.symlink(prefix + "/lib/libhwy.so.1", "libhwy.so.1")
+def _highway_repository(ctx):
+    _link_from_toolchain(ctx, "include/hwy", "include/hwy")
+    _link_from_toolchain(ctx, "lib/libhwy.so.1", "libhwy.so.1")
     ctx.file("BUILD", _HIGHWAY_BUILD)
 
 highway_repository = repository_rule(implementation = _highway_repository, local = True)
+
+_HTTPLIB_BUILD = """
+cc_library(
+    name = "httplib",
+    hdrs = ["include/httplib.h"],
+    includes = ["include"],
+    visibility = ["//visibility:public"],
+)
+"""
+
+def _httplib_repository(ctx):
+    _link_from_toolchain(ctx, "include/httplib.h", "include/httplib.h")
+    ctx.file("BUILD", _HTTPLIB_BUILD)
+
+httplib_repository = repository_rule(implementation = _httplib_repository, local = True)
