@@ -52,8 +52,9 @@ Endpoint EndpointOf(const JsonText& url) {
 
 std::vector<Json> TakeCompletionPrompts(JsonObject& body) {
   Json prompt = body.Take("prompt").Parse();
-  if (prompt.is_array() && !prompt.empty() && !prompt[0].is_number())
+  if (prompt.is_array() && !prompt.empty() && !prompt[0].is_number()) {
     return std::move(prompt.get_ref<Json::array_t&>());
+  }
   std::vector<Json> prompts;
   prompts.push_back(std::move(prompt));
   return prompts;

@@ -19,8 +19,9 @@ std::string NameIn(std::string_view host) {
 }  // namespace
 
 bool IsLoopback(const std::string& address) {
-  if (in_addr four{}; inet_pton(AF_INET, address.c_str(), &four) == 1)
+  if (in_addr four{}; inet_pton(AF_INET, address.c_str(), &four) == 1) {
     return ntohl(four.s_addr) >> 24 == IN_LOOPBACKNET;
+  }
   in6_addr six{};
   return inet_pton(AF_INET6, address.c_str(), &six) == 1 && IN6_IS_ADDR_LOOPBACK(&six);
 }

@@ -48,7 +48,7 @@ void RaiseFileLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-HttpRequest RequestOf(const httplib::Request& request) {
+ServedRequest RequestOf(const httplib::Request& request) {
   return {.method = request.method,
           .path = request.path,
           .header = [&request](const std::string& name) { return request.get_header_value(name); },
@@ -56,7 +56,7 @@ HttpRequest RequestOf(const httplib::Request& request) {
           .has_left = request.is_connection_closed};
 }
 
-void Respond(HttpResponse given, httplib::Response& response) {
+void Respond(ServedResponse given, httplib::Response& response) {
   response.status = given.status;
   for (const auto& [name, value] : given.headers) response.set_header(name, value);
   if (!given.stream) return response.set_content(std::move(given.body), given.content_type);
@@ -112,7 +112,7 @@ void HttpServer::Start(Settings settings) {
   });
   server.Post("[^]*", [&kept](const httplib::Request& request, httplib::Response& response,
                               const httplib::ContentReader& reader) {
-    HttpRequest posted = RequestOf(request);
+    ServedRequest posted = RequestOf(request);
     posted.read_body = [&](const ByteTaker& take) {
       return reader([&](const char* bytes, size_t size) {
         take({bytes, size});

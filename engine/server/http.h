@@ -14,7 +14,7 @@ namespace rote {
 
 using ByteTaker = std::function<void(std::string_view bytes)>;
 
-struct HttpRequest {
+struct ServedRequest {
   std::string method;
   std::string path;
   std::function<std::string(const std::string& name)> header;  // Empty if it is absent.
@@ -23,7 +23,7 @@ struct HttpRequest {
   std::function<bool()> has_left;  // The client. A stream may keep this one.
 };
 
-struct HttpResponse {
+struct ServedResponse {
   using Writer = std::function<bool(std::string_view bytes)>;  // False if the client has left, or does not read.
 
   int status = 200;
@@ -39,8 +39,8 @@ class HttpServer {
   struct Settings {
     int most_connections = 0;  // One more is closed at once.
     std::chrono::seconds idle_time{};
-    size_t most_body_bytes = 0;                                      // Longer ones are not even read to their end.
-    std::function<HttpResponse(const HttpRequest& request)> answer;  // It does not throw.
+    size_t most_body_bytes = 0;                                          // Longer ones are not even read to their end.
+    std::function<ServedResponse(const ServedRequest& request)> answer;  // It does not throw.
     std::function<std::string(int status)> body_for_bad_http;
     std::function<void(std::string_view method, std::string_view path, int status)> on_response;
   };

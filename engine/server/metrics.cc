@@ -26,8 +26,9 @@ std::string FormatMetrics(const EngineState& engine, int requests, const std::ma
   add("accepted_tokens_total", counters.accepted_tokens, "Those that were right");
   add("preemptions_total", counters.scheduler.preemptions, "Times that a sequence gave up its pages");
   declare("responses_total", "Responses by their HTTP status");
-  for (const auto& [status, count] : responses)
+  for (const auto& [status, count] : responses) {
     text += fmt::format("rote_responses_total{{code=\"{}\"}} {}\n", status, count);
+  }
   return text;
 }
 

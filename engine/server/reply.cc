@@ -30,7 +30,7 @@ void MakeDelta(Json& choice, bool is_first) {
   choice.erase("message");
   delta.erase("refusal");
   if (!is_first) delta.erase("role");
-  if (!is_first && (delta["content"].is_null() || delta["content"] == "")) delta.erase("content");
+  if (!is_first && (delta["content"].is_null() || delta.value("content", "").empty())) delta.erase("content");
   for (size_t index = 0; delta.contains("tool_calls") && index < delta["tool_calls"].size(); ++index) {
     delta["tool_calls"][index]["index"] = index;
   }
@@ -39,10 +39,10 @@ void MakeDelta(Json& choice, bool is_first) {
 
 }  // namespace
 
-Reply::Reply(const ApiCall& call, const Tokenizer& tokenizer, const std::string& model_name)
+Reply::Reply(const ApiCall& call, const Tokenizer& tokenizer, std::string model_name)
     : call_(&call),
       tokenizer_(&tokenizer),
-      model_name_(model_name),
+      model_name_(std::move(model_name)),
       id_(OpenAiId(call.endpoint, fmt::format("{:014x}{:014x}", RandomSeed(), RandomSeed()))),
       created_(std::time(nullptr)),
       // A choice that has no sequence is an echo alone.

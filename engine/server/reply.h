@@ -13,7 +13,7 @@ namespace rote {
 // Makes a call's answer from the news of its sequences: one body, or a stream of chunks.
 class Reply {
  public:
-  Reply(const ApiCall& call, const Tokenizer& tokenizer, const std::string& model_name);
+  Reply(const ApiCall& call, const Tokenizer& tokenizer, std::string model_name);
 
   // Throws the Error of a sequence that failed.
   void Add(Ticket::News news);

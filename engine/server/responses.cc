@@ -13,7 +13,7 @@ namespace {
 
 std::string Event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
 
-void Stream(Exchange& exchange, const std::function<bool()>& has_left, const HttpResponse::Writer& write) {
+void Stream(Exchange& exchange, const std::function<bool()>& has_left, const ServedResponse::Writer& write) {
   try {
     while (true) {
       std::string events;
@@ -59,20 +59,21 @@ void Exchange::Await(const std::function<bool()>& has_left) {
   }
 }
 
-HttpResponse AwaitResponse(const std::shared_ptr<Exchange>& exchange, const std::function<bool()>& has_left) {
+ServedResponse AwaitResponse(const std::shared_ptr<Exchange>& exchange, const std::function<bool()>& has_left) {
   if (exchange->ticket()->call().streams) {
     exchange->Await(has_left);
-    return {.content_type = "text/event-stream",
-            .headers = {{"Cache-Control", "no-cache"}},
-            .stream = [exchange, has_left](const HttpResponse::Writer& write) { Stream(*exchange, has_left, write); }};
+    return {
+        .content_type = "text/event-stream",
+        .headers = {{"Cache-Control", "no-cache"}},
+        .stream = [exchange, has_left](const ServedResponse::Writer& write) { Stream(*exchange, has_left, write); }};
   }
   while (!exchange->reply().is_complete()) exchange->Await(has_left);
   return {.body = DumpJson(exchange->reply().TakeBody())};
 }
 
-HttpResponse ErrorResponse(const std::exception& failure) {
+ServedResponse ErrorResponse(const std::exception& failure) {
   const auto* error = dynamic_cast<const Error*>(&failure);
-  HttpResponse response{.status = error != nullptr ? StatusOf(*error) : 500};
+  ServedResponse response{.status = error != nullptr ? StatusOf(*error) : 500};
   response.body = DumpJson({{"error",
                              {{"message", failure.what()},
                               {"type", TypeOf(response.status)},

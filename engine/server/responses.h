@@ -34,10 +34,10 @@ class Exchange {
 };
 
 // Waits for the whole answer, or for the start of a stream, so that an early error has its own status.
-HttpResponse AwaitResponse(const std::shared_ptr<Exchange>& exchange, const std::function<bool()>& has_left);
+ServedResponse AwaitResponse(const std::shared_ptr<Exchange>& exchange, const std::function<bool()>& has_left);
 
 // In OpenAI's shape.
-HttpResponse ErrorResponse(const std::exception& failure);
+ServedResponse ErrorResponse(const std::exception& failure);
 
 }  // namespace rote
 

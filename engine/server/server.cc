@@ -24,7 +24,7 @@ Refusal TooLarge() {
 }
 
 // A refused body is still read, as many clients look for no answer until they have sent it.
-std::string ReadBody(const HttpRequest& request, Admission::Pass& pass) {
+std::string ReadBody(const ServedRequest& request, Admission::Pass& pass) {
   std::string body;
   std::optional<Refusal> refusal;
   const bool is_whole = request.read_body([&](std::string_view bytes) {
@@ -44,7 +44,7 @@ std::string ReadBody(const HttpRequest& request, Admission::Pass& pass) {
   return body;
 }
 
-void ExpectMethod(const HttpRequest& request, std::string_view method) {
+void ExpectMethod(const ServedRequest& request, std::string_view method) {
   if (request.method == method || (request.method == "HEAD" && method == "GET")) return;
   throw Refusal(405, "method_not_allowed", fmt::format("{} takes {}", AbridgeJson(request.path), method));
 }
@@ -85,7 +85,7 @@ void Server::Step() {
   }
 }
 
-HttpResponse Server::Answer(const HttpRequest& request) {
+ServedResponse Server::Answer(const ServedRequest& request) {
   try {
     if (IsLoopback(http_->address())) RefuseWebPages(request.header("Host"), request.header("Origin"), settings_.host);
     if (!settings_.api_key.empty() && request.path != "/health") {
@@ -97,7 +97,7 @@ HttpResponse Server::Answer(const HttpRequest& request) {
   }
 }
 
-HttpResponse Server::Route(const HttpRequest& request) {
+ServedResponse Server::Route(const ServedRequest& request) {
   const std::string& path = request.path;
   if (const std::optional<Endpoint> endpoint = FindEndpoint(path)) {
     ExpectMethod(request, "POST");
@@ -105,7 +105,7 @@ HttpResponse Server::Route(const HttpRequest& request) {
   }
   const auto get = [&](const Json& body) {
     ExpectMethod(request, "GET");
-    return HttpResponse{.body = DumpJson(body)};
+    return ServedResponse{.body = DumpJson(body)};
   };
   if (path == "/v1/models") return get({{"object", "list"}, {"data", Json::array({ModelJson()})}});
   if (path == "/v1/models/" + settings_.model_name) return get(ModelJson());
@@ -125,7 +125,7 @@ HttpResponse Server::Route(const HttpRequest& request) {
                             AbridgeJson(path)));
 }
 
-HttpResponse Server::Complete(const HttpRequest& request, Endpoint endpoint) {
+ServedResponse Server::Complete(const ServedRequest& request, Endpoint endpoint) {
   auto pass = std::make_unique<Admission::Pass>(admission_);
   ApiCall call = ReadCall(request, endpoint, *pass);
   NoteModel(call.model);
@@ -135,7 +135,7 @@ HttpResponse Server::Complete(const HttpRequest& request, Endpoint endpoint) {
   return AwaitResponse(exchange, request.has_left);
 }
 
-ApiCall Server::ReadCall(const HttpRequest& request, Endpoint endpoint, Admission::Pass& pass) {
+ApiCall Server::ReadCall(const ServedRequest& request, Endpoint endpoint, Admission::Pass& pass) {
   const std::string body = ReadBody(request, pass);
   const std::scoped_lock turn(resolving_);
   return reader_.Read(endpoint, body, [&](size_t bytes) { pass.Hold(bytes); });

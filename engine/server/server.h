@@ -45,10 +45,10 @@ class Server {
   [[nodiscard]] int requests() const { return admission_.requests(); }
 
  private:
-  HttpResponse Answer(const HttpRequest& request);
-  HttpResponse Route(const HttpRequest& request);
-  HttpResponse Complete(const HttpRequest& request, Endpoint endpoint);
-  ApiCall ReadCall(const HttpRequest& request, Endpoint endpoint, Admission::Pass& pass);
+  ServedResponse Answer(const ServedRequest& request);
+  ServedResponse Route(const ServedRequest& request);
+  ServedResponse Complete(const ServedRequest& request, Endpoint endpoint);
+  ApiCall ReadCall(const ServedRequest& request, Endpoint endpoint, Admission::Pass& pass);
   [[nodiscard]] Json ModelJson() const;
   void NoteModel(const JsonText& name);
   void NoteResponse(std::string_view method, std::string_view path, int status);
