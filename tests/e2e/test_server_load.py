@@ -3,12 +3,12 @@
 import json
 import os
 import random
-import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from servers import CHAT, COMPLETIONS
 from test_server import WITH_USAGE, batch_bodies, essence
+
+from tools.bench.process import anonymous_bytes
 
 IS_SANITIZED = bool(os.environ.get("ROTE_BIN_IS_SANITIZED"))
 CLIENTS, REQUESTS = 64, 320 if IS_SANITIZED else 2000
@@ -42,10 +42,6 @@ def act(server, index, path, body):
     return None
 
 
-def resident_bytes(server):
-    return 1024 * int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
-
-
 def test_every_finished_answer_equals_that_of_batch(rote, serve, tiny_llama):
     requests = [make_request(random.Random(index)) for index in range(REQUESTS)]
     expected = batch_bodies(rote, tiny_llama, requests)
@@ -55,7 +51,7 @@ def test_every_finished_answer_equals_that_of_batch(rote, serve, tiny_llama):
         for half in (range(REQUESTS // 2), range(REQUESTS // 2, REQUESTS)):
             answers += clients.map(lambda index: act(server, index, *requests[index]), half)
             server.wait_for(requests=0, sequences=0, cache_pages_in_use=0)
-            sizes.append(resident_bytes(server))
+            sizes.append(anonymous_bytes(server.process.pid))
     assert answers.count(None) == REQUESTS // 4
     assert [index for index, answer in enumerate(answers) if answer and answer != essence(expected[index])] == []
     # A sanitizer keeps freed memory for a while, and looks for leaks itself.
