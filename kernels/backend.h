@@ -1,6 +1,7 @@
 #ifndef ROTE_KERNELS_BACKEND_H_
 #define ROTE_KERNELS_BACKEND_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -178,6 +179,16 @@ struct WorkLimits {
   bool general_attention = false;  // Takes the general attention path even where a fused kernel exists.
 
   bool operator==(const WorkLimits&) const = default;
+
+  // The most outputs of a mixer's or an MLP's first product, and the most inputs of any product, for one token.
+  [[nodiscard]] int widest_projection() const {
+    return std::max({heads.qkv_width() + (gates_heads ? heads.query_width() : 0), 2 * ffn,
+                     delta_net.channels() + delta_net.value_width()});
+  }
+  [[nodiscard]] int widest_input() const {
+    return std::max(
+        {hidden, ffn, heads.query_width(), delta_net.value_width(), experts.chosen * std::max(hidden, experts.width)});
+  }
 };
 
 struct DeviceInfo {

@@ -1,3 +1,5 @@
+load("//tools/build:unity.bzl", "unity_library")
+
 package(default_visibility = ["//tools/build:model_users"])
 
 cc_library(
@@ -25,7 +27,7 @@ cc_library(
     ],
 )
 
-cc_library(
+unity_library(
     name = "model",
     srcs = [
         "fingerprint.cc",

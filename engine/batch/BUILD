@@ -1,6 +1,8 @@
+load("//tools/build:unity.bzl", "unity_library")
+
 package(default_visibility = ["//tools/build:engine_users"])
 
-cc_library(
+unity_library(
     name = "job",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

@@ -83,7 +83,7 @@ class JsonSchema::Validator {
   }
 
   [[nodiscard]] Fault CheckString(const Schema& schema, const std::string& text) const {
-    if (!schema.length.Has(text.size() - std::ranges::count_if(text, IsContinuation))) {
+    if (!schema.length.Has(CountCharacters(text))) {
       return "is too short or too long";
     }
     if (!schema.format.empty() && !compiled_->formats.at(schema.format).Accepts(text)) {

@@ -198,7 +198,7 @@ class Compiler {
     if (constant != nullptr) {
       const auto& text = constant->get_ref<const std::string&>();
       Spend(text.size());
-      const bool fits = length.Has(text.size() - std::ranges::count_if(text, IsContinuation));
+      const bool fits = length.Has(CountCharacters(text));
       return fits && (patterns.empty() || AutomatonOf(patterns).Accepts(text)) ? MarkedString(text) : kNoText;
     }
     if (patterns.empty()) return AnyString(pool_, character_, length);

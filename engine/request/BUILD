@@ -1,3 +1,5 @@
+load("//tools/build:unity.bzl", "unity_library")
+
 package(default_visibility = ["//tools/build:engine_users"])
 
 cc_library(
@@ -14,7 +16,7 @@ cc_library(
     ],
 )
 
-cc_library(
+unity_library(
     name = "request",
     srcs = glob(["*.cc"]),
     hdrs = glob(

@@ -15,8 +15,6 @@ Json EmptyLists() {
   return lists;
 }
 
-int64_t CountCharacters(std::string_view text) { return std::ranges::count_if(text, std::not_fn(IsContinuation)); }
-
 }  // namespace
 
 CompletionLogprobs::CompletionLogprobs(const Tokenizer& tokenizer)

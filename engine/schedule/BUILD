@@ -1,3 +1,5 @@
+load("//tools/build:unity.bzl", "unity_library")
+
 package(default_visibility = ["//tools/build:engine_users"])
 
 cc_library(
@@ -5,7 +7,7 @@ cc_library(
     hdrs = ["image_span.h"],
 )
 
-cc_library(
+unity_library(
     name = "schedule",
     srcs = glob(["*.cc"]),
     hdrs = glob(

@@ -68,17 +68,12 @@ class CpuBackend final : public Backend {
       const size_t picked_rows = limits.sampled_rows;
       normalised_floats = std::max(normalised_floats, std::max(rows, picked_rows) * limits.hidden);
       const DeltaShape& delta = limits.delta_net;
-      const int qkv_width = limits.heads.qkv_width() + (limits.gates_heads ? limits.heads.query_width() : 0);
-      projected_floats =
-          std::max(projected_floats,
-                   rows * std::max({qkv_width, 2 * limits.ffn, limits.hidden, delta.channels() + delta.value_width()}));
+      projected_floats = std::max(projected_floats, rows * std::max(limits.widest_projection(), limits.hidden));
       if (delta.value_heads > 0) Grow(pool_, rates_, sizeof(float) * rows * 2 * delta.value_heads);
       scratch_floats = std::max(scratch_floats, RoundUp(SampleScratchFloats(limits.vocab), 16));
       row_spans_.reserve(rows);
       if (!limits.quantised) continue;
-      const int widest = std::max({limits.hidden, limits.ffn, limits.heads.query_width(), delta.value_width(),
-                                   limits.experts.chosen * std::max(limits.hidden, limits.experts.width)});
-      quantised_inputs = std::max({quantised_inputs, rows * widest, picked_rows * limits.hidden});
+      quantised_inputs = std::max({quantised_inputs, rows * limits.widest_input(), picked_rows * limits.hidden});
     }
     experts_.Reserve(pool_, stacks);
     const int threads = workers_.threads.threads();

@@ -1,6 +1,8 @@
+load("//tools/build:unity.bzl", "unity_library")
+
 package(default_visibility = ["//tools/build:model_users"])
 
-cc_library(
+unity_library(
     name = "chat",
     srcs = [
         "call_syntax.cc",

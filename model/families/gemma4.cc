@@ -74,7 +74,7 @@ void ShareCaches(const Config& config, ModelSpec& spec) {
 
 // The unified models have neither inputs for each layer nor experts.
 template <bool kUnified>
-ModelSpec Text(const Config& config) {
+ModelSpec Gemma4Text(const Config& config) {
   if (!config.Bool("is_causal", true)) config.Refuse("is_causal", "rote runs causal language models");
   if (config.String("use_bidirectional_attention", "vision") != "vision") {
     config.Refuse("use_bidirectional_attention", "rote runs causal language models");
@@ -123,14 +123,14 @@ ModelSpec Text(const Config& config) {
 }
 
 template <bool kUnified>
-ModelSpec Multimodal(const Config& config) {
-  ModelSpec spec = Text<kUnified>(config.Object("text_config"));
+ModelSpec Gemma4Multimodal(const Config& config) {
+  ModelSpec spec = Gemma4Text<kUnified>(config.Object("text_config"));
   spec.tied_embeddings = config.Bool("tie_word_embeddings", true);
   return spec;
 }
 
 // The common keys are the global layers', and the sliding ones have twins.
-void Respell(GgufKeys& keys, Json& config) {
+void RespellGemma4(GgufKeys& keys, Json& config) {
   const auto layers = config["num_hidden_layers"].get<size_t>();
   const Json pattern = keys.Take("attention.sliding_window_pattern");
   if (!pattern.is_array() || pattern.size() != layers || pattern.back() != 0) {
@@ -173,14 +173,14 @@ void Respell(GgufKeys& keys, Json& config) {
 
 }  // namespace
 
-constinit const Family kGemma4 = {.model_type = "gemma4", .read = Multimodal<false>};
+constinit const Family kGemma4 = {.model_type = "gemma4", .read = Gemma4Multimodal<false>};
 constinit const Family kGemma4Text = {
     .model_type = "gemma4_text",
-    .read = Text<false>,
-    .gguf = {.architecture = "gemma4", .respell = Respell, .needs_rope_divisors = true},
+    .read = Gemma4Text<false>,
+    .gguf = {.architecture = "gemma4", .respell = RespellGemma4, .needs_rope_divisors = true},
     .layers_vary = true};
-constinit const Family kGemma4Unified = {.model_type = "gemma4_unified", .read = Multimodal<true>};
+constinit const Family kGemma4Unified = {.model_type = "gemma4_unified", .read = Gemma4Multimodal<true>};
 constinit const Family kGemma4UnifiedText = {
-    .model_type = "gemma4_unified_text", .read = Text<true>, .layers_vary = true};
+    .model_type = "gemma4_unified_text", .read = Gemma4Text<true>, .layers_vary = true};
 
 }  // namespace rote

@@ -35,7 +35,7 @@ ModelSpec GptOss(const Config& config) {
   return spec;
 }
 
-void Respell(GgufKeys& keys, Json& config) {
+void RespellGptOss(GgufKeys& keys, Json& config) {
   RespellExperts(keys, config);
   config["intermediate_size"] = config["moe_intermediate_size"];
   config["rope_scaling"].emplace("truncate", false);
@@ -45,6 +45,6 @@ void Respell(GgufKeys& keys, Json& config) {
 }  // namespace
 
 constinit const Family kGptOss = {
-    "gpt_oss", GptOss, {.architecture = "gpt-oss", .respell = Respell, .mlp_norm = "post_attention_norm"}};
+    "gpt_oss", GptOss, {.architecture = "gpt-oss", .respell = RespellGptOss, .mlp_norm = "post_attention_norm"}};
 
 }  // namespace rote

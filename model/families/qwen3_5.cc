@@ -27,7 +27,7 @@ DeltaShape ReadDeltaShape(const Config& config) {
   return shape;
 }
 
-ModelSpec Text(const Config& config, const FamilyDefaults& defaults) {
+ModelSpec Qwen35Text(const Config& config, const FamilyDefaults& defaults) {
   ModelSpec spec = ReadCommonSpec(config, defaults);
   spec.ropes = {ReadPartialRope(config, spec, 0.25)};
   ReadRopeAxes(config, {11, 11, 10}, spec.ropes.front());
@@ -49,26 +49,26 @@ ModelSpec Text(const Config& config, const FamilyDefaults& defaults) {
 }
 
 ModelSpec Dense(const Config& config) {
-  return Text(config, {.vocab = 248320,
-                       .hidden = 4096,
-                       .ffn = 12288,
-                       .layers = 32,
-                       .heads = 16,
-                       .kv_heads = 4,
-                       .head_dim = 256,
-                       .context = 32768});
+  return Qwen35Text(config, {.vocab = 248320,
+                             .hidden = 4096,
+                             .ffn = 12288,
+                             .layers = 32,
+                             .heads = 16,
+                             .kv_heads = 4,
+                             .head_dim = 256,
+                             .context = 32768});
 }
 
 ModelSpec WithExperts(const Config& config) {
-  ModelSpec spec = Text(config, {.vocab = 248320,
-                                 .hidden = 2048,
-                                 .ffn = 1,
-                                 .layers = 40,
-                                 .heads = 16,
-                                 .kv_heads = 2,
-                                 .head_dim = 256,
-                                 .context = 32768,
-                                 .has_experts = true});
+  ModelSpec spec = Qwen35Text(config, {.vocab = 248320,
+                                       .hidden = 2048,
+                                       .ffn = 1,
+                                       .layers = 40,
+                                       .heads = 16,
+                                       .kv_heads = 2,
+                                       .head_dim = 256,
+                                       .context = 32768,
+                                       .has_experts = true});
   if (config.IsActive("mlp_only_layers")) config.Refuse("mlp_only_layers", "this family has experts in every layer");
   for (LayerSpec& layer : spec.layers) {
     layer.experts = ReadExpertShape(config, spec, {.count = 256, .chosen = 8, .width = 512});
@@ -78,11 +78,11 @@ ModelSpec WithExperts(const Config& config) {
 }
 
 template <ModelSpec (*kRead)(const Config&)>
-ModelSpec Multimodal(const Config& config) {
+ModelSpec Qwen35Multimodal(const Config& config) {
   return ReadTextConfig(config, kRead, /*tied_by_default=*/false);
 }
 
-void Respell(GgufKeys& keys, Json& config) {
+void RespellQwen35(GgufKeys& keys, Json& config) {
   keys.Respell({{"ssm.conv_kernel", "linear_conv_kernel_dim"},
                 {"ssm.state_size", "linear_key_head_dim"},
                 {"ssm.group_count", "linear_num_key_heads"},
@@ -106,17 +106,17 @@ void Respell(GgufKeys& keys, Json& config) {
 }
 
 void RespellWithExperts(GgufKeys& keys, Json& config) {
-  Respell(keys, config);
+  RespellQwen35(keys, config);
   RespellExperts(keys, config);
   keys.Respell({{"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}}, config);
 }
 
 }  // namespace
 
-constinit const Family kQwen35 = {"qwen3_5", Multimodal<Dense>};
+constinit const Family kQwen35 = {"qwen3_5", Qwen35Multimodal<Dense>};
 constinit const Family kQwen35Text = {
-    "qwen3_5_text", Dense, {.architecture = "qwen35", .respell = Respell, .mlp_norm = "post_attention_norm"}};
-constinit const Family kQwen35Moe = {"qwen3_5_moe", Multimodal<WithExperts>};
+    "qwen3_5_text", Dense, {.architecture = "qwen35", .respell = RespellQwen35, .mlp_norm = "post_attention_norm"}};
+constinit const Family kQwen35Moe = {"qwen3_5_moe", Qwen35Multimodal<WithExperts>};
 constinit const Family kQwen35MoeText = {
     "qwen3_5_moe_text",
     WithExperts,

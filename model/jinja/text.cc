@@ -58,7 +58,7 @@ std::u32string Raised(char32_t code, bool title) {
 
 Text Decode(std::string_view utf8, Author author) {
   Text text;
-  const size_t length = utf8.size() - std::ranges::count_if(utf8, IsContinuation);
+  const size_t length = CountCharacters(utf8);
   CheckLength(length);
   text.reserve(length);
   Append(text, utf8, author);

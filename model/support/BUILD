@@ -1,3 +1,5 @@
+load("//tools/build:unity.bzl", "unity_library")
+
 package(default_visibility = ["//tools/build:model_users"])
 
 cc_library(
@@ -28,7 +30,7 @@ cc_library(
     deps = ["//kernels:error"],
 )
 
-cc_library(
+unity_library(
     name = "json",
     srcs = [
         "json.cc",

@@ -72,6 +72,10 @@ inline Character ReadCharacter(std::string_view text) {
 
 Character FirstCharacter(std::string_view text) { return ReadCharacter(text); }
 
+int64_t CountCharacters(std::string_view text) {
+  return std::ssize(text) - std::ranges::count_if(text, IsContinuation);
+}
+
 Character LastCharacter(std::string_view text) {
   size_t start = text.size() - 1;
   while (IsContinuation(text[start])) --start;

@@ -19,6 +19,7 @@ struct Character {
 };
 
 inline bool IsContinuation(char byte) { return (byte & 0xC0) == 0x80; }
+int64_t CountCharacters(std::string_view text);
 
 // `text` is not empty. For LastCharacter it is also valid.
 Character FirstCharacter(std::string_view text);

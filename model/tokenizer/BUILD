@@ -1,3 +1,5 @@
+load("//tools/build:unity.bzl", "unity_library")
+
 package(default_visibility = ["//tools/build:model_users"])
 
 cc_library(
@@ -20,7 +22,7 @@ cc_library(
     ],
 )
 
-cc_library(
+unity_library(
     name = "tokenizer",
     srcs = glob(
         [

@@ -104,7 +104,7 @@ Piece ParsePiece(std::string_view message) {
   if (type < static_cast<uint64_t>(kNormal) || type > static_cast<uint64_t>(kByte)) RefuseDamage();
   if (static_cast<PieceType>(type) == kUserDefined) {
     // The library reads past the end of an array if more than 64 of these match at one place.
-    CheckAtMost(std::ranges::count_if(text, std::not_fn(IsContinuation)), 64, "a user-defined token", "characters");
+    CheckAtMost(CountCharacters(text), 64, "a user-defined token", "characters");
   }
   return {.message = message, .text = text, .type = static_cast<PieceType>(type)};
 }

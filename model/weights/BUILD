@@ -1,6 +1,8 @@
+load("//tools/build:unity.bzl", "unity_library")
+
 package(default_visibility = ["//tools/build:model_users"])
 
-cc_library(
+unity_library(
     name = "checkpoint",
     srcs = [
         "folder_checkpoint.cc",
@@ -56,7 +58,7 @@ cc_library(
     ],
 )
 
-cc_library(
+unity_library(
     name = "weights",
     srcs = [
         "decoder_weights.cc",

@@ -53,7 +53,7 @@ use_sanitizer() {
   flags+=(-gline-tables-only)
   shared=$(precompile "$coverage" "${flags[@]}")
   # Arithmetic, and the scheduler for its thousands of random jobs. The rest takes longer to optimise than to run.
-  local optimised='kernels[/:]|model[/:]quantise|engine[/:](scheduler|page_allocator)'
+  local optimised='kernels[/:]|model/weights[/:]quantise|engine/schedule[/:]'
   sanitizer_flags=(
     --repo_env=CC=clang-19 --repo_env=ROTE_CUDA=0 --experimental_convenience_symlinks=ignore
     --compilation_mode=fastbuild --strip=never "--platform_suffix=$1"
@@ -62,7 +62,7 @@ use_sanitizer() {
     "--per_file_copt=$optimised@-O1" "--per_file_copt=-$optimised@-O0,-include-pch,$shared/header.pch"
     # One Highway target: the best that this CPU has.
     "--per_file_copt=kernels/cpu@-march=native,-DHWY_COMPILE_ONLY_STATIC"
-    ${coverage:+"--per_file_copt=^model/,^engine/,^tests/fuzz/,-^engine/schedule/@$coverage"}
+    ${coverage:+"--per_file_copt=^//model[/:],^//engine[/:],^//tests/fuzz:,-^//engine/schedule:@$coverage"}
     # Bazel accepts headers from outside the checkout only in the compiler's own folders.
     "--repo_env=CPLUS_INCLUDE_PATH=$precompiled"
   )

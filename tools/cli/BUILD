@@ -1,4 +1,6 @@
-cc_library(
+load("//tools/build:unity.bzl", "unity_library")
+
+unity_library(
     name = "cli",
     srcs = glob([
         "*.cc",

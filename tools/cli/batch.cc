@@ -27,7 +27,7 @@
 namespace rote {
 namespace {
 
-constexpr const char* kNotes = R"(
+constexpr const char* kBatchNotes = R"(
 IN is .jsonl, .json (an array), .csv, .tsv or .txt (a prompt on each line), or - for JSON Lines on stdin. The Prompt and
 Answer flags are the rows' defaults. Running the command again resumes an interrupted job, or runs only the rows that
 failed. A row that fails gets an error record, and the exit code is then 1.
@@ -228,7 +228,7 @@ int Batch(const BatchOptions& options) {
 void AddBatch(Command program) {
   const auto options = std::make_shared<BatchOptions>();
   Command command =
-      program.AddCommand("batch", "Run a file of requests", kNotes, [options] { return Batch(*options); });
+      program.AddCommand("batch", "Run a file of requests", kBatchNotes, [options] { return Batch(*options); });
   AddRequestFile(command, "IN", options->input);
   const Flag output = command.AddText(
       "-o,--output", "OUT", "The results, as JSON Lines or a .csv or .tsv sheet (default: stdout)", options->output);

@@ -13,7 +13,7 @@
 namespace rote {
 namespace {
 
-constexpr const char* kNotes =
+constexpr const char* kBenchNotes =
     R"(Prints `name: value` lines: tokens per second for one prompt, one sequence and a batch, on random
 token ids. On a GPU each has a ceiling: what its memory and arithmetic allow, as measured at the start.
 
@@ -28,7 +28,7 @@ struct BenchOptions {
   int drafts = 0;
 };
 
-void Print(std::string_view name, double value) { WriteStdout(fmt::format("{}: {:.1f}\n", name, value)); }
+void PrintRate(std::string_view name, double value) { WriteStdout(fmt::format("{}: {:.1f}\n", name, value)); }
 
 int Bench(const BenchOptions& options) {
   const Runtime runtime = OpenRuntime(options.engine);
@@ -60,18 +60,19 @@ int Bench(const BenchOptions& options) {
   std::optional<Ceilings> ceilings;
   if (device.kind != "cpu") {
     ceilings.emplace(backend, model);
-    Print("memory_gigabytes_per_second", ceilings->bytes_per_second() / 1e9);
-    Print("matmul_teraflops", ceilings->flops() / 1e12);
+    PrintRate("memory_gigabytes_per_second", ceilings->bytes_per_second() / 1e9);
+    PrintRate("matmul_teraflops", ceilings->flops() / 1e12);
   }
   LoadedModel loaded(model, backend);
   Engine engine(loaded, engine_options, {.requests = batch, .longest_request = longest, .tile_tokens = 0});
-  Print("prefill_tokens_per_second", PrefillRate(engine, model.spec.vocab, prompt));
-  if (ceilings) Print("prefill_ceiling", ceilings->PrefillRate(prompt));
-  Print("decode_tokens_per_second", DecodeRate(engine, model.spec.vocab, 1, options.depth, chunk, options.drafts));
-  if (ceilings) Print("decode_ceiling", ceilings->DecodeRate(1, options.depth));
+  PrintRate("prefill_tokens_per_second", PrefillRate(engine, model.spec.vocab, prompt));
+  if (ceilings) PrintRate("prefill_ceiling", ceilings->PrefillRate(prompt));
+  PrintRate("decode_tokens_per_second", DecodeRate(engine, model.spec.vocab, 1, options.depth, chunk, options.drafts));
+  if (ceilings) PrintRate("decode_ceiling", ceilings->DecodeRate(1, options.depth));
   if (batch > 1) {
-    Print("batch_tokens_per_second", DecodeRate(engine, model.spec.vocab, batch, options.depth, chunk, options.drafts));
-    if (ceilings) Print("batch_ceiling", ceilings->DecodeRate(batch, options.depth));
+    PrintRate("batch_tokens_per_second",
+              DecodeRate(engine, model.spec.vocab, batch, options.depth, chunk, options.drafts));
+    if (ceilings) PrintRate("batch_ceiling", ceilings->DecodeRate(batch, options.depth));
   }
   return kExitDone;
 }
@@ -80,7 +81,7 @@ int Bench(const BenchOptions& options) {
 
 void AddBench(Command program) {
   const auto options = std::make_shared<BenchOptions>();
-  Command command = program.AddCommand("bench", "Measure a model's speed on this device", kNotes,
+  Command command = program.AddCommand("bench", "Measure a model's speed on this device", kBenchNotes,
                                        [options] { return Bench(*options); });
   AddCount(command, "--prompt", 1 << 24, "Tokens to prefill (default: 2048 on a GPU, 256 on the CPU)", options->prompt);
   AddCount(command, "--depth", 1 << 24, "Tokens of context while decoding (default: 256)", options->depth);

@@ -22,7 +22,7 @@
 namespace rote {
 namespace {
 
-constexpr const char* kNotes = R"(
+constexpr const char* kChatNotes = R"(
 Each line is a turn, and /help lists the commands. Ctrl-C stops the answer. When the context is full, the oldest turns
 are forgotten. A turn that does not fit by itself is dropped; if stdin is no terminal, the exit code is then 1.
 
@@ -220,7 +220,7 @@ int Chat(const ChatCommandOptions& options) {
 
 void AddChat(Command program) {
   const auto options = std::make_shared<ChatCommandOptions>();
-  Command command = program.AddCommand("chat", "Hold a conversation", kNotes, [options] { return Chat(*options); });
+  Command command = program.AddCommand("chat", "Hold a conversation", kChatNotes, [options] { return Chat(*options); });
   AddEngineFlags(command, options->engine);
   AddRequestFlags(command, options->request);
   for (const char* name : {"--raw", "--logprobs", "--tools", "--tool-choice"}) command.Remove(name);

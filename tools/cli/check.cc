@@ -22,7 +22,7 @@
 namespace rote {
 namespace {
 
-constexpr const char* kNotes = R"(
+constexpr const char* kCheckNotes = R"(
 SUITE is a request file whose rows have "expect", with any of equals, contains, not_contains, matches, json_schema,
 tool_calls, token_ids and finish_reason. Decoding is greedy unless a flag or a row turns sampling on. Recorded tokens must match
 exactly on the build and device that recorded them, and elsewhere within --tolerance.
@@ -184,7 +184,7 @@ int Check(const CheckOptions& options) {
 
 void AddCheck(Command program) {
   const auto options = std::make_shared<CheckOptions>();
-  Command command = program.AddCommand("check", "Run a file of requests with expectations", kNotes,
+  Command command = program.AddCommand("check", "Run a file of requests with expectations", kCheckNotes,
                                        [options] { return Check(*options); });
   AddRequestFile(command, "SUITE", options->suite);
   command.AddText("--record", "FILE.jsonl", "Write a suite that also expects today's tokens", options->record);

@@ -13,7 +13,7 @@
 namespace rote {
 namespace {
 
-constexpr const char* kNotes = R"(
+constexpr const char* kInfoNotes = R"(
 A model that is not on this machine is downloaded first.
 
 Examples:
@@ -21,20 +21,20 @@ Examples:
   rote info -m HuggingFaceTB/SmolLM2-135M-Instruct)";
 
 template <typename T>
-void Print(std::string_view name, const T& value) {
+void PrintFact(std::string_view name, const T& value) {
   WriteStdout(fmt::format("{}: {}\n", name, value));
 }
 
 void PrintDevices() {
   const DeviceInfo cpu = MakeCpuBackend(/*threads=*/1)->Info();
-  Print("cpu", fmt::format("{}, {}", cpu.name, FormatBytes(cpu.total_bytes)));
+  PrintFact("cpu", fmt::format("{}, {}", cpu.name, FormatBytes(cpu.total_bytes)));
   const CudaSurvey survey = SurveyCudaDevices();
-  if (survey.devices.empty()) Print("cuda", fmt::format("none ({})", survey.problem));
+  if (survey.devices.empty()) PrintFact("cuda", fmt::format("none ({})", survey.problem));
   for (size_t index = 0; index < survey.devices.size(); ++index) {
     const CudaDevice& device = survey.devices[index];
     const std::string problem = device.problem.empty() ? "" : fmt::format(" (unusable: {})", device.problem);
-    Print(fmt::format("cuda:{}", index),
-          fmt::format("{}, {}{}", device.name, FormatBytes(device.total_bytes), problem));
+    PrintFact(fmt::format("cuda:{}", index),
+              fmt::format("{}, {}{}", device.name, FormatBytes(device.total_bytes), problem));
   }
 }
 
@@ -65,39 +65,39 @@ std::string DescribeImages(const Connector* connector) {
 
 void PrintModel(const Model& model) {
   const ModelSpec& spec = model.spec;
-  Print(model.location.gguf.empty() ? "folder" : "file", model.location.path().string());
-  if (!model.location.revision.empty()) Print("revision", model.location.revision);
-  Print("family", spec.family);
-  Print("parameters", model.weights.parameters);
-  Print("dtype", NameOf(model.weights.dtype));
-  if (IsQuantised(model.weights.dtype)) Print("tensors", ListTypes(model.weights));
-  Print("layers", spec.layers.size());
-  Print("hidden", spec.hidden);
+  PrintFact(model.location.gguf.empty() ? "folder" : "file", model.location.path().string());
+  if (!model.location.revision.empty()) PrintFact("revision", model.location.revision);
+  PrintFact("family", spec.family);
+  PrintFact("parameters", model.weights.parameters);
+  PrintFact("dtype", NameOf(model.weights.dtype));
+  if (IsQuantised(model.weights.dtype)) PrintFact("tensors", ListTypes(model.weights));
+  PrintFact("layers", spec.layers.size());
+  PrintFact("hidden", spec.hidden);
   const LayerSpec& first = spec.layers.front();
-  Print("ffn", first.mlp.width);
+  PrintFact("ffn", first.mlp.width);
   const LayerSpec& last = spec.layers.back();
   if (last.experts) {
-    Print("experts",
-          fmt::format("{} of {}, each {} wide", last.experts->chosen, last.experts->count, last.experts->width));
+    PrintFact("experts",
+              fmt::format("{} of {}, each {} wide", last.experts->chosen, last.experts->count, last.experts->width));
   }
-  if (spec.state_floats > 0) Print("state", FormatBytes(sizeof(float) * spec.state_floats) + " a sequence");
-  Print("heads", first.attention.heads.heads);
-  Print("kv_heads", first.attention.heads.kv_heads);
-  Print("head_dim", first.attention.heads.head_dim);
-  Print("vocab", spec.vocab);
-  Print("context", spec.context);
-  Print("memory_on_cpu", MemoryNeed(model, model.weights.bytes_on_cpu, DType::kF32));
-  Print("memory_on_gpu", MemoryNeed(model, model.weights.bytes_on_gpu, model.weights.dtype));
-  Print("tokenizer", model.tokenizer == nullptr ? "no" : "yes");
-  Print("chat_template", model.chat_template == nullptr ? "no" : "yes");
-  Print("images", DescribeImages(model.images.connector.get()));
-  Print("end_tokens", fmt::format("[{}]", fmt::join(model.defaults.end_tokens, ",")));
+  if (spec.state_floats > 0) PrintFact("state", FormatBytes(sizeof(float) * spec.state_floats) + " a sequence");
+  PrintFact("heads", first.attention.heads.heads);
+  PrintFact("kv_heads", first.attention.heads.kv_heads);
+  PrintFact("head_dim", first.attention.heads.head_dim);
+  PrintFact("vocab", spec.vocab);
+  PrintFact("context", spec.context);
+  PrintFact("memory_on_cpu", MemoryNeed(model, model.weights.bytes_on_cpu, DType::kF32));
+  PrintFact("memory_on_gpu", MemoryNeed(model, model.weights.bytes_on_gpu, model.weights.dtype));
+  PrintFact("tokenizer", model.tokenizer == nullptr ? "no" : "yes");
+  PrintFact("chat_template", model.chat_template == nullptr ? "no" : "yes");
+  PrintFact("images", DescribeImages(model.images.connector.get()));
+  PrintFact("end_tokens", fmt::format("[{}]", fmt::join(model.defaults.end_tokens, ",")));
 }
 
 int Info(const ModelChoice& model) {
   std::optional<Model> opened;
   if (!model.name.empty()) opened = OpenModel(FetchModel(model, ModelFiles::kAll));
-  Print("version", kVersion);
+  PrintFact("version", kVersion);
   PrintDevices();
   if (opened) PrintModel(*opened);
   return kExitDone;
@@ -107,7 +107,7 @@ int Info(const ModelChoice& model) {
 
 void AddInfo(Command program) {
   const auto model = std::make_shared<ModelChoice>(ModelChoice{.name = ""});
-  Command command = program.AddCommand("info", "Describe this build, the devices and a model", kNotes,
+  Command command = program.AddCommand("info", "Describe this build, the devices and a model", kInfoNotes,
                                        [model] { return Info(*model); });
   AddModelFlag(command, *model);
 }

@@ -5,7 +5,7 @@
 namespace rote {
 namespace {
 
-constexpr const char* kNotes = R"(
+constexpr const char* kPullNotes = R"(
 Files go to the Hugging Face cache, and an interrupted download resumes. A cached model moves on to the hub's newest
 commit, which no other command does. HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE apply.
 
@@ -22,7 +22,7 @@ int Pull(const std::string& model) {
 
 void AddPull(Command program) {
   const auto model = std::make_shared<std::string>();
-  Command command = program.AddCommand("pull", "Download or update a model, and print its folder", kNotes,
+  Command command = program.AddCommand("pull", "Download or update a model, and print its folder", kPullNotes,
                                        [model] { return Pull(*model); });
   command.AddText("MODEL", "", "org/name[@revision]", *model).IsRequiredOnce();
 }

@@ -20,7 +20,7 @@
 namespace rote {
 namespace {
 
-constexpr const char* kNotes = R"(
+constexpr const char* kRunNotes = R"(
 Sampling follows the model's generation_config.json, and is greedy without one. --temperature, --top-k, --top-p and
 --min-p turn it on; penalties apply to greedy decoding too. With no PROMPT, a pipe or file on stdin is the prompt.
 In text from stdin CRLF becomes LF, and the last line break is dropped.
@@ -162,7 +162,7 @@ int Run(const RunOptions& options) {
 
 void AddRun(Command program) {
   const auto options = std::make_shared<RunOptions>();
-  Command command = program.AddCommand("run", "Stream one answer", kNotes, [options] { return Run(*options); });
+  Command command = program.AddCommand("run", "Stream one answer", kRunNotes, [options] { return Run(*options); });
   const Flag prompt = command.AddValue("PROMPT", "", "Parts of the prompt, joined by a blank line; - is stdin",
                                        [options](const std::string& text) { options->prompts.push_back(text); });
   prompt.TakesAllArguments();

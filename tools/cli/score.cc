@@ -18,7 +18,7 @@
 namespace rote {
 namespace {
 
-constexpr const char* kNotes = R"(
+constexpr const char* kScoreNotes = R"(
 Prints token_ids, logprobs (null for the first token) and perplexity. The text gets the tokenizer's BOS and no chat
 template. CRLF becomes LF; to score exact bytes, pass ids from `rote tokenize`.
 
@@ -181,7 +181,7 @@ int Score(const ScoreOptions& options) {
 
 void AddScore(Command program) {
   const auto options = std::make_shared<ScoreOptions>();
-  Command command = program.AddCommand("score", "Print a text's log-probabilities and perplexity", kNotes,
+  Command command = program.AddCommand("score", "Print a text's log-probabilities and perplexity", kScoreNotes,
                                        [options] { return Score(*options); });
   const Flag file = command.AddText("FILE", "", "The text (default: stdin)", options->file);
   command.AddText("--token-ids", "1,2,...", "The text as token ids", options->token_ids).Excludes(file);

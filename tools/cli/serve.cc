@@ -18,7 +18,7 @@
 namespace rote {
 namespace {
 
-constexpr const char* kNotes = R"(
+constexpr const char* kServeNotes = R"(
 It answers /v1/chat/completions, /v1/completions, /v1/models, /health and /metrics, and prints its URL when it is ready.
 The Prompt and Answer flags are the requests' defaults. SIGTERM or Ctrl-C lets answers in progress end; a second does not.
 
@@ -105,7 +105,7 @@ int Serve(const ServeOptions& options) {
 void AddServe(Command program) {
   const auto options = std::make_shared<ServeOptions>();
   Command command =
-      program.AddCommand("serve", "Answer OpenAI's HTTP API", kNotes, [options] { return Serve(*options); });
+      program.AddCommand("serve", "Answer OpenAI's HTTP API", kServeNotes, [options] { return Serve(*options); });
   command.AddText("--host", "ADDRESS", "Where to listen (default: 127.0.0.1); beyond loopback it needs a key",
                   options->host);
   command.AddValue("--port", "N", "0 picks a free one (default: 8000)",

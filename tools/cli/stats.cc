@@ -10,73 +10,73 @@ namespace rote {
 namespace {
 
 template <typename T>
-void Print(std::string_view name, const T& value) {
+void PrintStat(std::string_view name, const T& value) {
   WriteStderr(fmt::format("{}: {}\n", name, value));
 }
 
-void PrintSeconds(std::string_view name, double seconds) { Print(name, fmt::format("{:.4f}", seconds)); }
+void PrintSeconds(std::string_view name, double seconds) { PrintStat(name, fmt::format("{:.4f}", seconds)); }
 
 void PrintRate(std::string_view name, int64_t count, double seconds) {
-  Print(name, fmt::format("{:.1f}", count > 0 && seconds > 0 ? static_cast<double>(count) / seconds : 0));
+  PrintStat(name, fmt::format("{:.1f}", count > 0 && seconds > 0 ? static_cast<double>(count) / seconds : 0));
 }
 
 }  // namespace
 
 void PrintLoadStats(const Backend& backend, double seconds) {
   const DeviceInfo device = backend.Info();
-  Print("device", device.kind);
-  Print("device_name", device.name);
+  PrintStat("device", device.kind);
+  PrintStat("device_name", device.name);
   PrintSeconds("load_seconds", seconds);
 }
 
 void PrintAnswerStats(const AnswerStats& stats) {
   PrintSeconds("time_to_first_token_seconds", stats.first_token_seconds);
-  Print("prompt_tokens", stats.prompt_tokens);
-  Print("cached_prompt_tokens", stats.cached_tokens);
+  PrintStat("prompt_tokens", stats.prompt_tokens);
+  PrintStat("cached_prompt_tokens", stats.cached_tokens);
   PrintRate("prompt_tokens_per_second", stats.prompt_tokens - stats.cached_tokens, stats.first_token_seconds);
-  Print("generated_tokens", stats.generated_tokens);
+  PrintStat("generated_tokens", stats.generated_tokens);
   PrintRate("decode_tokens_per_second", stats.generated_tokens - 1,
             stats.last_token_seconds - stats.first_token_seconds);
-  Print("drafted_tokens", stats.drafted_tokens);
-  Print("accepted_tokens", stats.accepted_tokens);
-  Print("decode_step_allocations", stats.decode_step_allocations);
+  PrintStat("drafted_tokens", stats.drafted_tokens);
+  PrintStat("accepted_tokens", stats.accepted_tokens);
+  PrintStat("decode_step_allocations", stats.decode_step_allocations);
 }
 
 void PrintJobStats(const JobCounts& counts, const Engine& engine, double seconds) {
   const EngineCounters counters = engine.counters();
   PrintSeconds("job_seconds", seconds);
-  Print("rows", counts.rows.load());
-  Print("generated_records", counts.generated.load());
-  Print("kept_records", counts.kept.load());
-  Print("failed_records", counts.failed.load());
-  Print("prompt_tokens", counters.prompt_tokens + counters.scheduler.cached_tokens);
-  Print("cached_prompt_tokens", counters.scheduler.cached_tokens);
-  Print("generated_tokens", counters.generated_tokens);
+  PrintStat("rows", counts.rows.load());
+  PrintStat("generated_records", counts.generated.load());
+  PrintStat("kept_records", counts.kept.load());
+  PrintStat("failed_records", counts.failed.load());
+  PrintStat("prompt_tokens", counters.prompt_tokens + counters.scheduler.cached_tokens);
+  PrintStat("cached_prompt_tokens", counters.scheduler.cached_tokens);
+  PrintStat("generated_tokens", counters.generated_tokens);
   PrintRate("output_tokens_per_second", counters.generated_tokens, seconds);
-  Print("drafted_tokens", counters.drafted_tokens);
-  Print("accepted_tokens", counters.accepted_tokens);
-  Print("steps", counters.steps);
-  Print("preemptions", counters.scheduler.preemptions);
-  Print("bundled_rows", counters.scheduler.bundled_rows);
-  Print("max_batch", engine.max_batch());
-  Print("kv_tokens", engine.cache().tokens);
+  PrintStat("drafted_tokens", counters.drafted_tokens);
+  PrintStat("accepted_tokens", counters.accepted_tokens);
+  PrintStat("steps", counters.steps);
+  PrintStat("preemptions", counters.scheduler.preemptions);
+  PrintStat("bundled_rows", counters.scheduler.bundled_rows);
+  PrintStat("max_batch", engine.max_batch());
+  PrintStat("kv_tokens", engine.cache().tokens);
   PrintCacheStats(engine);
-  Print("decode_step_allocations", counters.decode_step_allocations);
+  PrintStat("decode_step_allocations", counters.decode_step_allocations);
 }
 
-void PrintCacheStats(const Engine& engine) { Print("kv_bytes", engine.cache().bytes); }
+void PrintCacheStats(const Engine& engine) { PrintStat("kv_bytes", engine.cache().bytes); }
 
 void PrintScoreStats(int64_t tokens, double seconds) {
-  Print("scored_tokens", tokens);
+  PrintStat("scored_tokens", tokens);
   PrintRate("scored_tokens_per_second", tokens, seconds);
 }
 
 void PrintPoolStats(Backend& backend) {
   const PoolCounters& pool = backend.pool().counters();
-  Print("pool_hits", pool.hits);
-  Print("pool_misses", pool.misses);
-  Print("pool_bytes_in_use", pool.bytes_in_use);
-  Print("pool_peak_bytes", pool.peak_bytes);
+  PrintStat("pool_hits", pool.hits);
+  PrintStat("pool_misses", pool.misses);
+  PrintStat("pool_bytes_in_use", pool.bytes_in_use);
+  PrintStat("pool_peak_bytes", pool.peak_bytes);
 }
 
 }  // namespace rote

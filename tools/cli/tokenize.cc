@@ -15,7 +15,7 @@
 namespace rote {
 namespace {
 
-constexpr const char* kNotes = R"(
+constexpr const char* kTokenizeNotes = R"(
 Examples:
   printf 'Hello' | rote tokenize
   echo '[19556]' | rote tokenize --decode
@@ -96,7 +96,7 @@ int Tokenize(const TokenizeOptions& options) {
 
 void AddTokenize(Command program) {
   const auto options = std::make_shared<TokenizeOptions>();
-  Command command = program.AddCommand("tokenize", "Turn stdin's bytes into token ids, or back", kNotes,
+  Command command = program.AddCommand("tokenize", "Turn stdin's bytes into token ids, or back", kTokenizeNotes,
                                        [options] { return Tokenize(*options); });
   AddModelFlag(command, options->model);
   command.AddSwitch("--no-special", "Add no BOS", options->no_special);

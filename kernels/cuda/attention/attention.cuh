@@ -7,6 +7,9 @@
 
 namespace rote::cuda {
 
+// A running maximum's start: finite, so that the difference of two is never NaN.
+inline constexpr float kNoScoreYet = -1e30F;
+
 struct AttentionCall {
   Matrix queries;
   PagedKv kv;

@@ -24,7 +24,7 @@ struct BlockQuery {
   int64_t index;  // In the tile's buffers.
   int start;      // In its row of the step's queries and output.
 
-  __device__ BlockQuery(HeadShape shape, RowRange tile)
+  __device__ explicit BlockQuery(HeadShape shape)
       : token(blockIdx.x / shape.group()),
         index(int64_t{blockIdx.y} * gridDim.x + blockIdx.x),
         start((blockIdx.y * shape.group() + blockIdx.x % shape.group()) * shape.head_dim) {}
@@ -34,13 +34,13 @@ template <typename T>
 __global__ void StartTileKernel(AttentionCall call, RowRange tile, float* queries, float* sums, SoftmaxState* states) {
   FollowLastKernel();
   const int head_dim = call.kv.shape.head_dim;
-  const BlockQuery query(call.kv.shape, tile);
+  const BlockQuery query(call.kv.shape);
   const T* source = call.Query<T>(tile.first + query.token, query.start);
   for (int i = threadIdx.x; i < head_dim; i += kThreads) {
     queries[query.index * head_dim + i] = query.token < tile.count ? static_cast<float>(source[i]) : 0;
     sums[query.index * head_dim + i] = 0;
   }
-  if (threadIdx.x == 0) states[query.index] = {.max_score = -1e30F, .weight = 0};
+  if (threadIdx.x == 0) states[query.index] = {.max_score = kNoScoreYet, .weight = 0};
 }
 
 // Grid: (kTileKeys, KV heads). Slots that no query sees may hold NaN, so they become zeros.
@@ -61,7 +61,7 @@ __global__ void GatherKvKernel(PagedKv kv, const int32_t* page_table, int first_
 __global__ void SoftmaxStepKernel(HeadShape shape, AttentionSettings settings, const float* mask, float* scores,
                                   float* sums, SoftmaxState* states) {
   FollowLastKernel();
-  const BlockQuery query(shape, {});
+  const BlockQuery query(shape);
   using Floats = Pack<float, kTileKeys / kThreads>;
   const int first = threadIdx.x * (kTileKeys / kThreads);
   Floats values = Floats::Load(scores + query.index * kTileKeys + first);
@@ -90,7 +90,7 @@ template <typename T>
 __global__ void FinishTileKernel(AttentionCall call, RowRange tile, const float* sums, const SoftmaxState* states) {
   FollowLastKernel();
   const int head_dim = call.kv.shape.head_dim;
-  const BlockQuery query(call.kv.shape, tile);
+  const BlockQuery query(call.kv.shape);
   if (query.token >= tile.count) return;
   const int row = tile.first + query.token;
   T* output = static_cast<T*>(call.output) + int64_t{row} * call.kv.shape.query_width() + query.start;

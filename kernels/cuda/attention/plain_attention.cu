@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kThreads) PlainAttentionKernel(AttentionCall c
   }
 
   const VisibleKeys visible(row, call.settings.window);
-  float max_score = -1e30F;
+  float max_score = kNoScoreYet;
   float total = 0;
   for (int block = visible.first / kThreads * kThreads; block <= visible.last; block += kThreads) {
     const int own_key = block + threadIdx.x;

@@ -8,9 +8,6 @@
 
 namespace rote::cuda {
 
-// A running maximum's start: finite, so that the difference of two is never NaN.
-inline constexpr float kNoScoreYet = -1e30F;
-
 __device__ inline float Exp2(float exponent) {
   float power;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));

@@ -5,9 +5,9 @@
 // The recurrence for a chunk of tokens at once, as matrix products. With g[i] the product of the chunk's decays up to
 // token i, and S the state before the chunk:
 //
-//   changes = solve · (V - g · K S)    solve = (I + L)⁻¹ diag(strength),  L[i][j] = strength[i] (k[i] · k[j]) g[i] /
-//   g[j] outputs = g · Q S + read · changes                                 read[i][j] = (q[i] · k[j]) g[i] / g[j]
-//         S = g[last] · S + Kᵀ (g[last] / g · changes)
+//   changes = solve · (V - g · K S)             solve = (I + L)⁻¹ diag(strength)
+//   outputs = g · Q S + read · changes          L[i][j] = strength[i] (k[i] · k[j]) g[i] / g[j]
+//   S = g[last] (S + Kᵀ (changes / g))          read[i][j] = (q[i] · k[j]) g[i] / g[j]
 //
 // L is 0 unless j < i, and `read` unless j ≤ i. Only the last kernel needs S, and so takes the chunks in turn.
 namespace rote::cuda {

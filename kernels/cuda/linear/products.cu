@@ -22,16 +22,10 @@ void Products::Reserve(BufferPool& pool, const WorkLimits& limits) {
   const size_t picked_rows = RoundUp(limits.sampled_rows, kRowTile);
   const size_t element = SizeOf(limits.activations);
   Grow(pool, normalised_, element * std::max(rows, picked_rows) * limits.hidden);
-  const DeltaShape& delta = limits.delta_net;
   const ExpertShape& experts = limits.experts;
-  const int qkv_width = limits.heads.qkv_width() + (limits.gates_heads ? limits.heads.query_width() : 0);
-  const int outputs =
-      std::max({qkv_width, 2 * limits.ffn, delta.channels() + delta.value_width(), 2 * experts.chosen * experts.width});
-  Grow(pool, product_, element * rows * outputs);
+  Grow(pool, product_, element * rows * std::max(limits.widest_projection(), 2 * experts.chosen * experts.width));
   if (!limits.quantised) return;
-  const int inputs = std::max({limits.hidden, limits.ffn, limits.heads.query_width(), delta.value_width(),
-                               experts.chosen * std::max(limits.hidden, experts.width)});
-  Grow(pool, reformed_, element * std::max(rows * inputs, picked_rows * limits.hidden));
+  Grow(pool, reformed_, element * std::max(rows * limits.widest_input(), picked_rows * limits.hidden));
   Grow(pool, token_scales_, sizeof(float) * std::max(rows * std::max(experts.chosen, 1), picked_rows));
 }
 

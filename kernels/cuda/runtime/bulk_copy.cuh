@@ -5,14 +5,7 @@
 
 #include "kernels/cuda/runtime/primitives.cuh"
 
-// TMA, Hopper's bulk copy engine, and the mbarriers that it signals. Kernels that use these are launched on Hopper
-// only.
-#if __CUDA_ARCH__ == 900
-#define ROTE_HOPPER_ASM(...) asm volatile(__VA_ARGS__)
-#else
-#define ROTE_HOPPER_ASM(...) __trap()
-#endif
-
+// TMA, Hopper's bulk copy engine, and the mbarriers that it signals.
 namespace rote::cuda {
 
 // Lives in shared memory. A phase ends when all arrivals, and all the bytes that they announced, have come.

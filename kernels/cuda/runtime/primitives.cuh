@@ -12,6 +12,15 @@
 // Small device functions that every kernel may use: launch order, vectors, reductions, copies and tensor cores.
 namespace rote::cuda {
 
+// Kernels that use TMA or wgmma are launched on Hopper only.
+#if __CUDA_ARCH__ == 900
+inline constexpr bool kHasWgmma = true;
+#define ROTE_HOPPER_ASM(...) asm volatile(__VA_ARGS__)
+#else
+inline constexpr bool kHasWgmma = false;
+#define ROTE_HOPPER_ASM(...) __trap()
+#endif
+
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffff;
 

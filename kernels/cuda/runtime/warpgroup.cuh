@@ -7,14 +7,6 @@
 // shared memory themselves. It runs beside the threads that started it.
 namespace rote::cuda {
 
-#if __CUDA_ARCH__ == 900
-inline constexpr bool kHasWgmma = true;
-#define ROTE_WGMMA_ASM(...) asm volatile(__VA_ARGS__)
-#else
-inline constexpr bool kHasWgmma = false;
-#define ROTE_WGMMA_ASM(...) __trap()
-#endif
-
 inline constexpr int kWarpgroupThreads = 4 * kWarpSize;
 
 // The shuffle shows the compiler that a warp does not diverge on this, which wgmma needs.
@@ -25,12 +17,12 @@ __device__ inline int WarpgroupIndex() {
 // These move registers from one of a block's warpgroups to another, each of which is left with kCount for a thread.
 template <int kCount>
 __device__ void GiveUpRegisters() {
-  ROTE_WGMMA_ASM("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+  ROTE_HOPPER_ASM("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
 template <int kCount>
 __device__ void TakeRegisters() {
-  ROTE_WGMMA_ASM("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+  ROTE_HOPPER_ASM("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
 // Of rows of 128 bytes under the 128-byte swizzle. After that mode come, in units of 16 bytes: the distance between
@@ -61,10 +53,10 @@ __device__ void StartWarpgroupMma(float (*sums)[4], const uint32_t (&a)[4], uint
 #define ROTE_SUMS_32(i) ROTE_SUMS_16(i), ROTE_SUMS_16((i) + 2)
 #define ROTE_SUMS_64(i) ROTE_SUMS_32(i), ROTE_SUMS_32((i) + 4)
 #define ROTE_SUMS_128(i) ROTE_SUMS_64(i), ROTE_SUMS_64((i) + 8)
-#define ROTE_WGMMA(width, depth, type, operands)                                                                \
-  ROTE_WGMMA_ASM("wgmma.mma_async.sync.aligned.m64n" #width depth ".f32." type "." type " {" ROTE_NAMES_##width \
-                 "}, " operands ";" : ROTE_SUMS_##width(0) : "r"(a[0]),                                         \
-                 "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kAdds ? 1 : 0), "n"(kTransposed ? 1 : 0))
+#define ROTE_WGMMA(width, depth, type, operands)                                                                 \
+  ROTE_HOPPER_ASM("wgmma.mma_async.sync.aligned.m64n" #width depth ".f32." type "." type " {" ROTE_NAMES_##width \
+                  "}, " operands ";" : ROTE_SUMS_##width(0) : "r"(a[0]),                                         \
+                  "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kAdds ? 1 : 0), "n"(kTransposed ? 1 : 0))
 #define ROTE_WGMMA_OF_WIDTH(width, operands, transposed)                      \
   if constexpr (kWidth == width && std::is_same_v<T, __half>) {               \
     ROTE_WGMMA(width, "k16", "f16", operands ", 1, 1, " transposed);          \
@@ -90,10 +82,10 @@ __device__ void StartWarpgroupMma(float (*sums)[4], uint64_t a, uint64_t b) {
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define ROTE_SUMS_256(i) ROTE_SUMS_128(i), ROTE_SUMS_128((i) + 16)
-#define ROTE_SHARED_WGMMA(width, type, operands)                                                             \
-  ROTE_WGMMA_ASM("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" ROTE_NAMES_##width \
-                 "}, " operands ", 1, 1, 0, 0;" : ROTE_SUMS_##width(0) : "l"(a),                             \
-                 "l"(b), "n"(kAdds ? 1 : 0))
+#define ROTE_SHARED_WGMMA(width, type, operands)                                                              \
+  ROTE_HOPPER_ASM("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" ROTE_NAMES_##width \
+                  "}, " operands ", 1, 1, 0, 0;" : ROTE_SUMS_##width(0) : "l"(a),                             \
+                  "l"(b), "n"(kAdds ? 1 : 0))
 #define ROTE_SHARED_WGMMA_OF_WIDTH(width, operands)             \
   if constexpr (kWidth == width && std::is_same_v<T, __half>) { \
     ROTE_SHARED_WGMMA(width, "f16", operands);                  \
@@ -121,19 +113,19 @@ __device__ void Pin(T (&registers)[kCount][4]) {
 // Starts the products that `start` starts, as one group.
 template <typename Start>
 __device__ void StartWarpgroupMmas(const Start& start) {
-  ROTE_WGMMA_ASM("wgmma.fence.sync.aligned;" :: : "memory");
+  ROTE_HOPPER_ASM("wgmma.fence.sync.aligned;" :: : "memory");
   start();
-  ROTE_WGMMA_ASM("wgmma.commit_group.sync.aligned;" :: : "memory");
+  ROTE_HOPPER_ASM("wgmma.commit_group.sync.aligned;" :: : "memory");
 }
 
 // Waits until at most kPending groups are unfinished.
 template <int kPending>
 __device__ void WaitForWarpgroupMmas() {
-  ROTE_WGMMA_ASM("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+  ROTE_HOPPER_ASM("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
 // Call it after this thread's writes to shared memory, and before the barrier that hands them to wgmma.
-__device__ inline void PublishToTensorCores() { ROTE_WGMMA_ASM("fence.proxy.async.shared::cta;" :: : "memory"); }
+__device__ inline void PublishToTensorCores() { ROTE_HOPPER_ASM("fence.proxy.async.shared::cta;" :: : "memory"); }
 
 }  // namespace rote::cuda
 
