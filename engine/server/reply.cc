@@ -29,7 +29,7 @@ void MakeDelta(Json& choice, bool is_first) {
   Json delta = std::move(choice["message"]);
   choice.erase("message");
   delta.erase("refusal");
-  if (!is_first) delta.erase("role");
+  delta.erase("role");
   if (!is_first && (delta["content"].is_null() || delta.value("content", "").empty())) delta.erase("content");
   for (size_t index = 0; delta.contains("tool_calls") && index < delta["tool_calls"].size(); ++index) {
     delta["tool_calls"][index]["index"] = index;
@@ -91,6 +91,14 @@ Json Reply::TakeBody() {
 
 std::vector<Json> Reply::TakeChunks() {
   std::vector<Json> chunks;
+  // OpenAI's client needs the choices to open in order, and counts the logprobs of an opening chunk twice.
+  if (call_->endpoint == Endpoint::kChat && !std::exchange(has_opened_, true)) {
+    for (size_t index = 0; index < choices_.size(); ++index) {
+      const Json opening = {
+          {"index", index}, {"delta", {{"role", "assistant"}}}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
+      chunks.push_back(Envelope(Json::array({opening})));
+    }
+  }
   for (size_t index = 0; index < choices_.size(); ++index) {
     if (std::optional<Json> choice = TakeChunkOf(index)) chunks.push_back(Envelope(Json::array({*std::move(choice)})));
   }

@@ -48,6 +48,7 @@ class Reply {
   std::vector<std::optional<std::vector<TokenLogprobs>>> prompt_logprobs_;  // By prompt. Absent while they are awaited.
   size_t unfinished_;
   size_t completion_tokens_ = 0;
+  bool has_opened_ = false;
 };
 
 }  // namespace rote

@@ -45,6 +45,18 @@ def test_it_chats_and_streams(rote, connect, tiny_llama):
     assert client.completions.create(model=model.id, prompt="Hi", echo=True, max_tokens=2).choices[0].text[:2] == "Hi"
 
 
+def test_it_streams_several_choices_whose_text_is_held_back(connect):
+    completions = connect().chat.completions
+    for seed in range(20):
+        request = {"model": "any", "messages": HI, "n": 4, "temperature": 1, "seed": seed, "logprobs": True}
+        request |= {"max_tokens": 6, "stop": [f"{letter} never" for letter in " abcdefghijklmnopqrstuvwxyz"]}
+        with completions.stream(**request) as stream:
+            list(stream)
+            streamed = stream.current_completion_snapshot
+        for ours, whole in zip(streamed.choices, completions.create(**request).choices, strict=True):
+            assert (ours.message.content, ours.logprobs.content) == (whole.message.content, whole.logprobs.content)
+
+
 def test_it_parses_a_pydantic_model(connect):
     parse = connect().chat.completions.parse
     assert isinstance(parse(model="any", messages=HI, response_format=Verdict).choices[0].message.parsed, Verdict)

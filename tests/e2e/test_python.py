@@ -1,6 +1,8 @@
 """The module `rote`, on the executable under test."""
 
 import datetime
+import gc
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -95,7 +97,7 @@ def test_mistakes_are_raised(start, tmp_path):
             engine.run("Hi", threads=2)
         with pytest.raises(TypeError, match="list"):
             engine.batch("Hi")
-    with pytest.raises(RoteError, match="stopped"):
+    with pytest.raises(RoteError, match="closed"):
         engine.run("Hi")
 
 
@@ -105,3 +107,110 @@ def test_a_batch_that_is_left_holds_up_nothing(start, model_copy):
         assert next(records)["text"] == "la" * 900
         records.close()
         assert engine.run("Hi")["text"] == "la" * 8
+
+
+@pytest.mark.parametrize("collect", [set, tuple, np.array, dict.fromkeys, iter])
+def test_any_collection_is_a_list_of_choices(start, collect):
+    def choices():
+        made = collect(["No", "Yes"])
+        return made.keys() if isinstance(made, dict) else made
+
+    with start() as engine, start(choices=choices()) as with_default:
+        expected = engine.run("Hi", choices=["No", "Yes"])
+        assert engine.run("Hi", choices=choices()) == with_default.run("Hi") == expected
+
+
+class NotAvailable:
+    """As pandas.NA behaves."""
+
+    __hash__ = None
+
+    def __eq__(self, _):
+        return self
+
+    def __bool__(self):
+        raise TypeError("ambiguous")
+
+
+def test_cells_read_as_they_print(start):
+    cells = {"0.1": np.float32(0.1), "2024-01-02": np.datetime64("2024-01-02"), "[1,2]": np.arange(1, 3)}
+    cells["2024-01-02T00:00:00.000000000"] = np.datetime64("2024-01-02", "ns")
+    with start() as engine:
+        hashes = [record["request_hash"] for record in engine.batch([{0: cell} for cell in cells.values()], column=0)]
+        assert hashes == [record["request_hash"] for record in engine.batch(list(cells))]
+
+
+def test_each_sample_of_a_failed_row_has_a_record(start):
+    rows = [None, {"text": NotAvailable()}, {"text": b"a"}, "\ud800", {"id": 1, "text": "a"}, "b"]
+    with start() as engine:
+        records = list(engine.batch(rows, column="text", samples=2))
+        assert [(record["sample"], "error" in record) for record in records] == [
+            (sample, row != "b") for row in rows for sample in (0, 1)
+        ]
+        rows = [
+            {"prompt": "a", "continuation": "b"},
+            {"custom_id": "a", "body": {}},
+            [{"role": "user", "content": "c"}],
+        ]
+        records = list(engine.batch(rows, samples=2))
+        assert ["error" in record for record in records] == [False, True, True, False, False]
+
+
+def test_a_template_must_use_the_row(start):
+    with start(column="other") as engine:
+        (record,) = engine.batch([{"text": "a"}], prompt_template="Summarise {{text}}")
+        assert "would be the same" in record["error"]["message"]
+        with pytest.raises(TypeError, match="not both"):
+            list(engine.batch(["a"], prompt_template="{text}", column="text"))
+        with pytest.raises(TypeError, match="batch"):
+            engine.run("a", prompt_template="{text}")
+
+
+def test_no_picture_is_dropped_unseen(start, tmp_path):
+    picture = write_pattern(tmp_path, 20, 20)
+
+    def fault(engine, row, **settings):
+        (record,) = engine.batch([row], **settings)
+        return record.get("error", {}).get("message", "")
+
+    with start(VISION_MODEL, image_root=tmp_path) as engine:
+        for cell in (picture, str(picture), picture.read_bytes(), [picture], {"path": str(picture)}):
+            assert "image_column='pic'" in fault(engine, {"q": "a", "pic": cell}, column="q")
+            assert "image_column='pic'" in fault(engine, {"prompt": "a", "pic": cell})
+            assert not fault(engine, {"prompt": "a", "pic": cell}, image_column="")
+        row = {"q": "a", "images": [picture]}
+        assert "image_column='images'" in fault(engine, row, column="q")
+        assert "no 'picture'" in fault(engine, row, column="q", image_column="picture")
+        assert "both" in fault(engine, row, column="q", image_column="images", image=picture)
+        assert not fault(engine, row, prompt_template="Describe it.", image_column="images")
+    with start() as engine:
+        assert not fault(engine, {"q": "a", "image": picture}, column="q")
+        assert "takes no images" in fault(engine, {"prompt": "a", "image": picture})
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_is_refused_and_disturbs_nothing(start):
+    def use(engine):
+        with pytest.raises(RoteError, match="fork"):
+            engine.run("Hi")
+
+    with start() as engine:
+        expected = engine.run("Hi")
+        forked = multiprocessing.get_context("fork").Process(target=use, args=[engine])
+        forked.start()
+        forked.join()
+        assert forked.exitcode == 0 and engine.run("Hi") == expected
+
+
+def test_an_engine_that_is_dropped_ends_its_process(start):
+    process = start()._child.process
+    gc.collect()
+    assert process.wait(timeout=60) < 0
+
+
+def test_a_call_does_not_wait_for_an_earlier_one(start, model_copy):
+    with start(make_endless_model(model_copy)) as engine:
+        records = engine.batch([{"prompt": "a", "max_tokens": 900}, {"prompt": "b", "max_tokens": 250_000}])
+        next(records)
+        assert engine.run("Hi")["text"] == "la" * 8
+        records.close()

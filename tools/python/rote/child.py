@@ -1,4 +1,4 @@
-"""A running `rote batch -`, which answers rows in the order that they were sent."""
+"""A running `rote batch -`, whose records find their rows by number."""
 
 import base64
 import contextlib
@@ -7,7 +7,7 @@ import logging
 import os
 import subprocess
 import threading
-from collections import deque
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -26,20 +26,28 @@ class RoteError(Exception):
 
 
 def as_json(value: Any) -> Any:
-    """For what JSON has no type for: a picture's bytes, NumPy's values, paths and dates."""
-    if isinstance(value, bytes):
-        return "data:;base64," + base64.b64encode(value).decode()
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    """For what JSON has no type for: a picture's bytes, NumPy's values, other collections, paths and dates."""
+    if isinstance(value, bytes | bytearray):
+        return "data:image/*;base64," + base64.b64encode(value).decode()
+    if getattr(value, "ndim", None) == 0:
+        kind = value.dtype.kind
+        return float(str(value)) if kind == "f" else str(value) if kind in "mM" else value.item()
+    if isinstance(value, set | frozenset):
+        return sorted(value)  # Its own order changes from run to run.
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, Collection) else str(value)
 
 
 class Child:
     def __init__(self, flags: list[str]) -> None:
         pipe = subprocess.PIPE
         # In a session of its own, Ctrl-C reaches only Python. If Python dies, the closed pipes end it.
-        self.process = subprocess.Popen(
-            [os.fspath(EXECUTABLE), "batch", "-", *flags], stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-        )
-        self.waiting: deque[tuple[Future[list[Record]], Any]] = deque()
+        command = [os.fspath(EXECUTABLE), "batch", "-", "--unordered", "--image-column", "", *flags]
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        self.owner = os.getpid()
+        self.rows_sent = 0
+        self.waiting: dict[int, tuple[Future[list[Record]], Any, list[Record]]] = {}
         self.sending = threading.Lock()
         self.last_error = ""
         self.ending: str | None = None
@@ -49,37 +57,43 @@ class Child:
         self.reading.start()
 
     def send(self, row: Record) -> Future[list[Record]]:
-        """The row's records, one for each sample."""
+        """The records of a row that has no id, one for each sample."""
         assert self.process.stdin
+        if os.getpid() != self.owner:
+            raise RoteError("an engine cannot be used after a fork; share it between threads, or start another")
         line = json.dumps(row, default=as_json).encode() + b"\n"
         future: Future[list[Record]] = Future()
         with self.sending, contextlib.suppress(BrokenPipeError):
             if self.ending:
                 raise RoteError(self.ending)
-            self.waiting.append((future, row.get("n")))
+            self.rows_sent += 1
+            self.waiting[self.rows_sent] = (future, row.get("n"), [])
             self.process.stdin.write(line)
             self.process.stdin.flush()
         return future
 
-    def close(self) -> None:
+    def close(self, reason: str) -> None:
+        self.last_error = reason
         self.process.kill()
         self.reading.join()
 
     def read_records(self) -> None:
         assert self.process.stdout and self.process.stdin
-        records: list[Record] = []
         for line in self.process.stdout:
             if not line.endswith(b"\n"):
                 break
-            records.append(json.loads(line))
-            if "sample" not in records[-1] or len(records) == self.waiting[0][1]:
-                self.waiting.popleft()[0].set_result(records)
-                records = []
+            record = json.loads(line)
+            number = record.pop("id")
+            future, samples, records = self.waiting[number]
+            records.append(record)
+            if "sample" not in record or len(records) == samples:
+                del self.waiting[number]
+                future.set_result(sorted(records, key=lambda each: each.get("sample", 0)))
         self.logging.join()
         self.process.stdout.close()
         with self.sending, contextlib.suppress(BrokenPipeError):
             self.ending = self.last_error or f"rote was stopped, with status {self.process.wait()}"
-            for future, _ in self.waiting:
+            for future, _, _ in self.waiting.values():
                 future.set_exception(RoteError(self.ending))
             self.process.stdin.close()
         self.process.wait()

@@ -3,8 +3,7 @@
 import hashlib
 import json
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,8 @@ def as_keys(keywords: Mapping[str, Any]) -> Record:
     for name in keys.keys() & {"schema", "tools"}:
         if isinstance(keys[name], str | os.PathLike):
             keys[name] = json.loads(Path(keys[name]).read_bytes())
+    for name in keys.keys() & {"choices", "stop"}:
+        keys[name] = as_list(keys[name])
     if "images" in keys:
         keys["images"] = [
             image if isinstance(image, bytes) or str(image).startswith("data:") else Path(image).read_bytes()
@@ -30,7 +31,10 @@ def as_keys(keywords: Mapping[str, Any]) -> Record:
 
 
 def as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+    if isinstance(value, Iterator):
+        return list(value)
+    is_many = isinstance(value, Collection) and not isinstance(value, str | bytes | bytearray | Mapping)
+    return list(as_json(value)) if is_many else [value]
 
 
 def as_flags(keywords: Mapping[str, Any], scratch: Path) -> list[str]:
@@ -45,12 +49,13 @@ def as_flags(keywords: Mapping[str, Any], scratch: Path) -> list[str]:
         elif flag in ("--think", "--speculate") and isinstance(value, bool):
             value = "off" if not value else "on" if flag == "--think" else "auto"
         if value is not None and value is not False:
-            flags += [flag if item is True else f"{flag}={item}" for item in as_list(value)]
+            flags += [flag if value is True else f"{flag}={item}" for item in as_list(value)]
     return flags
 
 
 def is_missing(value: Any) -> bool:
-    return value is None or (not hasattr(value, "__len__") and bool(value != value))  # NaN, and pandas's NaT.
+    """None, NaN, and pandas's NaT and NA, which is neither equal nor unequal to itself."""
+    return value is None or (not isinstance(value, Collection) and str(value == value) != "True")
 
 
 def as_text(value: Any) -> str:
@@ -58,19 +63,10 @@ def as_text(value: Any) -> str:
     return str(json.loads(text)) if text.startswith('"') else text
 
 
-def fill(template: str, row: Mapping[str, Any]) -> str:
-    """As --prompt-template does. Raises KeyError for a value that is missing."""
-
-    def replace(match: re.Match[str]) -> str:
-        if match[0] in ("{", "}"):
-            raise ValueError(f"prompt_template has a stray {match[0]}; write {{name}} for a key, or double the brace")
-        if match[1] is None:
-            return match[0][0]
-        if is_missing(value := row.get(match[1].strip())) or isinstance(value, bytes):
-            raise KeyError(match[1].strip())
-        return as_text(value)
-
-    return re.sub(r"\{\{|\}\}|\{([^{}]+)\}|[{}]", replace, template)
+def as_row(given: Any, has_template: bool) -> Record:
+    if hasattr(given, "keys"):
+        return {str(key): value for key, value in dict(given).items()}
+    return {"text" if has_template else "messages" if isinstance(given, list) else "prompt": given}
 
 
 def derive_seed(job_seed: int, row_id: Any) -> int:
