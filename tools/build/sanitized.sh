@@ -53,7 +53,7 @@ use_sanitizer() {
   flags+=(-gline-tables-only)
   shared=$(precompile "$coverage" "${flags[@]}")
   # Arithmetic, and the scheduler for its thousands of random jobs. The rest takes longer to optimise than to run.
-  local optimised='kernels[/:]|model/weights[/:]quantise|engine[/:]schedule'
+  local optimised='kernels[/:]|model/(weights[/:]quantise|vision/image)|engine[/:]schedule'
   sanitizer_flags=(
     --repo_env=CC=clang-19 --repo_env=ROTE_CUDA=0 --experimental_convenience_symlinks=ignore
     --compilation_mode=fastbuild --strip=never "--platform_suffix=$1"
