@@ -39,7 +39,8 @@ void Fuzz(std::string_view input) {
   Require(reply.is_complete(), "every sequence has ended");
   const Json choices = call.streams ? Json(reply.TakeChunks()) : reply.TakeBody()["choices"];
   const size_t usage = call.streams && call.streams_usage ? 1 : 0;
-  Require(Json::parse(DumpJson(choices)).size() == call.prompts.size() * call.samples + usage,
+  const size_t parts = call.streams && endpoint == Endpoint::kChat ? 2 : 1;  // The role has a chunk of its own.
+  Require(Json::parse(DumpJson(choices)).size() == parts * call.prompts.size() * call.samples + usage,
           "each choice comes once");
 }
 
