@@ -3,6 +3,7 @@
 import datetime
 import gc
 import multiprocessing
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -135,6 +136,7 @@ class NotAvailable:
 def test_cells_read_as_they_print(start):
     cells = {"0.1": np.float32(0.1), "2024-01-02": np.datetime64("2024-01-02"), "[1,2]": np.arange(1, 3)}
     cells["2024-01-02T00:00:00.000000000"] = np.datetime64("2024-01-02", "ns")
+    cells["7"] = types.SimpleNamespace(ndim=0, dtype=object(), item=lambda: 7)  # As a tensor of PyTorch's.
     with start() as engine:
         hashes = [record["request_hash"] for record in engine.batch([{0: cell} for cell in cells.values()], column=0)]
         assert hashes == [record["request_hash"] for record in engine.batch(list(cells))]

@@ -30,8 +30,8 @@ def as_json(value: Any) -> Any:
     if isinstance(value, bytes | bytearray):
         return "data:image/*;base64," + base64.b64encode(value).decode()
     if getattr(value, "ndim", None) == 0:
-        kind = value.dtype.kind
-        return float(str(value)) if kind == "f" else str(value) if kind in "mM" else value.item()
+        kind = getattr(value.dtype, "kind", None)  # PyTorch's types have none.
+        return float(str(value)) if kind == "f" else str(value) if kind in ("m", "M") else value.item()
     if isinstance(value, set | frozenset):
         return sorted(value)  # Its own order changes from run to run.
     if isinstance(value, Mapping):

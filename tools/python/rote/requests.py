@@ -9,7 +9,7 @@ from .child import Record
 from .rows import as_text, is_missing
 
 MOST_SAMPLES = 65536
-REQUEST_KEYS = {"prompt", "messages", "images", "metadata"}
+REQUEST_KEYS = {"prompt", "prompt_token_ids", "messages", "images", "metadata"}
 TEMPLATE_PART = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
 
 
