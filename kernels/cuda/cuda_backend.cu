@@ -141,7 +141,7 @@ class CudaBackend final : public Backend {
                       Matrix output) override {
     const ProfilerRange range(__func__);
     const AttentionCall call{queries, kv, settings, step.rows, step.pages, output.data, step.bundles.data()};
-    if (takes_general_path_) return general_attention_.Run(stream_, cublas_, call, step.host_rows);
+    if (takes_general_path_) return general_attention_.Run(stream_, cublas_, call, step);
     if (!SuitsTensorCores(queries.dtype, kv.shape.head_dim)) return PlainAttention(stream_, call);
     if (step.generated_rows > 0) decode_attention_->Run(stream_, call, step);
     if (step.host_prompt_chunks.empty()) return;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <set>
 #include <tuple>
@@ -57,6 +58,12 @@ class Sequences {
     }
   }
 
+  // Rows that see this token of the first sequence must then not be finite.
+  void Spoil(int position) {
+    spoiled_ = position;
+    values_[0][(position + 1) * shape_.kv_heads - 1].back() = INFINITY;
+  }
+
   void UsePath(bool general, int max_rows) {
     general_ = general;
     first_results_.clear();
@@ -82,7 +89,7 @@ class Sequences {
       const TokenRow& token = step.rows()[row];
       if (token.is_padding()) continue;
       std::ranges::copy(Query(step.sequence(row), token).cells, queries[row].begin());
-      if (step.row_count() > kMaxRows && row % 91 != 0) continue;
+      if (token.last_key >= spoiled_ || (step.row_count() > kMaxRows && row % 91 != 0)) continue;
       std::vector<Expected>& reference = references_[{step.sequence(row), token.position, token.last_key}];
       if (reference.empty()) reference = Reference(step.sequence(row), token, queries[row]);
       expected[row] = reference;
@@ -100,7 +107,8 @@ class Sequences {
     Table earlier(output.rows, output.cols);
     for (int row = 0; row < output.rows; ++row) {
       const TokenRow& token = step.rows()[row];
-      if (token.is_padding()) std::ranges::fill(output[row], 0.0F);
+      EXPECT_TRUE(token.last_key < spoiled_ || !std::isfinite(output[row].back())) << "row " << row;
+      if (token.is_padding() || token.last_key >= spoiled_) std::ranges::fill(output[row], 0.0F);
       const RowKey key = {step.sequence(row), token.position, token.last_key};
       const auto first = first_results_.try_emplace({key, row < step.view().generated_rows}, output.Slice({row, 1}));
       std::ranges::copy(first.first->second.cells, earlier[row].begin());
@@ -204,6 +212,7 @@ class Sequences {
   AttentionSettings settings_;
   PageLayout layout_;
   bool general_ = false;
+  int spoiled_ = std::numeric_limits<int>::max();
   std::vector<float> sinks_;
   Buffer device_sinks_;
   std::vector<Table> keys_;    // For each sequence, [tokens · kv_heads, head_dim]
@@ -328,6 +337,25 @@ void CheckChunkings(Sequences& sequences, bool generated, int first, int count, 
                       generated ? StepPlan{.generated = piece} : StepPlan{.prompts = piece});
     }
   }
+}
+
+// With so few queries a GPU takes several strands abreast.
+TEST_F(AttentionTest, ALoneBundleOfDraftsChangesNoBit) {
+  ForEachSetting(std::array{kShapes[0], kShapes[1], kShapes[2], kShapes[4], kShapes[7]}, {0}, {1100},
+                 [](Sequences& sequences) {
+                   CheckChunkings(sequences, true, 1086, 5, {1});
+                   for (const int pages : {3, 64, 67}) {
+                     sequences.Check("a bundle", {.generated = {{0, 1086, 5}}, .bundles = {{{0, 5}, pages, 1090}}});
+                   }
+                 });
+}
+
+TEST_F(AttentionTest, AWrongDraftsOverflowSpoilsNoEarlierRow) {
+  ForEachSetting(std::array{kShapes[0], kShapes[4], kShapes[9]}, {0}, {40}, [](Sequences& sequences) {
+    sequences.Spoil(33);
+    CheckChunkings(sequences, true, 30, 3, {1});
+    CheckChunkings(sequences, true, 30, 5, {5});
+  });
 }
 
 TEST_F(AttentionTest, LargeSweepOfChunkings) {

@@ -77,7 +77,7 @@ void PlainAttention(Stream& stream, const AttentionCall& call);
 class GeneralAttention {
  public:
   void Reserve(BufferPool& pool, HeadShape shape);
-  void Run(Stream& stream, Cublas& cublas, const AttentionCall& call, std::span<const TokenRow> host_rows);
+  void Run(Stream& stream, Cublas& cublas, const AttentionCall& call, const StepView& step);
 
  private:
   template <typename T>

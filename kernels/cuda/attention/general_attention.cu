@@ -113,13 +113,15 @@ void GeneralAttention::Reserve(BufferPool& pool, HeadShape shape) {
   Grow(pool, softmax_state_, sizeof(SoftmaxState) * kTileTokens * shape.heads);
 }
 
-void GeneralAttention::Run(Stream& stream, Cublas& cublas, const AttentionCall& call,
-                           std::span<const TokenRow> host_rows) {
+void GeneralAttention::Run(Stream& stream, Cublas& cublas, const AttentionCall& call, const StepView& step) {
+  const std::span<const TokenRow> host_rows = step.host_rows;
   const int rows = static_cast<int>(host_rows.size());
   for (RowRange tile{}; tile.first < rows; tile.first += tile.count) {
     tile.count = 1;
     if (host_rows[tile.first].is_padding()) continue;
-    for (; tile.count < kTileTokens && tile.first + tile.count < rows; ++tile.count) {
+    // A generated row is alone, as a weight of zero would not hide a wrong draft's overflow from it.
+    const int most = tile.first < step.generated_rows ? 1 : kTileTokens;
+    for (; tile.count < most && tile.first + tile.count < rows; ++tile.count) {
       const TokenRow& next = host_rows[tile.first + tile.count];
       if (next.is_padding() || next.page_table != host_rows[tile.first].page_table) break;
     }
