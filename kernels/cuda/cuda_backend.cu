@@ -90,6 +90,7 @@ class CudaBackend final : public Backend {
       }
       if (limits.general_attention && limits.heads.heads > 0) general_attention_.Reserve(pool_, limits.heads);
     }
+    products_.ExpectWidth(stacks.front().hidden);
     takes_general_path_ = stacks.front().general_attention;
     ReserveDecodeAttention(stacks);
   }

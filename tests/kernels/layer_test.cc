@@ -553,7 +553,7 @@ TEST_F(LayerTest, LargeGatesHaveTheBitsOfSmallOnes) {
       const auto run = [&](RowRange rows) {
         const DeviceTable stream(backend(), DType::kF32, start.Slice(rows));
         const DeviceTable gated(backend(), layer.activations, rows.count, shape.ffn);
-        Residual residual = {.stream = stream.matrix()};
+        Residual residual = {.stream = stream.matrix(), .generated_rows = rows.count};
         layer.Gate(residual, gated.matrix());
         return gated.Read();
       };

@@ -11,6 +11,9 @@ constexpr int kRowPadding = 8;  // Elements that put consecutive rows in differe
 constexpr int kChunk = 512;     // Columns per stage.
 constexpr int kStageElements = kTileRows * (kChunk + kRowPadding);
 constexpr int kMaxStages = 6;
+constexpr int kResidentBlocks = 4;  // On a multiprocessor.
+constexpr int kWarpTokens = 4;
+constexpr int kCopyingWarp = kNormThreads / kWarpSize - 1;
 
 // Adds 32 columns to the sums, in order.
 template <typename T>
@@ -23,12 +26,12 @@ __device__ void Multiply32(float (&sums)[4], const T* weights, const T* inputs) 
   Mma<T>(sums, second, input[2], input[3]);
 }
 
-// Fills `staged`, [tokens, width + kRowPadding], with the whole block.
+// Each of these two fills `staged`, [tokens, width + kRowPadding], with the whole block.
 template <typename T>
-__device__ void StageTokens(const Tokens& tokens, int width, T* staged) {
-  for (int token = 0; token < tokens.count; ++token, staged += width + kRowPadding) {
+__device__ void CopyTokens(const T* tokens, int count, int width, T* staged) {
+  for (int token = 0; token < count; ++token, staged += width + kRowPadding) {
     for (int column = threadIdx.x * 8; column < width; column += kNormThreads * 8) {
-      CopyAsync16(staged + column, static_cast<const T*>(tokens.data) + token * width + column);
+      CopyAsync16(staged + column, tokens + token * width + column);
     }
   }
   EndCopyGroup();
@@ -36,12 +39,21 @@ __device__ void StageTokens(const Tokens& tokens, int width, T* staged) {
   __syncthreads();
 }
 
-// A block takes one tile. Warp 1 streams their weights by TMA through a ring of pipeline stages in shared
-// memory, and fills the ring before the last kernel has ended, so memory stays busy between kernels. All 8 warps stage
-// the input. Warp 0 then walks the columns in order with one accumulator, as cuBLAS does: the weights are the 16 × 16
-// operand and the tokens are columns of the 16 × 8 one.
-template <typename T, typename Epilogue>
-__global__ void __launch_bounds__(kNormThreads, 4)
+template <typename T>
+__device__ void NormaliseRawTokens(const Tokens& tokens, int width, T* staged) {
+  for (int token = threadIdx.x / kWarpSize; token < tokens.count; token += kNormThreads / kWarpSize) {
+    NormaliseRowInWarp(static_cast<const float*>(tokens.data) + token * width, width, tokens.norm,
+                       staged + token * (width + kRowPadding));
+  }
+  __syncthreads();
+}
+
+// A block takes one tile. The last warp streams its weights by TMA through a ring of pipeline stages in shared memory,
+// and fills the ring before the last kernel has ended, so memory stays busy between kernels. All 8 warps stage the
+// input. A warp for each 4 tokens then walks the columns in order with one accumulator, as cuBLAS does: the weights are
+// the 16 × 16 operand and the tokens are columns of the 16 × 8 one. A lone token has a leaner kernel of its own.
+template <typename T, typename Epilogue, bool kIsLone>
+__global__ void __launch_bounds__(kNormThreads, kResidentBlocks)
     InOrderKernel(Tokens input, const T* weight, int width, int stages, Epilogue epilogue) {
   extern __shared__ __align__(128) std::byte shared[];
   __shared__ PhaseBarrier filled[kMaxStages];
@@ -52,7 +64,7 @@ __global__ void __launch_bounds__(kNormThreads, 4)
   LetNextKernelStart();
   const int warp = threadIdx.x / kWarpSize;
   const int lane = threadIdx.x % kWarpSize;
-  const int tokens = input.count;
+  const int tokens = kIsLone ? 1 : input.count;
   const int chunks = CeilDiv(width, kChunk);
 
   const auto lane_weights = [&] {
@@ -69,35 +81,40 @@ __global__ void __launch_bounds__(kNormThreads, 4)
     }
   };
 
-  // Lane (g, t) of warp 0 finishes pair g of token t, so that token is column 2t of the operand.
-  const bool finishes = warp == 0 && lane % 4 < tokens;
+  // Lane (g, t) finishes pair g of its warp's token t, so that token is column 2t of the operand.
+  const int own_token = warp * kWarpTokens + lane % 4;
   PreparedPair prepared{};
-  if (warp == 1) {
+  if (warp == kCopyingWarp) {
     if (lane < stages) {
       filled[lane].Init(1);
-      drained[lane].Init(kWarpSize);
+      drained[lane].Init(CeilDiv(tokens, kWarpTokens) * kWarpSize);
     }
     __syncwarp();
     const T* source = lane_weights();
     for (int stage = 0; stage < stages; ++stage) fill(source, stage, stage);
-  } else if (finishes) {
-    prepared = epilogue.Prepare(lane % 4, blockIdx.x * 8 + lane / 4);
+  } else if (own_token < tokens) {
+    prepared = epilogue.Prepare(own_token, blockIdx.x * 8 + lane / 4);
   }
   PrefetchNorm(input, width);
 
   WaitForLastKernel();
-  input.is_raw ? NormaliseRawToken(input, width, staged_input) : StageTokens(input, width, staged_input);
+  if (!input.is_raw) {
+    CopyTokens(static_cast<const T*>(input.data), tokens, width, staged_input);
+  } else {
+    kIsLone ? NormaliseRawToken(input, width, staged_input) : NormaliseRawTokens(input, width, staged_input);
+  }
 
-  if (warp == 1) {
+  if (warp == kCopyingWarp) {
     const T* source = lane_weights();
     for (int chunk = stages, stage = 0, lap = 0; chunk < chunks; ++chunk) {
       drained[stage].Wait(lap);
       fill(source, chunk, stage);
       if (++stage == stages) stage = 0, ++lap;
     }
-  } else if (warp == 0) {
+  } else if (warp * kWarpTokens < tokens) {
     float sums[4] = {};
-    const T* inputs = staged_input + min(lane % 8 / 2, tokens - 1) * (width + kRowPadding) + lane / 8 * 8;
+    const int read_token = min(warp * kWarpTokens + lane % 8 / 2, tokens - 1);
+    const T* inputs = staged_input + read_token * (width + kRowPadding) + lane / 8 * 8;
     for (int chunk = 0, stage = 0, lap = 0; chunk < chunks; ++chunk, inputs += kChunk) {
       const T* weights = ring + stage * kStageElements + lane % 16 * (kChunk + kRowPadding) + lane / 16 * 8;
       const int columns = width - chunk * kChunk;
@@ -111,7 +128,7 @@ __global__ void __launch_bounds__(kNormThreads, 4)
       drained[stage].Arrive();
       if (++stage == stages) stage = 0, ++lap;
     }
-    if (finishes) epilogue.Finish(prepared, {sums[0], sums[2]});
+    if (own_token < tokens) epilogue.Finish(prepared, {sums[0], sums[2]});
   }
 }
 
@@ -122,16 +139,17 @@ void Launch(Stream& stream, const Tokens& input, Matrix weight, const Epilogue& 
   const int wanted_stages = std::clamp(CeilDiv(6 * stream.card().multiprocessors, tiles), 3, kMaxStages);
   const int stages = std::min(wanted_stages, CeilDiv(weight.cols, kChunk));
   const size_t shared_bytes = sizeof(T) * (stages * kStageElements + input.count * (weight.cols + kRowPadding));
-  stream.Launch(InOrderKernel<T, Epilogue>, {dim3(tiles), kNormThreads, shared_bytes}, input, weight.row<T>(0),
-                weight.cols, stages, epilogue);
+  stream.Launch(input.count == 1 ? InOrderKernel<T, Epilogue, true> : InOrderKernel<T, Epilogue, false>,
+                {dim3(tiles), kNormThreads, shared_bytes}, input, weight.row<T>(0), weight.cols, stages, epilogue);
 }
 
 }  // namespace
 
-bool SuitsInOrderMatmul(int tokens, int inputs) {
-  constexpr int kMostTokens = 4;
+bool SuitsInOrderMatmul(const Card& card, int tokens, const WeightView& weight, bool is_narrow) {
   constexpr int kMostStagedElements = 32 * 1024;
-  return tokens <= kMostTokens && tokens * inputs <= kMostStagedElements;
+  // Each block stages all the tokens, which with many blocks or columns takes longer than their weights do.
+  const bool is_small = is_narrow && weight.tiles() <= kResidentBlocks * card.multiprocessors;
+  return tokens <= (is_small ? kMostInOrderTokens : kWarpTokens) && tokens * weight.cols <= kMostStagedElements;
 }
 
 void InOrderMatmul(Stream& stream, const Tokens& input, const CudaWeight& weight, const LinearTargets& targets) {

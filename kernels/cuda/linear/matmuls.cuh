@@ -19,6 +19,7 @@ struct ExpertRun {
 };
 
 inline constexpr int kMostPipelinedPlaces = 32;
+inline constexpr int kMostInOrderTokens = 16;  // Of a narrow model.
 
 // They were written before the stream's last fence.
 struct ExpertRuns {
@@ -35,7 +36,8 @@ struct Tokens {
   const void* data = nullptr;
   int count = 0;
   const float* scales = nullptr;  // Of each FP8 token.
-  // A raw token is a single one that every block prepares for itself. If there is a norm it is float32, and else bf16.
+  // A raw token is one that every block prepares for itself. If there is a norm it is float32, and else bf16. Only
+  // InOrderMatmul takes several, of up to kWidestWarpRow.
   bool is_raw = false;
   NormWeights norm = {};    // An RMSNorm.
   ExpertRuns experts = {};  // If there are any, a single token stands for that of every place.
@@ -60,7 +62,7 @@ void Fp8Matmul(Stream& stream, const Tokens& tokens, const CudaWeight& weight, c
 // A few tokens by a 16-bit weight that has one slice, as cuBLAS's order demands on Hopper. A tile then has one warp,
 // which has no time to copy as well.
 void InOrderMatmul(Stream& stream, const Tokens& tokens, const CudaWeight& weight, const LinearTargets& targets);
-bool SuitsInOrderMatmul(int tokens, int inputs);
+bool SuitsInOrderMatmul(const Card& card, int tokens, const WeightView& weight, bool is_narrow);
 
 // Experts that tensor cores cannot take: in float32, or with rows that are not a multiple of 16 bytes.
 void PlainExpertMatmul(Stream& stream, const Tokens& tokens, Matrix weight, const float* bias, Matrix output);

@@ -2,12 +2,18 @@
 
 #include "kernels/cuda/linear/products.cuh"
 #include "kernels/cuda/linear/token_forms.cuh"
+#include "kernels/cuda/ops/rms_norm.cuh"
 
 namespace rote::cuda {
 namespace {
 
 // On Hopper, cuBLAS is faster with more tokens than these.
 constexpr int kMostFp8Tokens = 32;
+
+// Such a model is loaded 0.1 s before cuBLAS is, and its products take no longer than their launches. So one sequence,
+// with a short prompt and its drafts, does without the library.
+constexpr int kWidestNarrowModel = 768;
+constexpr int kMostNarrowPromptRows = 256;
 
 // Whether wgmma, which has no split-K within a block, finds enough tasks.
 bool SuitsWarpgroups(const Card& card, int tokens, const WeightView& weight) {
@@ -29,13 +35,21 @@ void Products::Reserve(BufferPool& pool, const WorkLimits& limits) {
   Grow(pool, token_scales_, sizeof(float) * std::max(rows * std::max(experts.chosen, 1), picked_rows));
 }
 
+void Products::ExpectWidth(int hidden) { is_narrow_ = hidden <= kWidestNarrowModel; }
+
+bool Products::SuitsInOrder(int tokens, const CudaWeight& weight) const {
+  return weight.storage == Storage::kDense && weight.cublas_share == CublasShare::kLargeSteps &&
+         SuitsInOrderMatmul(stream_->card(), tokens, weight.view, is_narrow_);
+}
+
 int Products::OwnRows(const ProductInput& input, const CudaWeight& weight) const {
   const int rows = input.matrix.rows;
   if (weight.cublas_share == CublasShare::kNone) return rows;
   if (weight.cublas_share == CublasShare::kPrompts) return input.generated_rows;
   if (weight.cublas_share == CublasShare::kAll) return 0;
-  return (weight.storage == Storage::kFp8 ? rows <= kMostFp8Tokens : SuitsInOrderMatmul(rows, weight.inputs)) ? rows
-                                                                                                              : 0;
+  if (weight.storage == Storage::kFp8) return rows <= kMostFp8Tokens ? rows : 0;
+  if (is_narrow_ && rows <= (input.generated_rows < rows ? kMostNarrowPromptRows : kMostInOrderTokens)) return rows;
+  return SuitsInOrder(rows, weight) ? rows : 0;
 }
 
 bool Products::CanFuse(const ProductInput& input, const CudaWeight& weight) const {
@@ -64,10 +78,12 @@ ProductInput Products::ForSeveralWeights(Residual& residual, NormWeights norm, D
   return {Normalise(residual, nullptr, rows, norm, dtype), residual.generated_rows};
 }
 
-// Every block repeats the work on a raw token, which pays only for one.
+// Every block repeats the work on a raw token, which pays only for one, or for a few short ones.
 bool Products::SuitsRawToken(const ProductInput& input, const CudaWeight& weight) const {
   constexpr int kMostInputs = 20 * 1024;  // Which leaves room for a ring.
-  if (input.matrix.rows > 1 || weight.inputs > kMostInputs || weight.column_order != nullptr) return false;
+  const bool takes_several = SuitsInOrder(input.matrix.rows, weight) && weight.inputs <= kWidestWarpRow;
+  if (input.matrix.rows > 1 && !takes_several) return false;
+  if (weight.inputs > kMostInputs || weight.column_order != nullptr) return false;
   const bool is_fp8 = weight.storage == Storage::kFp8;
   if (is_fp8 && (!stream_->card().is_hopper || input.experts.count > 0)) return false;
   if (input.residual == nullptr) return is_fp8;
@@ -108,12 +124,12 @@ void Products::Launch(const Tokens& tokens, const CudaWeight& weight, const Line
       SuitsWarpgroups(card, tokens.count, weight.view)) {
     return WarpgroupMatmul(*stream_, tokens, weight.view, targets);
   }
-  if (weight.cublas_share == CublasShare::kLargeSteps) return InOrderMatmul(*stream_, tokens, weight, targets);
+  if (SuitsInOrder(tokens.count, weight)) return InOrderMatmul(*stream_, tokens, weight, targets);
   PipelinedMatmul(*stream_, tokens, weight, targets);
 }
 
 void Products::Fuse(const ProductInput& input, const CudaWeight& weight, const LinearTargets& targets) {
-  const Tokens raw{.data = input.matrix.data, .count = 1, .is_raw = true, .norm = input.norm};
+  const Tokens raw{.data = input.matrix.data, .count = input.matrix.rows, .is_raw = true, .norm = input.norm};
   Tokens tokens = SuitsRawToken(input, weight) ? raw : Form(input, weight);
   tokens.experts = input.experts;
   tokens.company = input.company;

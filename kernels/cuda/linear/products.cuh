@@ -32,6 +32,7 @@ class Products {
   Products(Stream& stream, Cublas& cublas) : stream_(&stream), cublas_(&cublas) {}
 
   void Reserve(BufferPool& pool, const WorkLimits& limits);
+  void ExpectWidth(int hidden);
 
   // Whether a kernel of ours takes all these rows, so that any epilogue can follow. Fuse needs that.
   [[nodiscard]] bool CanFuse(const ProductInput& input, const CudaWeight& weight) const;
@@ -59,12 +60,14 @@ class Products {
  private:
   // How many of the first rows a kernel of ours takes. cuBLAS takes the rest, or PlainExpertMatmul those of experts.
   [[nodiscard]] int OwnRows(const ProductInput& input, const CudaWeight& weight) const;
+  [[nodiscard]] bool SuitsInOrder(int tokens, const CudaWeight& weight) const;
   [[nodiscard]] bool SuitsRawToken(const ProductInput& input, const CudaWeight& weight) const;
   Tokens Form(const ProductInput& input, const CudaWeight& weight);
   void Launch(const Tokens& tokens, const CudaWeight& weight, const LinearTargets& targets);
 
   Stream* stream_;
   Cublas* cublas_;
+  bool is_narrow_ = false;
   Buffer normalised_;
   Buffer product_;
   Buffer reformed_;

@@ -61,6 +61,39 @@ __device__ void StoreRounded(const Pack<float, kPack>& values, T* to) {
   rounded.Store(to);
 }
 
+inline constexpr int kWidestWarpRow = 4 * kNormThreads;
+
+// An RMSNorm with the bits of NormaliseRow<4>, by one warp that plays each of the block's in turn.
+template <typename T>
+__device__ void NormaliseRowInWarp(const float* row, int width, NormWeights norm, T* normalised) {
+  using Floats = Pack<float, 4>;
+  constexpr int kWarps = kNormThreads / kWarpSize;
+  const auto column = [](int warp) { return (warp * kWarpSize + Lane()) * 4; };
+  Floats inputs[kWarps] = {};
+#pragma unroll
+  for (int warp = 0; warp < kWarps; ++warp) {
+    if (column(warp) < width) inputs[warp] = Floats::Load(row + column(warp));
+  }
+  float of_warp = 0;
+#pragma unroll
+  for (int warp = 0; warp < kWarps; ++warp) {
+    float squares = 0;
+#pragma unroll
+    for (const float value : inputs[warp].at) squares = fmaf(value, value, squares);
+    squares = WarpReduce(squares, Sum{});
+    if (Lane() % kWarps == warp) of_warp = squares;
+  }
+  const float factor = rsqrtf(WarpReduce<kWarps>(of_warp, Sum{}) / static_cast<float>(width) + norm.epsilon);
+#pragma unroll
+  for (int warp = 0; warp < kWarps; ++warp) {
+    if (column(warp) >= width) continue;
+    Floats values = Floats::Load(norm.scale + column(warp));
+#pragma unroll
+    for (int i = 0; i < 4; ++i) values.at[i] *= inputs[warp].at[i] * factor;
+    StoreRounded(values, normalised + column(warp));
+  }
+}
+
 // Normalises a row of the residual plus its pending addend. `emit(column, pack)` takes the results.
 template <int kPack, typename Emit>
 __device__ void AddAndNormalise(const Residual& residual, int row, bool keeps_sum, NormWeights norm, const Emit& emit) {

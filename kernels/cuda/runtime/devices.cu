@@ -1,8 +1,13 @@
+#include <cstdlib>
+
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/linear/cublas.cuh"
 
 namespace rote {
 namespace {
+
+// The driver sets up eight queues to the card by default, and a back end uses one. This runs before any thread starts.
+[[maybe_unused]] const int kAsksForOneQueue = setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", /*overwrite=*/0);
 
 std::string DriverProblem(cudaError_t status) {
   int driver = 0;
