@@ -38,14 +38,15 @@ precompile() {
   echo "$folder"
 }
 
-# use_sanitizer address|thread sets the flags of sanitized_bazel.
+# use_sanitizer address|thread|fuzz sets the flags of sanitized_bazel. The last is the first with coverage counters.
 use_sanitizer() {
   # This clang's TSan starts again without address randomisation where the kernel has too much of it.
   local flags=(-fsanitize=thread) coverage='' shared
-  if [[ $1 == address ]]; then
+  if [[ $1 != thread ]]; then
     # The library's assertions see overruns that ASan cannot, such as those within a mapped file.
     flags=("-fsanitize=address,undefined" -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
-    # The fuzzers link the same objects, and steer by these counters.
+  fi
+  if [[ $1 == fuzz ]]; then
     echo 'src:*/c++/*' >"$precompiled/uncovered.txt"
     coverage=$(printf -- '-fsanitize-coverage=%s,' inline-8bit-counters pc-table trace-cmp)
     coverage+=-fsanitize-coverage-ignorelist=$precompiled/uncovered.txt
@@ -58,6 +59,8 @@ use_sanitizer() {
     --repo_env=CC=clang-19 --repo_env=ROTE_CUDA=0 --experimental_convenience_symlinks=ignore
     --compilation_mode=fastbuild --strip=never "--platform_suffix=$1"
     "${flags[@]/#/--copt=}" "--linkopt=${flags[0]}" --linkopt=-fsanitize-link-c++-runtime
+    # At a fixed address the executable is spared a million relocations each time that a test starts it.
+    --noforce_pic --linkopt=-no-pie
     "--linkopt=$shared/code.o" "--linkopt=-Wl,--gc-sections" --linkopt=-l{gmock,gtest,fmt}
     "--per_file_copt=$optimised@-O1" "--per_file_copt=-$optimised@-O0,-include-pch,$shared/header.pch"
     # One Highway target: the best that this CPU has.
