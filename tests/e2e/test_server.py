@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from checkpoints import END, START, add_bos, add_tokens, make_bigram_model, make_reciting_model
+from checkpoints import END, START, add_bos, add_tokens, make_bigram_model, make_reciting_model, update_json
 from jobs import lines, openai_row, parse
 from servers import CHAT, COMPLETIONS, HI
 from test_continuation import score
@@ -44,6 +44,17 @@ def test_flags_are_defaults_and_no_seed_means_that_of_run(rote, serve, tiny_llam
     expected = rote("run", "-m", tiny_llama, "--json", *flags, "Hi").json()["text"]
     server = serve(*flags)
     assert [server.answer(CHAT, messages=HI)["choices"][0]["message"]["content"] for _ in "ab"] == [expected] * 2
+
+
+def test_the_flags_of_a_template_leave_completions_alone(rote, serve, model_copy):
+    add_tokens(make_reciting_model(model_copy, "<think>", *THOUGHT), "<think>", "</think>")
+    update_json(model_copy / "tokenizer_config.json", chat_template="{{ messages[0].content }} {{ enable_thinking }}")
+    flags = ["--system", "Be brief.", "--template-arg", "a=1", "--think", "on", "--thinking-budget", 3]
+    requests = [(COMPLETIONS, {"prompt": prompt, "seed": 1}) for prompt in ("Once", [5, 6, 7])]
+    server = serve("-n", 9, *flags, model=model_copy)
+    for (path, body), expected in zip(requests, batch_bodies(rote, model_copy, requests, "-n", 9), strict=True):
+        assert essence(server.answer(path, **body)) == essence(expected)
+    assert "system" in server.request(COMPLETIONS, {"prompt": "Once", "system": "Be brief."}).error(400)["message"]
 
 
 def test_a_random_seed_is_drawn_for_each_request_and_reported(serve):
