@@ -60,10 +60,12 @@ Json& NameIn(Json& item) {
 }
 
 void PlantInMessage(Json& message, const std::string& name, Tracers& tracers) {
+  // Some templates write a message's calls in place of its text.
+  const std::string text_name = message.contains("tool_calls") ? "the content beside the tool calls of " + name : name;
   if (Json& content = message["content"]; content.is_array()) {
-    for (Json& part : content) tracers.Plant(part.contains("text") ? part["text"] : part, name);
+    for (Json& part : content) tracers.Plant(part.contains("text") ? part["text"] : part, text_name);
   } else {
-    tracers.Plant(content, name);
+    tracers.Plant(content, text_name);
   }
   // Other APIs' names for what a message says. Its remaining keys are a data set's notes.
   for (const char* key : {"attachments", "files", "function_call", "functionCall", "parts", "refusal", "text",

@@ -6,6 +6,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "engine/request/tool_results.h"
 #include "model/support/ascii.h"
 
 namespace rote {
@@ -77,18 +78,10 @@ Json WithoutUnsetFields(const Json& message) {
   return kept;
 }
 
-}  // namespace
-
-Json TakeMessages(RequestFields& fields, const ChatTemplate& chat_template, const Json& arguments) {
+Json InTemplatesTerms(const Json& given, const ChatTemplate& chat_template, const Json& arguments) {
   Json messages = Json::array();
-  if (fields.system) messages.push_back({{"role", "system"}, {"content", *std::move(fields.system)}});
-  if (fields.prompt) {
-    if (fields.prompt->empty()) throw InputError("the prompt is empty");
-    messages.push_back({{"role", "user"}, {"content", *std::move(fields.prompt)}});
-    return messages;
-  }
-  for (size_t index = 0; index < fields.messages->size(); ++index) {
-    Json& message = messages.emplace_back(WithoutUnsetFields((*fields.messages)[index]));
+  for (size_t index = 0; index < given.size(); ++index) {
+    Json& message = messages.emplace_back(WithoutUnsetFields(given[index]));
     message["role"] = RoleFor(message["role"], chat_template, arguments);
     ShareReasoning(message, index);
     RefuseMediaKeys(message, index);
@@ -96,6 +89,21 @@ Json TakeMessages(RequestFields& fields, const ChatTemplate& chat_template, cons
       if (part.contains("type") && part["type"] == "text") RefuseMediaKeys(part, index);
       RefuseAudioAndVideo(part, index);
     }
+  }
+  OrderToolResults(messages);
+  return messages;
+}
+
+}  // namespace
+
+Json TakeMessages(RequestFields& fields, const ChatTemplate& chat_template, const Json& arguments) {
+  Json messages = fields.messages ? InTemplatesTerms(*fields.messages, chat_template, arguments) : Json::array();
+  if (fields.system) {
+    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *std::move(fields.system)}});
+  }
+  if (fields.prompt) {
+    if (fields.prompt->empty()) throw InputError("the prompt is empty");
+    messages.push_back({{"role", "user"}, {"content", *std::move(fields.prompt)}});
   }
   return messages;
 }

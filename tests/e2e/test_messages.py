@@ -123,6 +123,49 @@ def test_tools_calls_and_documents_that_the_template_drops_fail_the_request(rend
     assert "the tools" in render([HI], PICKY, template_args={"tools": TOOLS}, code=2).stderr
     assert "the documents" in render([HI], template_args={"documents": [{"text": "a"}]}, code=2).stderr
     assert "a tool call of message 2" in render([HI, call("{}"), HI], code=2).stderr
+    either = "{% for m in messages %}{{ m.tool_calls | tojson if m.tool_calls else m.content }}{% endfor %}"
+    assert "content beside the tool calls" in render([HI, call("{}", content="Sure."), HI], either, code=2).stderr
+
+
+IN_TURN = (
+    "{% for m in messages %}{{ m.content }}"
+    "{% for c in m.tool_calls or [] %}{{ c.function.name }}{% endfor %}{% endfor %}"
+)
+
+
+def calls_and_results(call_ids, result_ids):
+    """Call i is of the function fi, and the content of result i is its number."""
+    calls = [{"id": id, "function": {"name": f"f{i}", "arguments": {}}} for i, id in enumerate(call_ids)]
+    results = [say("tool", str(i), tool_call_id=id) for i, id in enumerate(result_ids)]
+    return [HI, say("assistant", " ", tool_calls=calls), *results]
+
+
+@pytest.mark.parametrize(
+    ("call_ids", "result_ids", "order"),
+    [
+        ("abc", "abc", "012"),
+        ("abc", "cab", "120"),
+        ("abc", "ba", "10"),
+        ("abc", [None] * 3, "012"),
+        ("abc", "xyz", "012"),
+        ("aba", "baa", "012"),
+        ([None] * 3, "cba", "012"),
+    ],
+)
+def test_tools_results_follow_the_order_of_their_calls(render, call_ids, result_ids, order):
+    assert render(calls_and_results(call_ids, result_ids) * 2, IN_TURN).stdout == f"Hi f0f1f2{order}" * 2
+
+
+@pytest.mark.parametrize("result_ids", ["b", "ac", "bx", "aab", ["b", None]])
+def test_results_that_no_order_pairs_with_their_calls_are_refused(render, result_ids):
+    stderr = render(calls_and_results("abc", result_ids), IN_TURN, code=2, system="Be brief.").stderr
+    assert "the calls of messages[1]" in stderr and "tool_call_id" in stderr
+
+
+def test_results_whose_images_are_listed_apart_are_not_moved(render):
+    messages = calls_and_results("ab", "ba")
+    messages[-1]["content"] = [{"type": "image"}]
+    assert "in the calls' order" in render(messages, IN_TURN, code=2).stderr
 
 
 def test_tools_that_a_system_message_switches_off_fail_the_request(render):
