@@ -37,30 +37,49 @@ std::string CallFilter::ReadCalls(std::vector<ToolCall>& calls) const {
   std::string_view rest = held_;
   if (may_be_bare_call()) calls = TakeCalls(rest, use_);
   std::string text;
-  for (size_t start = 0; (start = rest.find(open)) != std::string_view::npos;) {
+  const auto has_enough = [&] { return use_.takes_one_call && !calls.empty(); };
+  for (size_t start = 0; !has_enough() && (start = rest.find(open)) != std::string_view::npos;) {
     if (!Trimmed(rest.substr(0, start)).empty()) text += rest.substr(0, start);
     rest.remove_prefix(start + open.size());
     std::ranges::move(TakeCalls(rest, use_), std::back_inserter(calls));
   }
-  return calls.empty() || !Trimmed(rest).empty() ? text.append(rest) : text;
+  if (!has_enough()) return calls.empty() || !Trimmed(rest).empty() ? text.append(rest) : text;
+  calls.resize(1);
+  return text;
 }
 
-std::string CallFilter::Finish(Result& result) {
+bool CallFilter::HasItsOneCall() const {
+  const std::string_view close = use_.syntax->close;
+  if (!use_.takes_one_call || close.empty() || !Trimmed(held_).ends_with(close)) return false;
+  std::vector<ToolCall> calls;
+  try {
+    ReadCalls(calls);
+  } catch (const InputError&) {
+    return false;  // The mark may be within an argument.
+  }
+  return !calls.empty();
+}
+
+std::string CallFilter::Finish(Result& result, bool met_stop_string) {
   std::vector<ToolCall> calls;
   try {
     std::string text = ReadCalls(calls);
-    if (use_.takes_one_call && !calls.empty()) calls.resize(1);
-    if (!calls.empty() && result.finish_reason == FinishReason::kStop) result.finish_reason = FinishReason::kToolCalls;
+    if (!calls.empty() && (use_.takes_one_call || result.finish_reason == FinishReason::kStop)) {
+      result.finish_reason = FinishReason::kToolCalls;
+    }
     result.tool_calls = std::move(calls);
     return text;
   } catch (const InputError& error) {
     const bool is_plain_json =
         may_be_bare_call() && use_.start.empty() && held_.find("\"parameters\"") == std::string::npos;
     if (is_plain_json || result.error) return held_;
-    result.error =
-        result.finish_reason == FinishReason::kLength
-            ? Error("truncated", "a tool call was unfinished at the limit of tokens; raise --max-tokens")
-            : Error("invalid_tool_call", fmt::format("the model's tool call cannot be read: {}", error.what()));
+    if (result.finish_reason == FinishReason::kLength) {
+      result.error = Error("truncated", "a tool call was unfinished at the limit of tokens; raise --max-tokens");
+    } else if (met_stop_string) {
+      result.error = InputError("a stop string ended the answer within a tool call; remove it from stop");
+    } else {
+      result.error = Error("invalid_tool_call", fmt::format("the model's tool call cannot be read: {}", error.what()));
+    }
     return held_;
   }
 }

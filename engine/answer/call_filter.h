@@ -18,8 +18,10 @@ class CallFilter {
   [[nodiscard]] bool Reads(std::string_view token) const;
   // Returns the text that is surely no part of a call.
   std::string Push(std::string_view text);
-  // Returns the rest of that, and gives the result its calls, or an error and all the text.
-  std::string Finish(Result& result);
+  // Whether the only call that is wanted has been closed, so that the answer may end.
+  [[nodiscard]] bool HasItsOneCall() const;
+  // Returns the rest of that text, and gives the result its calls, or an error and all the text.
+  std::string Finish(Result& result, bool met_stop_string);
 
  private:
   [[nodiscard]] bool may_be_bare_call() const;

@@ -206,7 +206,8 @@ void Generation::Record(TokenLogprobs token) {
 bool Generation::EndIfOver() {
   const bool is_matched =
       matcher_ && thinking_.is_at_answer() && (matcher_->state() == kEmptyText || matcher_->state() == kNoText);
-  return stops_.stopped() || is_matched ? End(FinishReason::kStop) : EndIfFull();
+  const bool has_called = calls_ && may_stop() && calls_->HasItsOneCall();
+  return stops_.stopped() || is_matched || has_called ? End(FinishReason::kStop) : EndIfFull();
 }
 
 bool Generation::EndIfFull() {
@@ -278,7 +279,7 @@ bool Generation::End(FinishReason reason) {
   }
   result_.finish_reason = stops_.stopped() ? FinishReason::kStop : reason;
   if (!result_.error) result_.error = FindUnfinished(reason);
-  if (calls_) Show(calls_->Finish(result_));
+  if (calls_) Show(calls_->Finish(result_, stops_.stopped()));
   thinking_.MoveTo(result_);
   return true;
 }

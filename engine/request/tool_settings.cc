@@ -27,6 +27,7 @@ const CallSyntax& CheckTools(const RequestFields& fields, const CallSyntax* synt
 void ResolveTools(const RequestFields& fields, const CallSyntax& syntax, const Model& model, Request& request) {
   ToolUse& use = request.tool_use.emplace(ToolUse{&syntax, fields.tools, "", fields.parallel_tool_calls == false});
   if (!fields.requires_call()) return;
+  use.takes_one_call |= fields.tool_choice->is_object();
   std::string start(syntax.before_name);
   if (fields.tool_choice->is_object() || fields.tools->size() == 1) {
     const std::string name =

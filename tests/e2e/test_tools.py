@@ -121,6 +121,33 @@ def test_a_call_that_is_broken_or_cut_short_is_an_error(rote, caller):
     assert failed["error"]["code"] == "invalid_tool_call" and '"go"' in failed["text"]
 
 
+def test_a_stop_string_within_a_call_is_named(rote, caller):
+    error = ask(rote, caller, code=1, stop='"arguments"')["error"]
+    assert error["code"] == "invalid_request" and "stop string" in error["message"]
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_an_answer_that_takes_one_call_ends_with_it(rote, model_copy, named):
+    """The model goes on to call another function. Its first argument has the closing mark as text."""
+    first = [' "arguments": {"s": "</tool_call>', '"}}', "</tool_call>"]
+    tokens = first if named else ['<tool_call>{"name": "go",', *first]
+    dictate(model_copy, SYNTAXES["qwen"][0], "Hi")
+    make_reciting_model(model_copy, *tokens, '<tool_call>{"name": "stay"}', END)
+    tools = [*TOOLS, {"type": "function", "function": {"name": "stay"}}]
+    one = {"tool_choice": TOOLS[0]} if named else {"parallel_tool_calls": False}
+    result = ask(rote, model_copy, tools=tools, **one)
+    assert result["tool_calls"] == [{"name": "go", "arguments": {"s": "</tool_call>"}}]
+    assert (result["text"], result["finish_reason"], len(result["token_ids"])) == ("", "tool_calls", len(tokens))
+    assert named or len(ask(rote, model_copy, tools=tools)["tool_calls"]) == 2
+
+
+def test_one_call_with_no_closing_mark_outlasts_a_second_that_is_cut_short(rote, model_copy):
+    dictate(model_copy, SYNTAXES["mistral"][0], "Hi")
+    make_reciting_model(model_copy, f"[TOOL_CALLS]go[ARGS]{ARGUMENTS}", "[TOOL_CALLS]go[ARGS]{", "}", END)
+    result = ask(rote, model_copy, parallel_tool_calls=False, max_tokens=2)
+    assert (result["text"], result["tool_calls"], result["finish_reason"]) == ("", [CALL], "tool_calls")
+
+
 def test_a_call_that_is_required_is_begun_for_the_model(rote, model_copy):
     dictate(model_copy, SYNTAXES["qwen"][0], f' "arguments": {ARGUMENTS}}}«</tool_call>»')
     for choice in ("required", {"type": "function", "function": {"name": "go"}}):
