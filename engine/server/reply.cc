@@ -24,6 +24,10 @@ std::optional<std::string> TakeReasoning(std::string& unsent) {
   return taken;
 }
 
+Json BareChoice(size_t index, Json delta) {
+  return {{"index", index}, {"delta", std::move(delta)}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
+}
+
 // Clients join the strings of a choice's deltas, so what is no new text comes once.
 void MakeDelta(Json& choice, bool is_first) {
   Json delta = std::move(choice["message"]);
@@ -94,13 +98,19 @@ std::vector<Json> Reply::TakeChunks() {
   // OpenAI's client needs the choices to open in order, and counts the logprobs of an opening chunk twice.
   if (call_->endpoint == Endpoint::kChat && !std::exchange(has_opened_, true)) {
     for (size_t index = 0; index < choices_.size(); ++index) {
-      const Json opening = {
-          {"index", index}, {"delta", {{"role", "assistant"}}}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
-      chunks.push_back(Envelope(Json::array({opening})));
+      chunks.push_back(Envelope(Json::array({BareChoice(index, {{"role", "assistant"}})})));
     }
   }
   for (size_t index = 0; index < choices_.size(); ++index) {
-    if (std::optional<Json> choice = TakeChunkOf(index)) chunks.push_back(Envelope(Json::array({*std::move(choice)})));
+    std::optional<Json> choice = TakeChunkOf(index);
+    if (!choice) continue;
+    // That client also reports the last call as done only if the finish_reason comes in a later chunk.
+    if (choice->contains("delta") && choice->at("delta").contains("tool_calls")) {
+      Json ending = BareChoice(index, Json::object());
+      std::swap(ending["finish_reason"], choice->at("finish_reason"));
+      chunks.push_back(Envelope(Json::array({std::exchange(*choice, std::move(ending))})));
+    }
+    chunks.push_back(Envelope(Json::array({*std::move(choice)})));
   }
   if (is_complete() && call_->streams_usage) chunks.emplace_back(Envelope(Json::array()))["usage"] = Usage();
   return chunks;

@@ -69,7 +69,9 @@ def test_it_calls_a_tool_and_sends_the_result(connect, model_copy):
     request = {"model": "any", "messages": HI, "tools": TOOLS}
     whole = completions.create(**request)
     with completions.stream(**request) as stream:
+        done = [event.name for event in stream if event.type == "tool_calls.function.arguments.done"]
         streamed = stream.get_final_completion()
+    assert done == [CALL["name"]]
     for (choice,) in (whole.choices, streamed.choices):
         (call,) = choice.message.tool_calls
         assert {"name": call.function.name, "arguments": json.loads(call.function.arguments)} == CALL
