@@ -89,6 +89,7 @@ Json OpenAiChoice(Endpoint endpoint, const Request& request, const Result& resul
   }
   choice["logprobs"] = request.logprobs < 0 ? Json() : (is_chat ? ChatLogprobs : ListedLogprobs)(result, tokenizer);
   choice["finish_reason"] = NameOf(result.finish_reason);
+  if (result.reached_budget) choice["reached_thinking_budget"] = true;
   if (!result.choice_scores.empty()) choice["choice_scores"] = ChoiceScoresJson(result.choice_scores);
   return choice;
 }

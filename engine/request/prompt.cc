@@ -100,11 +100,4 @@ void RefuseTemplateSettings(const RequestFields& fields, std::string_view reason
   refuse_if(fields.continue_final_message == true, "continue_final_message");
 }
 
-RequestFields WithoutTemplateSettings(RequestFields defaults) {
-  const auto clear = [](auto&... fields) { (fields.reset(), ...); };
-  clear(defaults.system, defaults.template_args, defaults.tools, defaults.tool_choice, defaults.think,
-        defaults.reasoning_effort, defaults.thinking_budget, defaults.continue_final_message);
-  return defaults;
-}
-
 }  // namespace rote

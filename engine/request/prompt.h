@@ -21,9 +21,6 @@ PromptText RenderPrompt(RequestFields& fields, const ChatTemplate* chat_template
 // Throws InputError, which ends with `reason`, if the fields need a chat template.
 void RefuseTemplateSettings(const RequestFields& fields, std::string_view reason);
 
-// The defaults that a prompt with no template can take.
-RequestFields WithoutTemplateSettings(RequestFields defaults);
-
 }  // namespace rote
 
 #endif  // ROTE_ENGINE_REQUEST_PROMPT_H_

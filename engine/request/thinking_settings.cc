@@ -10,7 +10,7 @@
 namespace rote {
 namespace {
 
-constexpr const char* kUsualSwitch = "enable_thinking";
+constexpr const char* kUsualSwitch = kThinkingSwitches[0];
 
 // Whether the variable changes a prompt, or makes the template refuse it.
 bool Heeds(const ChatTemplate& chat_template, const char* variable, const Json& value, const Json& other_value) {
@@ -39,11 +39,12 @@ Json TemplateArguments(const RequestFields& fields, const ChatTemplate& chat_tem
   Json arguments = fields.template_args ? *fields.template_args : Json::object();
   if (fields.offers_tools()) SetVariable("tools", *fields.tools, "tools", arguments);
   if (fields.think) {
-    const char* variable = Heeds(chat_template, kUsualSwitch, true, false) ? kUsualSwitch : "thinking";
-    if (variable != kUsualSwitch && !Heeds(chat_template, variable, true, false)) {
+    const auto* variable = std::ranges::find_if(
+        kThinkingSwitches, [&](const char* any) { return Heeds(chat_template, any, true, false); });
+    if (variable == kThinkingSwitches.end()) {
       throw InputError("think is set, but the model's chat template has no switch for thinking; remove it");
     }
-    SetVariable(variable, fields.think->is_on, "think", arguments);
+    SetVariable(*variable, fields.think->is_on, "think", arguments);
   }
   if (fields.reasoning_effort) {
     if (!Heeds(chat_template, "reasoning_effort", "low", "high")) {

@@ -1,11 +1,16 @@
 #ifndef ROTE_ENGINE_REQUEST_THINKING_SETTINGS_H_
 #define ROTE_ENGINE_REQUEST_THINKING_SETTINGS_H_
 
+#include <array>
+
 #include "engine/request/fields.h"
 #include "model/model.h"
 
 // What a request's settings mean for a model's thinking. Faults throw InputError.
 namespace rote {
+
+// The variables by which templates turn thinking on and off.
+inline constexpr std::array kThinkingSwitches = {"enable_thinking", "thinking"};
 
 // The fields' template_args, with the variables that their other settings stand for.
 Json TemplateArguments(const RequestFields& fields, const ChatTemplate& chat_template);

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "engine/request/prompt.h"
 #include "engine/request/settings.h"
 #include "engine/rows/row_identity.h"
+#include "engine/server/call_defaults.h"
 
 namespace rote {
 namespace {
@@ -85,12 +85,6 @@ Request ApiCall::RequestOf(const Sequence& sequence) const {
   return request;
 }
 
-ApiCallReader::ApiCallReader(const Model& model, int context, RequestFields defaults)
-    : model_(&model),
-      defaults_(std::move(defaults)),
-      completion_defaults_(WithoutTemplateSettings(defaults_)),
-      resolver_(model, context, {.reads_files = false}) {}
-
 ApiCall ApiCallReader::Read(Endpoint endpoint, std::string_view text, const std::function<void(size_t)>& hold) {
   JsonObject body;
   body.Read(text, {.subject = "the body", .non_finite = true}, kMostKeys);
@@ -131,7 +125,7 @@ ApiCall ApiCallReader::Read(Endpoint endpoint, std::string_view text, const std:
 
 ApiCall::Prompt ApiCallReader::Resolve(const ApiCall& call, RequestFields fields) {
   const std::optional<std::string> text = call.echoes ? fields.prompt : std::nullopt;
-  const RequestFields& defaults = call.endpoint == Endpoint::kChat ? defaults_ : completion_defaults_;
+  const RequestFields defaults = FitDefaults(defaults_, call.endpoint, fields);
   ApiCall::Prompt prompt{.request = resolver_.Resolve(std::move(fields), defaults, call.endpoint)};
   if (!call.echoes) return prompt;
   if (!prompt.request.tiles.spans.empty()) throw InputError("a prompt with images cannot be echoed; remove echo");

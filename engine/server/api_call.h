@@ -40,7 +40,8 @@ struct ApiCall {
 // Reads bodies for one model, which has a tokenizer.
 class ApiCallReader {
  public:
-  ApiCallReader(const Model& model, int context, RequestFields defaults);
+  ApiCallReader(const Model& model, int context, RequestFields defaults)
+      : model_(&model), defaults_(std::move(defaults)), resolver_(model, context, {.reads_files = false}) {}
 
   // `hold` is told of the memory that the call will take, and may throw. Throws InputError. Thread-safe.
   ApiCall Read(Endpoint endpoint, std::string_view text, const std::function<void(size_t bytes)>& hold);
@@ -50,7 +51,6 @@ class ApiCallReader {
 
   const Model* model_;
   RequestFields defaults_;
-  RequestFields completion_defaults_;
   RequestResolver resolver_;
 };
 

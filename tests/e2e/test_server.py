@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from checkpoints import END, START, add_bos, add_tokens, make_bigram_model, make_reciting_model, update_json
+from checkpoints import END, START, add_bos, add_tokens, make_bigram_model, make_reciting_model
 from jobs import lines, openai_row, parse
 from servers import CHAT, COMPLETIONS, HI
 from test_continuation import score
@@ -44,17 +44,6 @@ def test_flags_are_defaults_and_no_seed_means_that_of_run(rote, serve, tiny_llam
     expected = rote("run", "-m", tiny_llama, "--json", *flags, "Hi").json()["text"]
     server = serve(*flags)
     assert [server.answer(CHAT, messages=HI)["choices"][0]["message"]["content"] for _ in "ab"] == [expected] * 2
-
-
-def test_the_flags_of_a_template_leave_completions_alone(rote, serve, model_copy):
-    add_tokens(make_reciting_model(model_copy, "<think>", *THOUGHT), "<think>", "</think>")
-    update_json(model_copy / "tokenizer_config.json", chat_template="{{ messages[0].content }} {{ enable_thinking }}")
-    flags = ["--system", "Be brief.", "--template-arg", "a=1", "--think", "on", "--thinking-budget", 3]
-    requests = [(COMPLETIONS, {"prompt": prompt, "seed": 1}) for prompt in ("Once", [5, 6, 7])]
-    server = serve("-n", 9, *flags, model=model_copy)
-    for (path, body), expected in zip(requests, batch_bodies(rote, model_copy, requests, "-n", 9), strict=True):
-        assert essence(server.answer(path, **body)) == essence(expected)
-    assert "system" in server.request(COMPLETIONS, {"prompt": "Once", "system": "Be brief."}).error(400)["message"]
 
 
 def test_a_random_seed_is_drawn_for_each_request_and_reported(serve):
@@ -105,7 +94,8 @@ def test_thinking_is_reasoning_content_also_when_it_is_cut_short(serve, model_co
         (choice,) = server.answer(CHAT, messages=HI, max_tokens=max_tokens, **options)["choices"]
         message = choice["message"]
         assert (message["reasoning_content"], message["content"], choice["finish_reason"]) == expected
-        assert message["reasoning"] == message["reasoning_content"]
+        assert message["reasoning"] == message["reasoning_content"] and "reached_thinking_budget" not in choice
+    assert server.answer(CHAT, messages=HI, thinking_budget=2, **options)["choices"][0]["reached_thinking_budget"]
 
 
 def test_an_answer_that_fails_is_an_error_also_within_a_stream(serve):

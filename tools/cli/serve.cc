@@ -119,6 +119,7 @@ void AddServe(Command program) {
   AddEngineFlags(command, options->engine);
   command.Remove("--stats");
   AddRowDefaults(command, options->request);
+  for (const char* name : {"--raw", "--image"}) command.Remove(name);
 }
 
 }  // namespace rote
