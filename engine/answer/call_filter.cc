@@ -21,6 +21,8 @@ bool CallFilter::may_be_bare_call() const {
 // White space before a call belongs to it.
 std::string CallFilter::Push(std::string_view text) {
   held_ += text;
+  const std::string_view close = use_.syntax->close;
+  may_have_closed_ = close.empty() ? text.find('}') != std::string_view::npos : Trimmed(held_).ends_with(close);
   if (may_be_bare_call()) return "";
   const std::string_view open = use_.syntax->open;
   size_t clear = 0;
@@ -43,14 +45,11 @@ std::string CallFilter::ReadCalls(std::vector<ToolCall>& calls) const {
     rest.remove_prefix(start + open.size());
     std::ranges::move(TakeCalls(rest, use_), std::back_inserter(calls));
   }
-  if (!has_enough()) return calls.empty() || !Trimmed(rest).empty() ? text.append(rest) : text;
-  calls.resize(1);
-  return text;
+  return calls.empty() || (!has_enough() && !Trimmed(rest).empty()) ? text.append(rest) : text;
 }
 
 bool CallFilter::HasItsOneCall() const {
-  const std::string_view close = use_.syntax->close;
-  if (!use_.takes_one_call || close.empty() || !Trimmed(held_).ends_with(close)) return false;
+  if (!use_.takes_one_call || !may_have_closed_) return false;
   std::vector<ToolCall> calls;
   try {
     ReadCalls(calls);
@@ -64,9 +63,8 @@ std::string CallFilter::Finish(Result& result, bool met_stop_string) {
   std::vector<ToolCall> calls;
   try {
     std::string text = ReadCalls(calls);
-    if (!calls.empty() && (use_.takes_one_call || result.finish_reason == FinishReason::kStop)) {
-      result.finish_reason = FinishReason::kToolCalls;
-    }
+    const bool is_whole = result.finish_reason == FinishReason::kStop || (use_.takes_one_call && !result.error);
+    if (!calls.empty() && is_whole) result.finish_reason = FinishReason::kToolCalls;
     result.tool_calls = std::move(calls);
     return text;
   } catch (const InputError& error) {

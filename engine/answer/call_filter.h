@@ -30,6 +30,7 @@ class CallFilter {
   ToolUse use_;
   std::string held_;
   bool has_text_ = false;
+  bool may_have_closed_ = false;  // A call, with the last text.
 };
 
 }  // namespace rote

@@ -48,7 +48,8 @@ bool Names(const Json& root, const Json& start, const std::string& type) {
 
 class CallParser {
  public:
-  CallParser(std::string_view& text, const Json& tools) : text_(text), tools_(tools) {}
+  CallParser(std::string_view& text, const ToolUse& use)
+      : text_(text), tools_(*use.tools), takes_one_call_(use.takes_one_call) {}
 
   std::vector<ToolCall> Parse(const CallSyntax& syntax) {
     switch (syntax.body) {
@@ -66,6 +67,7 @@ class CallParser {
         const std::string_view name = TakeBefore("{");
         Add(name, TakeBareValue(0));
     }
+    if (takes_one_call_) return std::move(calls_);
     // Some models end their turn in place of the last mark.
     if (!Take(syntax.close) && !text_.empty()) Expect(syntax.close);
     return std::move(calls_);
@@ -122,16 +124,21 @@ class CallParser {
     calls_.push_back({FunctionNamed(Trimmed(name))["name"], DumpJson(arguments)});
   }
 
+  void AddJsonCall(const Json& call) {
+    if (!call.contains("name") || !call["name"].is_string()) throw InputError("it has no name");
+    const Json arguments =
+        call.value("arguments", call.value("parameters", call.size() == 1 ? Json::object() : Json()));
+    Add(call["name"].get<std::string>(), arguments.is_string() ? ParseScalar(arguments.get<std::string>()) : arguments);
+  }
+
   void ParseJsonCalls() {
     do {
-      const Json value = TakeJson();
-      for (const Json& call : value.is_array() && !value.empty() ? value : Json::array({value})) {
-        if (!call.contains("name") || !call["name"].is_string()) throw InputError("it has no name");
-        const Json arguments =
-            call.value("arguments", call.value("parameters", call.size() == 1 ? Json::object() : Json()));
-        Add(call["name"].get<std::string>(),
-            arguments.is_string() ? ParseScalar(arguments.get<std::string>()) : arguments);
-      }
+      const bool is_list = Take("[");
+      do {
+        AddJsonCall(TakeJson());
+        if (takes_one_call_) return;
+      } while (is_list && Take(","));
+      if (is_list) Expect("]");
     } while (Take(";"));
   }
 
@@ -188,13 +195,14 @@ class CallParser {
 
   std::string_view& text_;
   const Json& tools_;
+  bool takes_one_call_;
   std::vector<ToolCall> calls_;
 };
 
 }  // namespace
 
 std::vector<ToolCall> TakeCalls(std::string_view& text, const ToolUse& use) {
-  return CallParser(text, *use.tools).Parse(*use.syntax);
+  return CallParser(text, use).Parse(*use.syntax);
 }
 
 }  // namespace rote

@@ -8,7 +8,8 @@
 
 namespace rote {
 
-// Takes what lies between one pair of marks off the start of `text`. Throws InputError that says what is wrong with it.
+// Takes what lies between one pair of marks, or the one call that is wanted, off the start of `text`. Throws InputError
+// that says what is wrong with it.
 std::vector<ToolCall> TakeCalls(std::string_view& text, const ToolUse& use);
 
 }  // namespace rote

@@ -206,7 +206,7 @@ void Generation::Record(TokenLogprobs token) {
 bool Generation::EndIfOver() {
   const bool is_matched =
       matcher_ && thinking_.is_at_answer() && (matcher_->state() == kEmptyText || matcher_->state() == kNoText);
-  const bool has_called = calls_ && may_stop() && calls_->HasItsOneCall();
+  const bool has_called = calls_ && thinking_.is_at_answer() && may_stop() && calls_->HasItsOneCall();
   return stops_.stopped() || is_matched || has_called ? End(FinishReason::kStop) : EndIfFull();
 }
 

@@ -49,18 +49,19 @@ void CutAtContinuationTag(MarkedText& prompt) {
 
 MarkedText RenderMessages(const ChatTemplate& chat_template, Json messages, const Json& arguments,
                           const ChatOptions& options, size_t unlisted) {
-  const auto render = [&](Json& conversation) {
-    MarkedText prompt = chat_template.Render(conversation, arguments, options);
-    RefuseIfDropped(chat_template, std::move(conversation), arguments, options, unlisted);
-    return prompt;
-  };
   Json parsed = messages;
-  if (!ParseToolArguments(parsed)) return render(messages);
+  const bool had_strings = ParseToolArguments(parsed);
+  MarkedText prompt;
   try {
-    return render(parsed);
+    prompt = chat_template.Render(parsed, arguments, options);
+    messages = std::move(parsed);
   } catch (const InputError&) {
-    return render(messages);  // A few templates join the arguments to other text, and so take only strings.
+    if (!had_strings) throw;
+    // A few templates join the arguments to other text, and so take only strings.
+    prompt = chat_template.Render(messages, arguments, options);
   }
+  RefuseIfDropped(chat_template, std::move(messages), arguments, options, unlisted);
+  return prompt;
 }
 
 }  // namespace

@@ -3,36 +3,30 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 namespace rote {
 namespace {
 
-using CallPlaces = std::unordered_map<std::string, size_t>;  // By id, as JSON.
+using CallPlaces = std::multimap<std::string, size_t>;  // By id. Those with the same id stay in order.
 
-// Empty unless there are several calls, and their ids tell them apart.
+constexpr const char* kNoId = "null";
+
+std::string IdOf(const Json& holder, const char* key) { return holder.contains(key) ? DumpJson(holder[key]) : kNoId; }
+
+std::string CallIdOf(const Json& result) { return IdOf(result, "tool_call_id"); }
+
 CallPlaces PlacesOfCalls(const Json& message) {
-  if (!message.contains("tool_calls") || message["tool_calls"].size() < 2) return {};
   CallPlaces places;
-  for (const Json& call : message["tool_calls"]) {
-    if (!call.contains("id") || !places.emplace(DumpJson(call["id"]), places.size()).second) return {};
-  }
+  if (!message.contains("tool_calls")) return places;
+  for (const Json& call : message["tool_calls"]) places.emplace(IdOf(call, "id"), places.size());
   return places;
-}
-
-std::string IdOf(const Json& result) { return DumpJson(result.value("tool_call_id", Json())); }
-
-bool AreInOrder(std::span<const Json> results, const CallPlaces& places) {
-  for (size_t index = 0; index < results.size(); ++index) {
-    const auto place = places.find(IdOf(results[index]));
-    if (place != places.end() && place->second != index) return false;
-  }
-  return true;
 }
 
 // Such a part takes its picture from a list, by its position.
@@ -41,19 +35,22 @@ bool HasBareImage(const Json& result) {
   return std::ranges::any_of(result["content"], [&](const Json& part) { return part == bare; });
 }
 
-void OrderResults(std::span<Json> results, const CallPlaces& places, size_t caller) {
-  const auto refuse = [&](std::string_view advice) {
+void OrderResults(std::span<Json> results, CallPlaces unanswered, size_t caller) {
+  const auto refuse_if = [&](bool is_wrong, std::string_view advice) {
+    if (!is_wrong) return;
     throw InputError(
         fmt::format("the tools' results do not line up with the calls of messages[{}]; {}", caller, advice));
   };
+  constexpr std::string_view kOneEach = "follow it at once with one result for each call, whose id is the tool_call_id";
+  refuse_if(results.size() != unanswered.size(), kOneEach);
   std::vector<Json> ordered(results.size());
-  for (Json& result : results) {
-    const auto place = places.find(IdOf(result));
-    if (place == places.end() || place->second >= ordered.size() || !ordered[place->second].is_null()) {
-      refuse("give each call one result, with its id as tool_call_id");
-    }
-    if (HasBareImage(result)) refuse("put them in the calls' order, as they have images with no source");
-    ordered[place->second] = std::move(result);
+  for (size_t index = 0; index < results.size(); ++index) {
+    const auto [call, end] = unanswered.equal_range(CallIdOf(results[index]));
+    refuse_if(call == end, kOneEach);
+    refuse_if(call->second != index && HasBareImage(results[index]),
+              "put them in the calls' order, as they have images with no source");
+    ordered[call->second] = std::move(results[index]);
+    unanswered.erase(call);
   }
   std::ranges::move(ordered, results.begin());
 }
@@ -62,13 +59,25 @@ void OrderResults(std::span<Json> results, const CallPlaces& places, size_t call
 
 void OrderToolResults(Json& messages) {
   const std::span<Json> all = messages.get_ref<Json::array_t&>();
-  for (size_t caller = 0; caller < all.size(); ++caller) {
-    const CallPlaces places = PlacesOfCalls(all[caller]);
-    if (places.empty()) continue;
+  std::set<std::string> called;
+  for (size_t caller = 0; caller < all.size();) {
     const std::span later = all.subspan(caller + 1);
     const std::span results(later.begin(),
                             std::ranges::find_if(later, [](const Json& any) { return any["role"] != "tool"; }));
-    if (!AreInOrder(results, places)) OrderResults(results, places, caller);
+    const CallPlaces places = PlacesOfCalls(all[caller]);
+    for (const auto& [id, place] : places) called.insert(id);
+    bool names_calls = false;
+    for (size_t index = 0; index < results.size(); ++index) {
+      const std::string id = CallIdOf(results[index]);
+      if (id == kNoId || !called.contains(id)) continue;
+      names_calls = true;
+      if (places.contains(id)) continue;
+      throw InputError(
+          fmt::format("messages[{}] is a tool's result, which must come right after the message with its call",
+                      caller + 1 + index));
+    }
+    if (names_calls) OrderResults(results, places, caller);
+    caller += 1 + results.size();
   }
 }
 

@@ -145,10 +145,11 @@ def calls_and_results(call_ids, result_ids):
     [
         ("abc", "abc", "012"),
         ("abc", "cab", "120"),
-        ("abc", "ba", "10"),
         ("abc", [None] * 3, "012"),
         ("abc", "xyz", "012"),
-        ("aba", "baa", "012"),
+        ("aba", "baa", "102"),
+        (["a", None, "c"], ["c", "a", None], "120"),
+        ([None] * 3, [None], "0"),
         ([None] * 3, "cba", "012"),
     ],
 )
@@ -156,10 +157,28 @@ def test_tools_results_follow_the_order_of_their_calls(render, call_ids, result_
     assert render(calls_and_results(call_ids, result_ids) * 2, IN_TURN).stdout == f"Hi f0f1f2{order}" * 2
 
 
-@pytest.mark.parametrize("result_ids", ["b", "ac", "bx", "aab", ["b", None]])
+@pytest.mark.parametrize("result_ids", ["a", "ba", "ac", "abx", "aab", "abcc", ["b", None, None]])
 def test_results_that_no_order_pairs_with_their_calls_are_refused(render, result_ids):
     stderr = render(calls_and_results("abc", result_ids), IN_TURN, code=2, system="Be brief.").stderr
     assert "the calls of messages[1]" in stderr and "tool_call_id" in stderr
+
+
+def test_a_result_that_is_parted_from_its_call_is_refused(render):
+    _, first, first_result = calls_and_results("a", "a")
+    _, second, second_result = calls_and_results("b", "b")
+    for messages, index in [
+        ([first, second, first_result, second_result], 2),
+        ([first, second, second_result, first_result], 3),
+        ([first, HI, first_result], 2),
+        ([first, first_result, HI, first_result], 3),
+    ]:
+        assert f"messages[{index}] is a tool's result" in render(messages, IN_TURN, code=2).stderr
+    render([first, first_result, second, second_result, first, first_result, first, HI])
+
+
+def test_a_template_that_needs_objects_as_arguments_is_refused_for_the_true_cause(render):
+    template = "{{ raise_exception('no object') if messages[1].tool_calls[0].function.arguments is string }}" + PICKY
+    assert "leaves a tool call" in render([HI, call("{}"), HI], template, code=2).stderr
 
 
 def test_results_whose_images_are_listed_apart_are_not_moved(render):

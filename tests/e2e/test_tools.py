@@ -141,11 +141,21 @@ def test_an_answer_that_takes_one_call_ends_with_it(rote, model_copy, named):
     assert named or len(ask(rote, model_copy, tools=tools)["tool_calls"]) == 2
 
 
-def test_one_call_with_no_closing_mark_outlasts_a_second_that_is_cut_short(rote, model_copy):
-    dictate(model_copy, SYNTAXES["mistral"][0], "Hi")
-    make_reciting_model(model_copy, f"[TOOL_CALLS]go[ARGS]{ARGUMENTS}", "[TOOL_CALLS]go[ARGS]{", "}", END)
-    result = ask(rote, model_copy, parallel_tool_calls=False, max_tokens=2)
-    assert (result["text"], result["tool_calls"], result["finish_reason"]) == ("", [CALL], "tool_calls")
+@pytest.mark.parametrize(
+    ("name", "tokens"),
+    [
+        ("mistral", [f"[TOOL_CALLS]go[ARGS]{ARGUMENTS}", "[TOOL_CALLS]go[ARGS]{", "}"]),
+        ("older mistral", [f"[TOOL_CALLS][{json.dumps(CALL)},", '{"name":', '"go"}]']),
+        ("llama", [SYNTAXES["llama"][1] + ";", '{"name":', '"go"}']),
+    ],
+)
+def test_one_call_needs_no_closing_mark_and_outlasts_a_second_that_is_cut_short(rote, model_copy, name, tokens):
+    make_reciting_model(dictate(model_copy, SYNTAXES[name][0], "Hi"), *tokens, END)
+    assert ask(rote, model_copy)["tool_calls"] == [CALL, {"name": "go", "arguments": {}}]
+    for keys, length in [({}, 1), ({"min_tokens": 2, "max_tokens": 2}, 2)]:
+        result = ask(rote, model_copy, parallel_tool_calls=False, **keys)
+        assert (result["text"], result["tool_calls"], result["finish_reason"]) == ("", [CALL], "tool_calls")
+        assert len(result["token_ids"]) == length
 
 
 def test_a_call_that_is_required_is_begun_for_the_model(rote, model_copy):
