@@ -53,7 +53,6 @@ RequestFields FitDefaults(RequestFields flags, Endpoint endpoint, RequestFields&
           flags.thinking_budget);
   }
   if (request.constraint() != nullptr) Clear(flags.stop, flags.min_tokens, flags.tools, flags.tool_choice);
-  if (request.tools && request.tools->empty()) Clear(flags.tool_choice);
   if (request.max_tokens && flags.min_tokens > request.max_tokens) flags.min_tokens = request.max_tokens;
   FitThinking(flags, request);
   if (request.template_args && flags.template_args) {

@@ -117,9 +117,8 @@ void AddServe(Command program) {
   AddCount(command, "--idle-timeout", 86400, "Seconds until a silent or stalled client is dropped (default: 60)",
            options->idle_seconds);
   AddEngineFlags(command, options->engine);
-  command.Remove("--stats");
   AddRowDefaults(command, options->request);
-  for (const char* name : {"--raw", "--image"}) command.Remove(name);
+  for (const char* name : {"--stats", "--raw", "--image"}) command.Remove(name);
 }
 
 }  // namespace rote
