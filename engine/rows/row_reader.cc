@@ -17,6 +17,7 @@ void RowSurvey::Add(const Row& row) {
   ++rows;
   has_image_cells |= !row.pictures.cell.is_null();
   has_other_images |= HasImages(row.fields);
+  may_mask_tokens |= row.fields.may_mask_tokens();
   has_openai_rows |= row.endpoint.has_value();
   sets_sampling |= row.fields.asks_to_sample() || row.fields.samples || row.fields.continuation;
 }

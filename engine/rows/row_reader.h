@@ -19,6 +19,7 @@ struct RowSurvey {
   bool has_image_cells = false;
   bool has_other_images = false;
   bool sets_sampling = false;
+  bool may_mask_tokens = false;
   bool has_openai_rows = false;
 
   void Add(const Row& row);
