@@ -85,6 +85,10 @@ Json InTemplatesTerms(const Json& given, const ChatTemplate& chat_template, cons
     message["role"] = RoleFor(message["role"], chat_template, arguments);
     ShareReasoning(message, index);
     RefuseMediaKeys(message, index);
+    // Such is a table's missing cell, and an answer to it would be invented.
+    if (message["role"] == "user" && (!given[index].contains("content") || given[index]["content"].is_null())) {
+      throw InputError(fmt::format("messages[{}] is a user's, and its content is null or absent", index));
+    }
     for (const Json& part : message["content"]) {
       if (part.contains("type") && part["type"] == "text") RefuseMediaKeys(part, index);
       RefuseAudioAndVideo(part, index);

@@ -1,5 +1,6 @@
 """The module `rote`, on the executable under test."""
 
+import collections
 import datetime
 import gc
 import multiprocessing
@@ -131,6 +132,32 @@ class NotAvailable:
 
     def __bool__(self):
         raise TypeError("ambiguous")
+
+
+@pytest.mark.parametrize("value", [b"Hi", None, NotAvailable(), np.datetime64("NaT", "s"), float("nan")])
+def test_bytes_and_missing_values_never_pass_for_text(start, value):
+    parts = [{"type": "text", "text": value}]
+    rows = [value, {"prompt": value}, *([{"role": "user", "content": content}] for content in (value, parts))]
+    rows += [{"prompt": "a", key: ["Yes", value]} for key in ("choices", "stop")]
+    with start() as engine:
+        assert [record["error"]["code"] for record in engine.batch(rows)] == ["invalid_request"] * len(rows)
+        if isinstance(value, bytes):
+            with pytest.raises(RoteError, match=r"system is .*bytes"):
+                engine.run("a", system=value)
+        else:
+            with start(system=value) as with_default:
+                assert engine.run("a", system=value) == with_default.run("a") == engine.run("a")
+    with pytest.raises(TypeError, match="choices"):
+        start(choices=["Yes", value])
+
+
+def test_only_named_cells_reach_a_template(start):
+    row = {"text": "good", "stars": 5}
+    with start(column="text") as engine:
+        assert list(engine.batch([collections.namedtuple("Row", row)(**row)])) == list(engine.batch([row]))
+        for unnamed in (("good", 5), ["good", 5], (0, row), np.array(["good", "5"])):
+            with pytest.raises(TypeError, match="no names"):
+                list(engine.batch([unnamed]))
 
 
 def test_cells_read_as_they_print(start):

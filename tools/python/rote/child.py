@@ -1,16 +1,16 @@
 """A running `rote batch -`, whose records find their rows by number."""
 
-import base64
 import contextlib
 import json
 import logging
 import os
 import subprocess
 import threading
-from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
+
+from .values import as_json
 
 EXECUTABLE = Path(__file__).parent / "bin/rote"
 LOG = logging.getLogger("rote")
@@ -23,20 +23,6 @@ class RoteError(Exception):
     def __init__(self, message: str, record: Record | None = None) -> None:
         super().__init__(message)
         self.record = record
-
-
-def as_json(value: Any) -> Any:
-    """For what JSON has no type for: a picture's bytes, NumPy's values, other collections, paths and dates."""
-    if isinstance(value, bytes | bytearray):
-        return "data:image/*;base64," + base64.b64encode(value).decode()
-    if getattr(value, "ndim", None) == 0:
-        kind = getattr(value.dtype, "kind", None)  # PyTorch's types have none.
-        return float(str(value)) if kind == "f" else str(value) if kind in ("m", "M") else value.item()
-    if isinstance(value, set | frozenset):
-        return sorted(value)  # Its own order changes from run to run.
-    if isinstance(value, Mapping):
-        return dict(value)
-    return list(value) if isinstance(value, Collection) else str(value)
 
 
 class Child:

@@ -12,7 +12,8 @@ from typing import Any
 
 from .child import LOG, Child, Record, RoteError
 from .requests import RequestMaker, RowError
-from .rows import SEED_LIMIT, as_flags, as_keys, as_row, as_text, derive_seed, is_missing
+from .rows import SEED_LIMIT, as_flags, as_keys, as_row, derive_seed
+from .values import as_picture, as_text, is_missing
 
 ROWS_AHEAD = 8192  # Several of the largest batches, so that one slow row does not leave the GPU idle.
 PROMPT_KEYWORDS = {"prompt_template", "column"}
@@ -47,7 +48,7 @@ class Engine:
         self._start_child()
         try:
             # It refuses this row once the model is loaded, and says if that takes no pictures.
-            (refusal,) = self._child.send({"prompt": "a", "images": [b"none"]}).result()
+            (refusal,) = self._child.send({"prompt": "a", "images": [as_picture(b"none")]}).result()
         except BaseException:
             self.close()
             raise

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from .child import Record
-from .rows import as_text, is_missing
+from .values import as_list, as_picture, as_text, is_missing
 
 MOST_SAMPLES = 65536
 REQUEST_KEYS = {"prompt", "prompt_token_ids", "messages", "images", "metadata"}
@@ -72,7 +72,9 @@ class RequestMaker:
             raise RowError(f"the request has both images and {self.image_column or 'image'}; remove one")
         if self.samples_of(row) is None and "n" not in own:
             request.pop("n", None)
-        return request | ({"images": pictures} if pictures else {})
+        if pictures or "images" in request:
+            request["images"] = [as_picture(picture) for picture in pictures or as_list(request["images"])]
+        return request
 
     def samples_of(self, row: Record) -> Any:
         """How many records the row gets if it fails, or None for one that is not numbered."""

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .child import Record, as_json
+from .child import Record
+from .values import as_list, as_text, is_many, is_missing
 
 SEED_LIMIT = 2**53
 KEY_OF_FLAG = {"choice": "choices", "image": "images", "samples": "n", "template_arg": "template_args"}
@@ -16,7 +17,7 @@ FLAG_OF_KEY = {key: flag for flag, key in KEY_OF_FLAG.items()}
 
 def as_keys(keywords: Mapping[str, Any]) -> Record:
     """Either name of a setting will do, and a path stands for its file, as with a flag."""
-    keys = {KEY_OF_FLAG.get(name, name): value for name, value in keywords.items() if value is not None}
+    keys = {KEY_OF_FLAG.get(name, name): value for name, value in keywords.items() if not is_missing(value)}
     for name in keys.keys() & {"schema", "tools"}:
         if isinstance(keys[name], str | os.PathLike):
             keys[name] = json.loads(Path(keys[name]).read_bytes())
@@ -30,13 +31,6 @@ def as_keys(keywords: Mapping[str, Any]) -> Record:
     return keys
 
 
-def as_list(value: Any) -> list[Any]:
-    if isinstance(value, Iterator):
-        return list(value)
-    is_many = isinstance(value, Collection) and not isinstance(value, str | bytes | bytearray | Mapping)
-    return list(as_json(value)) if is_many else [value]
-
-
 def as_flags(keywords: Mapping[str, Any], scratch: Path) -> list[str]:
     flags = []
     for key, value in keywords.items():
@@ -48,24 +42,20 @@ def as_flags(keywords: Mapping[str, Any], scratch: Path) -> list[str]:
             value = [f"{name}={json.dumps(item)}" for name, item in value.items()]
         elif flag in ("--think", "--speculate") and isinstance(value, bool):
             value = "off" if not value else "on" if flag == "--think" else "auto"
-        if value is not None and value is not False:
-            flags += [flag if value is True else f"{flag}={item}" for item in as_list(value)]
+        for item in [] if is_missing(value) or value is False else as_list(value):
+            if is_missing(item) or isinstance(item, bytes | bytearray):
+                raise TypeError(f"{key} has {item!r:.40}, which is not text")
+            flags.append(flag if value is True else f"{flag}={item}")
     return flags
-
-
-def is_missing(value: Any) -> bool:
-    """None, NaN, and pandas's NaT and NA, which is neither equal nor unequal to itself."""
-    return value is None or (not isinstance(value, Collection) and str(value == value) != "True")
-
-
-def as_text(value: Any) -> str:
-    text = json.dumps(value, default=as_json, ensure_ascii=False, separators=(",", ":"))
-    return str(json.loads(text)) if text.startswith('"') else text
 
 
 def as_row(given: Any, has_template: bool) -> Record:
     if hasattr(given, "keys"):
         return {str(key): value for key, value in dict(given).items()}
+    if hasattr(given, "_asdict"):
+        return dict(given._asdict())
+    if has_template and is_many(given):
+        raise TypeError(f"a row is a {type(given).__name__}, whose cells have no names; give texts or dicts")
     return {"text" if has_template else "messages" if isinstance(given, list) else "prompt": given}
 
 
