@@ -11,7 +11,8 @@ namespace rote {
 
 bool CallFilter::Reads(std::string_view token) const {
   const CallSyntax& syntax = *use_.syntax;
-  return token == syntax.open || token == syntax.close || held_.find(syntax.open) != std::string::npos;
+  if (token == syntax.open || token == syntax.close) return true;
+  return held_.find(syntax.open) != std::string::npos && !CountWholeCalls();
 }
 
 bool CallFilter::may_be_bare_call() const {
@@ -48,16 +49,18 @@ std::string CallFilter::ReadCalls(std::vector<ToolCall>& calls) const {
   return calls.empty() || (!has_enough() && !Trimmed(rest).empty()) ? text.append(rest) : text;
 }
 
-bool CallFilter::HasItsOneCall() const {
-  if (!use_.takes_one_call || !may_have_closed_) return false;
+// Only reading tells, as a closing mark may be within an argument.
+std::optional<size_t> CallFilter::CountWholeCalls() const {
   std::vector<ToolCall> calls;
   try {
     ReadCalls(calls);
   } catch (const InputError&) {
-    return false;  // The mark may be within an argument.
+    return std::nullopt;
   }
-  return !calls.empty();
+  return calls.size();
 }
+
+bool CallFilter::HasItsOneCall() const { return use_.takes_one_call && may_have_closed_ && CountWholeCalls() > 0U; }
 
 std::string CallFilter::Finish(Result& result, bool met_stop_string) {
   std::vector<ToolCall> calls;

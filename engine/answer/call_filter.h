@@ -1,6 +1,7 @@
 #ifndef ROTE_ENGINE_ANSWER_CALL_FILTER_H_
 #define ROTE_ENGINE_ANSWER_CALL_FILTER_H_
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,6 +27,8 @@ class CallFilter {
  private:
   [[nodiscard]] bool may_be_bare_call() const;
   std::string ReadCalls(std::vector<ToolCall>& calls) const;
+  // Nothing if one is unfinished or broken.
+  [[nodiscard]] std::optional<size_t> CountWholeCalls() const;
 
   ToolUse use_;
   std::string held_;

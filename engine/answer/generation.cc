@@ -206,7 +206,7 @@ void Generation::Record(TokenLogprobs token) {
 bool Generation::EndIfOver() {
   const bool is_matched =
       matcher_ && thinking_.is_at_answer() && (matcher_->state() == kEmptyText || matcher_->state() == kNoText);
-  const bool has_called = calls_ && thinking_.is_at_answer() && may_stop() && calls_->HasItsOneCall();
+  const bool has_called = calls_ && thinking_.is_at_answer() && calls_->HasItsOneCall();
   return stops_.stopped() || is_matched || has_called ? End(FinishReason::kStop) : EndIfFull();
 }
 
@@ -225,9 +225,10 @@ void Generation::AddText(int32_t token) {
   const Thinking::Part part = thinking_.Take(token);
   if (part == Thinking::Part::kMark) return PassMark(was_in_thought);
   // A mark that is out of place shows, so that what it encloses cannot pass for the answer.
-  const bool must_show =
-      part == Thinking::Part::kAnswer && (thinking_.IsMark(token) || (calls_ && calls_->Reads(bytes)));
-  const bool is_hidden = tokenizer_->IsSpecial(token) && !must_show &&
+  const auto must_show = [&] {
+    return part == Thinking::Part::kAnswer && (thinking_.IsMark(token) || (calls_ && calls_->Reads(bytes)));
+  };
+  const bool is_hidden = tokenizer_->IsSpecial(token) && !must_show() &&
                          (!keeps_special_ || std::ranges::count(model_end_tokens_, token) > 0);
   std::string text = is_hidden ? "" : decoder_->Push(token);
   if (part == Thinking::Part::kThought) return thinking_.AddText(text);

@@ -6,8 +6,23 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/request/thinking_settings.h"
+#include "model/support/ascii.h"
 
 namespace rote {
+namespace {
+
+bool EndsWithinCall(const Json& message, const CallSyntax& syntax) {
+  const Json content = message.value("content", Json());
+  std::string text = content.is_string() ? content.get<std::string>() : "";
+  for (const Json& part : content) {
+    if (part.contains("text") && part["text"].is_string()) text += part["text"].get<std::string>();
+  }
+  if (syntax.may_lack_open && Trimmed(text).starts_with('{')) return true;
+  const size_t open = text.rfind(syntax.open);
+  return open != std::string::npos && (syntax.close.empty() || text.find(syntax.close, open) == std::string::npos);
+}
+
+}  // namespace
 
 const CallSyntax& CheckTools(const RequestFields& fields, const CallSyntax* syntax) {
   if (syntax == nullptr) {
@@ -20,6 +35,9 @@ const CallSyntax& CheckTools(const RequestFields& fields, const CallSyntax* synt
   }
   if (fields.requires_call() && (MayThinkFirst(fields) || fields.continue_final_message == true)) {
     throw InputError("tool_choice starts the answer with a call, so it cannot think or go on from a message first");
+  }
+  if (fields.continue_final_message == true && EndsWithinCall(fields.messages->back(), *syntax)) {
+    throw InputError("the message to continue ends within a tool call; end it before the call, or use tool_choice");
   }
   return *syntax;
 }

@@ -149,13 +149,30 @@ def test_an_answer_that_takes_one_call_ends_with_it(rote, model_copy, named):
         ("llama", [SYNTAXES["llama"][1] + ";", '{"name":', '"go"}']),
     ],
 )
-def test_one_call_needs_no_closing_mark_and_outlasts_a_second_that_is_cut_short(rote, model_copy, name, tokens):
+def test_one_call_needs_no_closing_mark_and_ends_the_answer_before_min_tokens(rote, model_copy, name, tokens):
     make_reciting_model(dictate(model_copy, SYNTAXES[name][0], "Hi"), *tokens, END)
     assert ask(rote, model_copy)["tool_calls"] == [CALL, {"name": "go", "arguments": {}}]
-    for keys, length in [({}, 1), ({"min_tokens": 2, "max_tokens": 2}, 2)]:
+    for keys in ({}, {"min_tokens": 3}):
         result = ask(rote, model_copy, parallel_tool_calls=False, **keys)
         assert (result["text"], result["tool_calls"], result["finish_reason"]) == ("", [CALL], "tool_calls")
-        assert len(result["token_ids"]) == length
+        assert len(result["token_ids"]) == 1
+
+
+@pytest.mark.parametrize("name", SYNTAXES)
+def test_a_special_token_after_a_call_is_hidden(rote, model_copy, name):
+    call_template, answer, _ = SYNTAXES[name]
+    result = ask(rote, dictate(model_copy, call_template, answer + "«<|pad|>»", seed=1))
+    assert (result["text"], result["tool_calls"]) == ("", [CALL])
+
+
+@pytest.mark.parametrize("name", SYNTAXES)
+def test_a_message_is_not_continued_from_within_a_call(rote, model_copy, name):
+    dictate(model_copy, *SYNTAXES[name][:2])
+    begun = re.sub("[«»]", "", SYNTAXES[name][1])[:24]
+    for content, code in [(begun, 1), ([{"type": "text", "text": begun}], 1), ("Sure.", 0)]:
+        messages = [{"role": "user", "content": "?"}, {"role": "assistant", "content": content}]
+        result = ask(rote, model_copy, code, prompt=None, messages=messages, continue_final_message=True)
+        assert "within a tool call" in result["error"]["message"] if code else result["tool_calls"] == [CALL]
 
 
 def test_a_call_that_is_required_is_begun_for_the_model(rote, model_copy):
