@@ -23,9 +23,25 @@ CompletionLogprobs::CompletionLogprobs(const Tokenizer& tokenizer)
 void CompletionLogprobs::AddPrompt(std::string_view text, int32_t first, std::span<const TokenLogprobs> rest) {
   TextDecoder decoder(*tokenizer_, {.keep_special = true});
   const bool is_added_bos = tokenizer_->IsSpecial(first) && !text.starts_with(tokenizer_->TokenBytes(first));
-  Add(first, nullptr, nullptr, is_added_bos ? "" : decoder.Push(first));
-  for (const TokenLogprobs& scored : rest) Add(scored, decoder.Push(scored.chosen.token));
-  characters_ = CountCharacters(text);
+  // A tokenizer may add a space, and drop or normalise characters, so a token's text is sought a little way ahead.
+  constexpr size_t kReach = 16;
+  size_t reach = kReach;
+  const auto take = [&](std::string_view piece) {
+    if (piece.starts_with(' ') && !text.starts_with(piece) && text.starts_with(piece.substr(1))) piece.remove_prefix(1);
+    const size_t skipped = text.substr(0, reach + piece.size()).find(piece);
+    if (skipped == std::string_view::npos || piece.empty()) {
+      reach += 3 * piece.size();  // As a syllable's letters are, when apart.
+      return std::string_view();
+    }
+    reach = kReach;
+    characters_ += CountCharacters(text.substr(0, skipped));
+    const std::string_view taken = text.substr(skipped, piece.size());
+    text.remove_prefix(skipped + piece.size());
+    return taken;
+  };
+  Add(first, nullptr, nullptr, is_added_bos ? "" : take(decoder.Push(first)));
+  for (const TokenLogprobs& scored : rest) Add(scored, take(decoder.Push(scored.chosen.token)));
+  characters_ += CountCharacters(text);
 }
 
 void CompletionLogprobs::AddAnswer(std::span<const TokenLogprobs> tokens) {

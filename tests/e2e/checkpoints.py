@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import struct
 
 import numpy as np
@@ -112,3 +113,15 @@ def add_tokens(folder, *tokens, special=False):
         added = {"id": vocab.setdefault(token, len(vocab)), "content": token, "special": special}
         tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | added)
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
+def take_tokenizer(folder, source, vocab=544):
+    """Gives the model the tokenizer in `source`, and random weights to match."""
+    (folder / "tokenizer.json").unlink()
+    shutil.copy(next(source.glob("tokenizer.*")), folder)
+    (folder / "tokenizer_config.json").write_text('{"chat_template": "{{ messages[-1].content }}"}')
+    update_json(folder / "config.json", vocab_size=vocab, tie_word_embeddings=False)
+    normal = np.random.default_rng(0).normal
+    shapes = tensor_shapes(folder)
+    write_weights(folder, {name: normal(len(shape) == 1, 0.1, shape) for name, shape in shapes.items()})
+    return folder

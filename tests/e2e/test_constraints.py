@@ -4,13 +4,11 @@ import datetime
 import json
 import os
 import random
-import shutil
 import uuid
 from enum import Enum
 from pathlib import Path
 from typing import Annotated, Literal
 
-import numpy as np
 import pytest
 from checkpoints import (
     END,
@@ -18,9 +16,8 @@ from checkpoints import (
     add_tokens,
     make_bigram_model,
     make_reciting_model,
-    tensor_shapes,
+    take_tokenizer,
     update_json,
-    write_weights,
 )
 from jobs import lines, parse
 
@@ -98,15 +95,7 @@ def random_model(request, model_copy):
         if "ROTE_OUTSIDE_DATA" not in os.environ:
             pytest.skip("ROTE_OUTSIDE_DATA is not set")
         folder = Path(os.environ["ROTE_OUTSIDE_DATA"]) / "tokenizers/llama2"
-    (model_copy / "tokenizer.json").unlink()
-    shutil.copy(next(folder.glob("tokenizer.*")), model_copy)
-    (model_copy / "tokenizer_config.json").write_text('{"chat_template": "{{ messages[-1].content }}"}')
-    vocab = 32000 if request.param == "real llama2" else 544
-    update_json(model_copy / "config.json", vocab_size=vocab, tie_word_embeddings=False)
-    normal = np.random.default_rng(0).normal
-    shapes = tensor_shapes(model_copy)
-    write_weights(model_copy, {name: normal(len(shape) == 1, 0.1, shape) for name, shape in shapes.items()})
-    return model_copy
+    return take_tokenizer(model_copy, folder, 32000 if request.param == "real llama2" else 544)
 
 
 def answers(rote, model, rows, *flags, code=0):

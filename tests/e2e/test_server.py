@@ -3,7 +3,8 @@
 import math
 
 import pytest
-from checkpoints import END, START, add_bos, add_tokens, make_bigram_model, make_reciting_model
+from checkpoints import END, START, add_bos, add_tokens, make_bigram_model, make_reciting_model, take_tokenizer
+from conftest import ROOT
 from jobs import lines, openai_row, parse
 from servers import CHAT, COMPLETIONS, HI
 from test_continuation import score
@@ -84,6 +85,17 @@ def test_an_echo_lists_the_end_token_and_offsets_into_its_text(serve, model_copy
     assert listed["token_logprobs"][-1] == pytest.approx(-math.log1p(math.exp(-1)), abs=1e-2)
     assert listed["text_offset"][:2] == [0, 0] and listed["text_offset"][-1] == 3
     assert server.answer(COMPLETIONS, prompt="é", max_tokens=0, echo=True)["choices"][0]["text"] == "é"
+
+
+@pytest.mark.parametrize("tokenizer", ["llama2", "qwen", "smollm2"])
+def test_an_echos_offsets_hold_where_tokens_do_not_spell_the_prompt(serve, model_copy, tokenizer):
+    """They add spaces, compose letters and drop control characters, in that order."""
+    server = serve(model=take_tokenizer(model_copy, ROOT / "tests/data/tokenizers" / tokenizer))
+    prompt = "<s>1\x04\x042</s>3" + "e\u0301" * 12 + "4 \x045 <s> 6"
+    (choice,) = server.answer(COMPLETIONS, prompt=prompt, max_tokens=0, echo=True, logprobs=0)["choices"]
+    tokens, offsets = choice["logprobs"]["tokens"], choice["logprobs"]["text_offset"]
+    digits = [offset for token, offset in zip(tokens, offsets, strict=True) if token.isdigit()]
+    assert digits == [prompt.index(digit) for digit in "123456"] and offsets == sorted(offsets)
 
 
 @pytest.mark.parametrize("options", [{}, {"stream": True}])
