@@ -1,6 +1,7 @@
 #ifndef ROTE_ENGINE_CONSTRAINT_MASK_CACHE_H_
 #define ROTE_ENGINE_CONSTRAINT_MASK_CACHE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -21,6 +22,9 @@ class MaskCache {
   struct Limits {
     size_t mask_bytes = 16 << 20;
     size_t host_work = 1 << 21;  // As Expressions::work, over all constraints, and listed tokens: up to 100 MB.
+
+    // After starting again each answer is matched anew, so a large batch needs room for a few hundred tokens of each.
+    static Limits ForBatch(size_t sequences) { return {.host_work = std::max(Limits().host_work, sequences << 14)}; }
   };
 
   // A step has at most `rows` rows. Masks of different constraints are made on up to `threads` threads.

@@ -35,7 +35,8 @@ void Sampler::FindMasks() {
   if (masks_ == nullptr) {
     if (std::ranges::none_of(batch_.allowed, [](const Allowed& row) { return row.constraint != nullptr; })) return;
     masks_ = std::make_unique<MaskCache>(loaded_->token_index(), *backend_, rows_,
-                                         ConstraintThreads::CountFor(sequences_, *backend_), MaskCache::Limits());
+                                         ConstraintThreads::CountFor(sequences_, *backend_),
+                                         MaskCache::Limits::ForBatch(sequences_));
   }
   // If no token is allowed, any ends the answer with an error.
   const std::vector<const uint32_t*> masks = masks_->Find(batch_.allowed);

@@ -77,7 +77,7 @@ struct RequestFields {
   [[nodiscard]] const Json* constraint() const;
   [[nodiscard]] bool offers_tools() const;
   [[nodiscard]] bool requires_call() const;
-  [[nodiscard]] bool may_mask_tokens() const { return schema || regex || response_format || requires_call(); }
+  [[nodiscard]] bool may_mask_tokens() const { return schema || regex || response_format; }
   [[nodiscard]] bool asks_to_sample() const { return temperature || top_k || top_p || min_p; }
 };
 
