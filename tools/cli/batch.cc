@@ -163,7 +163,8 @@ int Batch(const BatchOptions& options) {
     return DryRun(*reader, settings) ? kExitDone : kExitSomeFailed;
   }
   Fingerprint fingerprint(runtime.model, FingerprintThreads(options.engine));
-  LoadedModel loaded(runtime.model, *runtime.backend, defaults.may_mask_tokens() || (survey && survey->may_mask_tokens));
+  LoadedModel loaded(runtime.model, *runtime.backend,
+                     defaults.may_mask_tokens() || (survey && survey->may_mask_tokens));
   JobSize size{.longest_request = runtime.context};
   if (survey && !survey->has_image_cells && !survey->has_other_images && !defaults.images) size.tile_tokens = 0;
   Engine engine(loaded, runtime.options, size);
