@@ -224,21 +224,18 @@ TEST_P(ChannelsTest, AMessageToAFunctionIsACallUnderAnySplit) {
   }
 }
 
-TEST_P(ChannelsTest, OneCallDoesNotEndAnAnswerAmidLaterThinking) {
+TEST_P(ChannelsTest, OneCallEndsTheAnswerBeforeItsLeastLength) {
   const auto tools = std::make_shared<const Json>(Json::parse(R"([{"function": {"name": "go"}}])"));
   request.tool_use = ToolUse{FindCallSyntax(RecipientTemplate()), tools, "", /*takes_one_call=*/true};
-  const std::vector<int32_t> tokens =
-      Cut({"<|channel|>", "commentary to=functions.go", "<|message|>", "{}", "<|end|>", "<|start|>", "assistant",
-           "<|channel|>", "analysis", "<|message|>", "Hmm, and hmm again"});
-  request.max_tokens = static_cast<int>(tokens.size());
-  request.min_tokens = request.max_tokens - 2;
+  const std::vector<int32_t> tokens = Cut({"<|channel|>", "commentary to=functions.go", "<|message|>", "{}"});
+  request.min_tokens = request.max_tokens = static_cast<int>(tokens.size()) + 9;
   Generation generation = Start();
   for (size_t index = 0; index < tokens.size(); ++index) {
     ASSERT_EQ(generation.Accept(tokens[index], nullptr), index + 1 == tokens.size());
   }
   const Result result = generation.TakeResult();
   EXPECT_EQ(result.tool_calls.size(), 1);
-  EXPECT_EQ(result.finish_reason, FinishReason::kLength);
+  EXPECT_EQ(result.finish_reason, FinishReason::kToolCalls);
 }
 
 TEST_P(ChannelsTest, AModelThatWritesNoChannelStillMeetsItsBudget) {
