@@ -24,6 +24,11 @@ def batch(rote, model, rows, *flags, code=0):
     return parse(rote("batch", "-", "-m", model, *flags, input=lines(rows), code=code).stdout)
 
 
+def batch_with_small_cache(rote, model, rows):
+    """For rows of unknown number the default model takes most of a GPU, which tests beside this one need."""
+    return batch(rote, model, rows, "--kv-tokens", 8192)
+
+
 def logprobs_of(record):
     return [score["logprob"] for score in record["choice_scores"]]
 
@@ -45,7 +50,7 @@ def misleading(model_copy):
 
 
 def test_choice_scores_match_transformers(rote, exact_default_model):
-    records = batch(rote, exact_default_model, [case["row"] for case in EXPECTED["choices"]])
+    records = batch_with_small_cache(rote, exact_default_model, [case["row"] for case in EXPECTED["choices"]])
     for record, case in zip(records, EXPECTED["choices"], strict=True):
         choices, expected = case["row"]["choices"], np.array(case["logprobs"])
         assert [score["text"] for score in record["choice_scores"]] == choices
@@ -57,7 +62,7 @@ def test_choice_scores_match_transformers(rote, exact_default_model):
 
 def test_an_enum_takes_the_value_that_transformers_finds_likeliest(rote, exact_default_model):
     rows = [{"prompt": case["prompt"], "schema": schema_of(EXPECTED["enum_values"])} for case in EXPECTED["enums"]]
-    for record, case in zip(batch(rote, exact_default_model, rows), EXPECTED["enums"], strict=True):
+    for record, case in zip(batch_with_small_cache(rote, exact_default_model, rows), EXPECTED["enums"], strict=True):
         assert record["token_ids"][: len(case["opening"])] == case["opening"]
         assert json.loads(record["text"]) == {"topic": case["value"]}
 
@@ -67,7 +72,7 @@ def test_a_value_that_shares_tokens_with_its_quotes_is_copied(rote, default_mode
     values = ["green", "0", "N/A", "No", "Acme", "Other", "#blue", value]
     schema = {"type": "object", "properties": {"x": {"enum": values}}, "required": ["x"]}
     row = {"prompt": 4 * (json.dumps({"x": value}) + "\n"), "raw": True, "schema": schema}
-    assert json.loads(batch(rote, default_model, [row])[0]["text"]) == {"x": value}
+    assert json.loads(batch_with_small_cache(rote, default_model, [row])[0]["text"]) == {"x": value}
 
 
 def test_a_repeated_choice_counts_once_and_a_special_token_is_text(rote, tiny_llama):
@@ -80,7 +85,9 @@ def test_a_repeated_choice_counts_once_and_a_special_token_is_text(rote, tiny_ll
 def test_continuations_match_transformers(rote, exact_default_model):
     cases = EXPECTED["continuations"]
     assert {case["greedy"] for case in cases} == {True, False}
-    for record, case in zip(batch(rote, exact_default_model, [case["row"] for case in cases]), cases, strict=True):
+    for record, case in zip(
+        batch_with_small_cache(rote, exact_default_model, [case["row"] for case in cases]), cases, strict=True
+    ):
         assert (record["token_ids"], record["greedy"]) == (case["token_ids"], case["greedy"])
         assert np.abs(np.array([entry["logprob"] for entry in record["logprobs"]]) - case["logprobs"]).max() < TOLERANCE
         assert record["logprob"] == pytest.approx(sum(case["logprobs"]), abs=TOLERANCE)
